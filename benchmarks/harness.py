@@ -1,0 +1,63 @@
+"""Timing and reporting that all benchmarks share."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+
+import jax
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison. `target` is the least ratio `peer_seconds / our_seconds` that the project aims for."""
+
+    work: str
+    peer: str
+    our_seconds: float
+    peer_seconds: float
+    target: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.our_seconds
+
+
+def best_times(calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.15) -> dict[str, float]:
+    """The best time of each call, in seconds. The calls take turns, so that all meet the same noise."""
+    for call in calls.values():
+        jax.block_until_ready(call())
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            deadline = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < deadline:
+                jax.block_until_ready(call())
+                best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 1e-6:.3g} µs"
+
+
+def table(rows: Iterable[Row]) -> str:
+    lines = ["| work | warplayers | peer | its time | ratio | target |", "|---|---|---|---|---|---|"]
+    for row in rows:
+        target = "" if row.target is None else f"{row.target:g}" + ("" if row.ratio >= row.target else " (missed)")
+        times = f"{_duration(row.our_seconds)} | {row.peer} | {_duration(row.peer_seconds)}"
+        lines.append(f"| {row.work} | {times} | {row.ratio:.3g} | {target} |")
+    return "\n".join(lines)
+
+
+def report(rows: Iterable[Row]) -> None:
+    """Prints the rows, or hands them to `python -m benchmarks` when that started this process."""
+    if path := os.environ.get("WARPLAYERS_BENCHMARK_ROWS"):
+        with open(path, "a") as file:
+            file.writelines(json.dumps(asdict(row)) + "\n" for row in rows)
+    else:
+        print(table(rows))
