@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Poses, Jacobians and inverse kinematics of a `Robot`."""
+
+from warplayers.geometry import Pose
+
+__all__ = ["Pose"]

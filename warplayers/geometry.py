@@ -1,0 +1,93 @@
+"""Poses, and quaternion algebra in `jax.numpy`. Quaternions are `xyzw`; leading axes broadcast."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+# Below this squared size a series replaces a closed form that is 0/0 at the identity. The series are exact to
+# float64 rounding up to here, and beyond it the closed forms' derivatives no longer cancel badly in float32.
+_SERIES_BELOW = 1e-2
+
+
+class Pose(NamedTuple):
+    """The position and orientation of one frame or of many, as a pytree.
+
+    Attributes:
+        position: `(..., 3)`, in metres.
+        quaternion: `(..., 4)`, unit length, `xyzw`.
+    """
+
+    position: jax.Array
+    quaternion: jax.Array
+
+    @property
+    def rotation(self) -> jax.Array:
+        """The rotation matrices, `(..., 3, 3)`. Their columns are the frame's axes."""
+        return quaternion_to_matrix(self.quaternion)
+
+
+def quaternion_multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """The rotation `b` followed by `a`: `(..., 4)`."""
+    ax, ay, az, aw = jnp.unstack(jnp.asarray(a), axis=-1)
+    bx, by, bz, bw = jnp.unstack(jnp.asarray(b), axis=-1)
+    x = aw * bx + ax * bw + ay * bz - az * by
+    y = aw * by - ax * bz + ay * bw + az * bx
+    z = aw * bz + ax * by - ay * bx + az * bw
+    w = aw * bw - ax * bx - ay * by - az * bz
+    return jnp.stack([x, y, z, w], axis=-1)
+
+
+def quaternion_conjugate(quaternion: ArrayLike) -> jax.Array:
+    """The inverse of a unit quaternion: `(..., 4)`."""
+    quaternion = jnp.asarray(quaternion)
+    return jnp.concatenate([-quaternion[..., :3], quaternion[..., 3:]], axis=-1)
+
+
+def quaternion_rotate(quaternion: ArrayLike, vector: ArrayLike) -> jax.Array:
+    """`vector` `(..., 3)` turned by a unit quaternion `(..., 4)`."""
+    quaternion = jnp.asarray(quaternion)
+    axis, w, vector = jnp.broadcast_arrays(quaternion[..., :3], quaternion[..., 3:], jnp.asarray(vector))
+    twice = 2 * jnp.cross(axis, vector)
+    return vector + w * twice + jnp.cross(axis, twice)
+
+
+def quaternion_to_matrix(quaternion: ArrayLike) -> jax.Array:
+    """The rotation matrix `(..., 3, 3)` of a unit quaternion `(..., 4)`."""
+    x, y, z, w = jnp.unstack(jnp.asarray(quaternion), axis=-1)
+    rows = (
+        (1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)),
+        (2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)),
+        (2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)),
+    )
+    return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
+
+
+def quaternion_from_rotation_vector(vector: ArrayLike) -> jax.Array:
+    """The quaternion `(..., 4)` of axis times angle `(..., 3)`. Every derivative is finite at zero."""
+    vector = jnp.asarray(vector)
+    square = jnp.sum(vector * vector, axis=-1, keepdims=True) / 4  # of the half angle
+    small = square < _SERIES_BELOW
+    half = jnp.sqrt(jnp.where(small, 1, square))
+    s = jnp.where(small, square, 0)
+    sinc = jnp.where(small, 1 - s / 6 * (1 - s / 20 * (1 - s / 42 * (1 - s / 72))), jnp.sin(half) / half)
+    cos = jnp.where(small, 1 - s / 2 * (1 - s / 12 * (1 - s / 30 * (1 - s / 56 * (1 - s / 90)))), jnp.cos(half))
+    return jnp.concatenate([vector * sinc / 2, cos], axis=-1)
+
+
+def quaternion_to_rotation_vector(quaternion: ArrayLike) -> jax.Array:
+    """Axis times angle `(..., 3)` of a quaternion `(..., 4)` of any length, with the angle at most pi.
+
+    A quaternion and its negative give the same vector. Every derivative is finite at the identity.
+    """
+    quaternion = jnp.asarray(quaternion)
+    quaternion = jnp.where(quaternion[..., 3:] < 0, -quaternion, quaternion)
+    axis, w = quaternion[..., :3], quaternion[..., 3:]
+    square = jnp.sum(axis * axis, axis=-1, keepdims=True)
+    small = square < _SERIES_BELOW * w * w
+    sine = jnp.sqrt(jnp.where(small, 1, square))
+    cosine = jnp.where(small, w, 1)
+    t = jnp.where(small, square, 0) / (cosine * cosine)  # the half angle's tangent, squared
+    series = 1 - t * (1 / 3 - t * (1 / 5 - t * (1 / 7 - t * (1 / 9 - t * (1 / 11 - t * (1 / 13 - t / 15))))))
+    return 2 * axis * jnp.where(small, series / cosine, jnp.arctan2(sine, w) / sine)
