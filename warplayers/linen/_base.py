@@ -1,0 +1,28 @@
+"""Makes a Flax Linen module of a spec."""
+
+from typing import Any, Generic
+
+import flax.linen as nn
+import jax
+
+from warplayers._layer_spec import SpecT, configure, set_fields
+
+
+class SpecLayer(nn.Module, Generic[SpecT]):
+    """The base of the built-in layers. A subclass declares its spec's fields and `__call__`."""
+
+    def __post_init__(self) -> None:
+        set_fields(self, spec=configure(self))
+        super().__post_init__()
+
+    def setup(self) -> None:
+        self.params = {
+            name: self.param(name, lambda _, value=value: value) for name, value in self.spec.initial_params().items()
+        }
+
+    def physical(self) -> dict[str, jax.Array]:
+        """The current physical values. Call it as `layer.apply(variables, method="physical")`."""
+        return self.spec.physical(dict(self.params))
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        return self.spec.apply(dict(self.params), *args, **kwargs)
