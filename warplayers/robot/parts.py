@@ -1,0 +1,280 @@
+"""The parts that a robot is described by. Each checks its own values and stores them as tuples."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from warplayers.robot import checks
+from warplayers.robot.transforms import NO_ROTATION, ZERO
+
+# Any sequence or array is accepted, and a tuple of floats is stored.
+Numbers = Any
+
+UNLIMITED = (-math.inf, math.inf)
+# For each type of joint, how many entries it has in q and in v.
+JOINT_SIZES = {
+    "revolute": (1, 1),
+    "continuous": (1, 1),
+    "prismatic": (1, 1),
+    "fixed": (0, 0),
+    "floating": (7, 6),
+    "planar": (3, 3),
+    "spherical": (4, 3),
+}
+SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
+# For each shape of collider, how many numbers give its size.
+SHAPE_SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3, "ellipsoid": 3, "mesh": 0, "other": 0}
+
+
+def _store(part: Any, **fields: Any) -> None:
+    for field, value in fields.items():
+        object.__setattr__(part, field, value)
+
+
+def _store_pose(part: Any, owner: str) -> None:
+    _store(
+        part,
+        position=checks.numbers(part.position, 3, f"{owner}: 'position'"),
+        quaternion=checks.unit(part.quaternion, 4, f"{owner}: 'quaternion'"),
+    )
+
+
+@dataclass(frozen=True)
+class Collider:
+    """A collision shape on a link.
+
+    Attributes:
+        shape: "sphere", "capsule", "cylinder", "box" or "ellipsoid". "mesh" and "other" only record that a
+            file had such a collider.
+        size: In metres: a sphere's radius; `(radius, length)` of a cylinder or a capsule, which lie along z
+            (the length leaves out the caps); the three full extents of a box or an ellipsoid.
+        position: (3,) the shape's centre in the link's frame, in metres.
+        quaternion: (4,) its orientation in the link's frame, xyzw.
+        friction: Its coefficient of friction against the ground, or None for the simulation's default.
+    """
+
+    shape: str
+    size: Numbers = ()
+    _: KW_ONLY
+    position: Numbers = ZERO
+    quaternion: Numbers = NO_ROTATION
+    friction: float | None = None
+
+    def __post_init__(self) -> None:
+        if checks.name(self.shape, "A collider's 'shape'") not in SHAPE_SIZES:
+            raise ValueError(f"Unknown collider shape {self.shape!r}. {checks.suggestion(self.shape, [*SHAPE_SIZES])}")
+        owner = f"{self.shape} collider"
+        size = checks.numbers(self.size, SHAPE_SIZES[self.shape], f"{owner}: 'size'")
+        _store(self, shape=str(self.shape), size=tuple(checks.non_negative(x, f"{owner}: 'size'") for x in size))
+        _store_pose(self, owner)
+        if self.friction is not None:
+            _store(self, friction=checks.non_negative(self.friction, f"{owner}: 'friction'"))
+
+
+@dataclass(frozen=True)
+class Link:
+    """A rigid body. With the defaults it is a massless frame.
+
+    Attributes:
+        name: Unique among the robot's links and sites.
+        mass: In kilograms.
+        center_of_mass: (3,) in the link's frame, in metres.
+        inertia: (3, 3) about the centre of mass, along the link's axes, in kg m^2. Three numbers give a
+            diagonal matrix. It is used as given, even if no real body could have it.
+        colliders: The link's `Collider`s.
+    """
+
+    name: str
+    _: KW_ONLY
+    mass: float = 0.0
+    center_of_mass: Numbers = ZERO
+    inertia: Numbers = ZERO
+    colliders: Any = ()
+
+    def __post_init__(self) -> None:
+        _store(self, name=checks.name(self.name, "A link's name"))
+        owner = f"link {checks.brief(self.name)}"
+        _store(
+            self,
+            mass=checks.non_negative(self.mass, f"{owner}: 'mass'"),
+            center_of_mass=checks.numbers(self.center_of_mass, 3, f"{owner}: 'center_of_mass'"),
+            inertia=_inertia(self.inertia, f"{owner}: 'inertia'"),
+            colliders=checks.instances(self.colliders, Collider, f"{owner}: 'colliders'"),
+        )
+
+
+def _inertia(value: Any, what: str) -> tuple:
+    if not hasattr(value, "__len__") or np.asarray(value, object).shape not in ((3,), (3, 3)):
+        raise ValueError(f"{what} must have shape (3, 3), or (3,) for a diagonal, but is {checks.brief(value)}.")
+    if all(np.ndim(row) == 0 for row in value):
+        matrix = np.diag(checks.numbers(value, 3, what))
+    else:
+        matrix = np.array([checks.numbers(row, 3, what) for row in value])
+    if (matrix != matrix.T).any():
+        halves = matrix / 2
+        if np.abs(halves - halves.T).max() > 1e-5 * np.abs(halves).max():
+            raise ValueError(f"{what} must be symmetric, but is {matrix.tolist()}.")
+        matrix = halves + halves.T + 0.0
+    return tuple(map(tuple, matrix.tolist()))
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Places a child link on its parent: first the fixed origin, then the joint's motion.
+
+    Joints that share both their parent and their child act in series, in the order given.
+    A joint's value is in radians or metres, and its effort in N m or N.
+
+    Attributes:
+        name: Unique among the robot's joints.
+        type: "revolute", "continuous", "prismatic", "fixed", "floating", "planar" or "spherical".
+        parent: The parent link's name, or None for the world.
+        child: The child link's name.
+        position: (3,) the origin in the parent's frame, in metres.
+        quaternion: (4,) the origin's orientation in the parent's frame, xyzw.
+        axis: (3,) the axis of motion in the origin's frame, or a planar joint's normal. It is normalised.
+        anchor: (3,) the point that the joint turns about, in the origin's frame, in metres.
+        limits: `(lower, upper)` of a revolute or prismatic joint.
+        effort_limit: The largest effort.
+        velocity_limit: The largest speed.
+        reference: The value at which a one-coordinate joint has not moved from its origin.
+        neutral: The joint's entries in `Robot.neutral`. Default: no motion.
+        armature: Inertia added to each of the joint's velocities, in kg m^2 or kg.
+        damping: Effort per unit of velocity.
+        friction: The effort of dry friction.
+        stiffness: The joint spring's effort per unit of displacement.
+        spring_reference: The joint's entries of `q` at which the spring is at rest. Default: `neutral`.
+        mimic: A joint to follow. This joint then has no entry in `q`, and its value is
+            `multiplier * leader + offset`. Ignored on a fixed joint.
+        multiplier: See `mimic`.
+        offset: See `mimic`.
+    """
+
+    name: str
+    type: str
+    parent: str | None
+    child: str
+    _: KW_ONLY
+    position: Numbers = ZERO
+    quaternion: Numbers = NO_ROTATION
+    axis: Numbers = (1.0, 0.0, 0.0)
+    anchor: Numbers = ZERO
+    limits: Numbers = UNLIMITED
+    effort_limit: float = math.inf
+    velocity_limit: float = math.inf
+    reference: float = 0.0
+    neutral: Numbers = None
+    armature: float = 0.0
+    damping: float = 0.0
+    friction: float = 0.0
+    stiffness: float = 0.0
+    spring_reference: Numbers = None
+    mimic: str | None = None
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        _store(self, name=checks.name(self.name, "A joint's name"))
+        owner = f"joint {checks.brief(self.name)}"
+        _store(
+            self, type=checks.name(self.type, f"{owner}: 'type'"), child=checks.name(self.child, f"{owner}: 'child'")
+        )
+        if self.type not in JOINT_SIZES:
+            hint = checks.suggestion(self.type, [*JOINT_SIZES])
+            raise ValueError(f"{owner} has the unknown type {checks.brief(self.type)}. {hint}")
+        if self.parent is not None:
+            _store(self, parent=checks.name(self.parent, f"{owner}: 'parent'"))
+        _store_pose(self, owner)
+        has_axis = self.type in (*SCALAR_JOINTS, "planar")
+        _store(
+            self,
+            axis=(checks.unit if has_axis else checks.numbers)(self.axis, 3, f"{owner}: 'axis'"),
+            anchor=checks.numbers(self.anchor, 3, f"{owner}: 'anchor'"),
+            limits=checks.interval(self.limits, f"{owner}: 'limits'"),
+        )
+        for field in ("reference", "multiplier", "offset"):
+            _store(self, **{field: checks.number(getattr(self, field), f"{owner}: '{field}'")})
+        for field in ("effort_limit", "velocity_limit", "armature", "damping", "friction", "stiffness"):
+            value = checks.non_negative(getattr(self, field), f"{owner}: '{field}'", infinite=field.endswith("limit"))
+            _store(self, **{field: value})
+        for field in ("neutral", "spring_reference"):
+            if getattr(self, field) is not None:
+                _store(self, **{field: joint_value(self, getattr(self, field), f"{owner}: '{field}'")})
+        if self.mimic is not None:
+            _store(self, mimic=None if self.type == "fixed" else checks.name(self.mimic, f"{owner}: 'mimic'"))
+
+        if self.limits != UNLIMITED and self.type not in ("revolute", "prismatic"):
+            raise ValueError(f"{owner} is {self.type}, but only revolute and prismatic joints take 'limits'.")
+        if self.type not in SCALAR_JOINTS and (self.mimic or self.reference):
+            field = "mimic" if self.mimic else "reference"
+            raise ValueError(f"{owner} is {self.type}, but only joints with one coordinate take '{field}'.")
+
+
+def joint_value(joint: Joint, value: Any, what: str) -> tuple[float, ...]:
+    """Checks a joint's entries of q, and normalises its quaternion."""
+    entries = checks.numbers(value, JOINT_SIZES[joint.type][0], what)
+    if joint.type in ("floating", "spherical"):
+        return entries[:-4] + checks.unit(entries[-4:], 4, f"{what}: the quaternion")
+    return entries
+
+
+def neutral_value(joint: Joint) -> tuple[float, ...]:
+    if joint.neutral is not None:
+        return joint.neutral
+    unmoved = {"fixed": (), "floating": ZERO + NO_ROTATION, "planar": ZERO, "spherical": NO_ROTATION}
+    return unmoved.get(joint.type, (joint.reference,))
+
+
+@dataclass(frozen=True)
+class Site:
+    """A named frame on a link, which can be asked for wherever a link can.
+
+    Attributes:
+        name: Unique among the robot's links and sites.
+        link: The name of the link that carries it, or None for the world.
+        position: (3,) in the link's frame, in metres.
+        quaternion: (4,) in the link's frame, xyzw.
+    """
+
+    name: str
+    link: str | None
+    _: KW_ONLY
+    position: Numbers = ZERO
+    quaternion: Numbers = NO_ROTATION
+
+    def __post_init__(self) -> None:
+        _store(self, name=checks.name(self.name, "A site's name"))
+        owner = f"site {checks.brief(self.name)}"
+        if self.link is not None:
+            _store(self, link=checks.name(self.link, f"{owner}: 'link'"))
+        _store_pose(self, owner)
+
+
+@dataclass(frozen=True)
+class Motor:
+    """Turns one control into the effort `gear * clip(control, *control_range)` on a joint.
+
+    Attributes:
+        name: Unique among the robot's motors.
+        joint: The name of a revolute, continuous or prismatic joint.
+        gear: N m or N per unit of control.
+        control_range: `(lower, upper)` of the control.
+    """
+
+    name: str
+    joint: str
+    _: KW_ONLY
+    gear: float = 1.0
+    control_range: Numbers = UNLIMITED
+
+    def __post_init__(self) -> None:
+        _store(self, name=checks.name(self.name, "A motor's name"))
+        owner = f"motor {checks.brief(self.name)}"
+        _store(
+            self,
+            joint=checks.name(self.joint, f"{owner}: 'joint'"),
+            gear=checks.number(self.gear, f"{owner}: 'gear'"),
+            control_range=checks.interval(self.control_range, f"{owner}: 'control_range'"),
+        )

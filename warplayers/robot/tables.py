@@ -1,0 +1,239 @@
+"""A robot as flat, read-only arrays (float64 and int32), for the packages that compute on it.
+
+Every kind of joint is reduced to one form, a tree of frames:
+
+    world_from_frame[f] = world_from_frame[parent[f]] * (position[f], quaternion[f]) * motion(f, q)
+
+Frames are in depth-first order, so a parent comes before its children and a subtree is contiguous.
+Each link and each site has a frame. Other frames are hidden: a planar joint is two prismatic frames and a
+revolute one, joints in series have a frame each, and a joint's anchor adds a fixed frame that steps back from it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warplayers.robot.parts import JOINT_SIZES, SCALAR_JOINTS, UNLIMITED, Joint, Link, Motor, Site, neutral_value
+from warplayers.robot.topology import Drive, depth_first, resolve_mimics
+from warplayers.robot.transforms import IDENTITY, NO_ROTATION, ZERO, Transform, Vector, compose, plane_axes, scaled
+
+
+class Motion(IntEnum):
+    """What a frame does after its origin. With `i = q_index`, `value = multiplier * q[i] + offset`."""
+
+    FIXED = 0
+    REVOLUTE = 1  # Turns by `value` about `axis`.
+    PRISMATIC = 2  # Slides by `value` along `axis`.
+    SPHERICAL = 3  # Turns by q[i:i+4]. Its 3 velocities are angular, in the moved frame.
+    FLOATING = 4  # Moves by q[i:i+3], then turns by q[i+3:i+7]. Its 6 velocities are d(q[i:i+3])/dt, then as above.
+
+
+class Frames(NamedTuple):
+    parent: np.ndarray  # (F,) -1 for the world; several frames may have it.
+    motion: np.ndarray  # (F,) a Motion.
+    position: np.ndarray  # (F, 3)
+    quaternion: np.ndarray  # (F, 4) unit, xyzw.
+    axis: np.ndarray  # (F, 3) unit where it is used, and else zero.
+    q_index: np.ndarray  # (F,) -1 if fixed. A mimic joint has its leader's.
+    v_index: np.ndarray  # (F,) likewise.
+    multiplier: np.ndarray  # (F,) other than 1 only for mimic joints.
+    offset: np.ndarray  # (F,) other than 0 only for mimic joints and joints with a reference.
+    joint: np.ndarray  # (F,) the index in `robot.joints` of the joint whose origin this frame holds, or -1.
+
+
+class Links(NamedTuple):
+    """In the order of `robot.link_names`."""
+
+    frame: np.ndarray  # (L,)
+    mass: np.ndarray  # (L,)
+    center_of_mass: np.ndarray  # (L, 3) in the link's frame.
+    inertia: np.ndarray  # (L, 3, 3) about the centre of mass, along the link's axes.
+
+
+class Coordinates(NamedTuple):
+    """One row for each entry of q."""
+
+    neutral: np.ndarray
+    lower: np.ndarray  # -inf where there is no limit, as for quaternions.
+    upper: np.ndarray
+    spring_reference: np.ndarray
+
+
+class Velocities(NamedTuple):
+    """One row for each entry of v. A leader's row includes what its mimic joints add, except their limits."""
+
+    armature: np.ndarray
+    damping: np.ndarray
+    friction: np.ndarray
+    stiffness: np.ndarray
+    effort_limit: np.ndarray  # inf where there is none.
+    velocity_limit: np.ndarray
+
+
+class Motors(NamedTuple):
+    """Motor `m` adds `gear[m] * clip(control[m], lower[m], upper[m])` to `torque[v_index[m]]`."""
+
+    v_index: np.ndarray
+    gear: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Tables(NamedTuple):
+    frames: Frames
+    links: Links
+    coordinates: Coordinates
+    velocities: Velocities
+    motors: Motors
+    frame_of: Mapping[str, int]  # By the name of a link or a site.
+    q_slices: Mapping[str, slice]  # By the name of an independent joint, in order.
+    v_slices: Mapping[str, slice]
+    drives: Mapping[str, Drive]  # By the name of a moving joint.
+
+
+def frozen(values: Any, dtype: type = np.float64, row: tuple[int, ...] = ()) -> np.ndarray:
+    """An array over immutable bytes, which not even `setflags` can make writable."""
+    return np.frombuffer(np.asarray(values, dtype).tobytes(), dtype).reshape(-1, *row)
+
+
+def build_tables(
+    links: Sequence[Link],
+    joints: Sequence[Joint],
+    sites: Sequence[Site],
+    motors: Sequence[Motor],
+    independent: Sequence[Joint],
+) -> Tables:
+    """`independent` holds the joints of q, in order."""
+    q_slices, v_slices = _slices(independent, 0), _slices(independent, 1)
+    drives = resolve_mimics(joints)
+    frames, frame_of = _frames(links, joints, sites, drives, q_slices, v_slices)
+    motor_drives = [drives[motor.joint] for motor in motors]
+    return Tables(
+        frames,
+        Links(
+            frozen([frame_of[link.name] for link in links], np.int32),
+            frozen([link.mass for link in links]),
+            frozen([link.center_of_mass for link in links], row=(3,)),
+            frozen([link.inertia for link in links], row=(3, 3)),
+        ),
+        *_joint_properties(joints, independent, drives, q_slices, v_slices),
+        Motors(
+            frozen([v_slices[drive.leader].start for drive in motor_drives], np.int32),
+            frozen([motor.gear * drive.multiplier for motor, drive in zip(motors, motor_drives, strict=True)]),
+            frozen([motor.control_range[0] for motor in motors]),
+            frozen([motor.control_range[1] for motor in motors]),
+        ),
+        MappingProxyType(frame_of),
+        MappingProxyType(q_slices),
+        MappingProxyType(v_slices),
+        MappingProxyType(drives),
+    )
+
+
+def _slices(joints: Sequence[Joint], which: int) -> dict[str, slice]:
+    slices, start = {}, 0
+    for joint in joints:
+        slices[joint.name] = slice(start, start := start + JOINT_SIZES[joint.type][which])
+    return slices
+
+
+def _motions(joint: Joint) -> list[tuple[Motion, Vector]]:
+    if joint.type == "planar":
+        return [*((Motion.PRISMATIC, axis) for axis in plane_axes(joint.axis)), (Motion.REVOLUTE, joint.axis)]
+    if joint.type in SCALAR_JOINTS:
+        return [(Motion.PRISMATIC if joint.type == "prismatic" else Motion.REVOLUTE, joint.axis)]
+    return [(Motion[joint.type.upper()], ZERO)]
+
+
+def _frames(
+    links: Sequence[Link],
+    joints: Sequence[Joint],
+    sites: Sequence[Site],
+    drives: Mapping[str, Drive],
+    q_slices: Mapping[str, slice],
+    v_slices: Mapping[str, slice],
+) -> tuple[Frames, dict[str, int]]:
+    rows: list[tuple] = []
+    frame_of: dict[str, int] = {}
+    sites_on: dict[str | None, list[Site]] = {}
+    for site in sites:
+        sites_on.setdefault(site.link, []).append(site)
+
+    def add_fixed(parent: int, origin: Transform, joint_index: int = -1) -> int:
+        rows.append((parent, Motion.FIXED, *origin, ZERO, -1, -1, 1.0, 0.0, joint_index))
+        return len(rows) - 1
+
+    def add_joint(parent: int, origin: Transform, joint_index: int) -> int:
+        joint = joints[joint_index]
+        if joint.type == "fixed":
+            return add_fixed(parent, origin, joint_index)
+        leader, multiplier, offset = drives[joint.name]
+        offset -= joint.reference
+        if not (math.isfinite(multiplier) and math.isfinite(offset)):
+            raise ValueError(f"joint {joint.name!r}: its chain of mimic joints overflows.")
+        for step, (motion, axis) in enumerate(_motions(joint)):
+            indices = q_slices[leader].start + step, v_slices[leader].start + step
+            rows.append((parent, motion, *origin, axis, *indices, multiplier, offset, joint_index))
+            parent, origin, joint_index = len(rows) - 1, IDENTITY, -1
+        return parent
+
+    for link, series in depth_first(links, joints):
+        parent_link = joints[series[0]].parent if series else None
+        frame = -1 if parent_link is None else frame_of[parent_link]
+        step_back = IDENTITY
+        for index in series:
+            joint = joints[index]
+            anchor = ZERO if joint.type in ("fixed", "prismatic") else joint.anchor
+            origin = compose(step_back, (joint.position, joint.quaternion), (anchor, NO_ROTATION))
+            frame = add_joint(frame, origin, index)
+            step_back = (scaled(anchor, -1.0), NO_ROTATION)
+        frame_of[link] = add_fixed(frame, step_back) if step_back != IDENTITY or not series else frame
+        for site in sites_on.get(link, ()):
+            frame_of[site.name] = add_fixed(frame_of[link], (site.position, site.quaternion))
+    for site in sites_on.get(None, ()):
+        frame_of[site.name] = add_fixed(-1, (site.position, site.quaternion))
+
+    columns = zip(*rows, strict=True)
+    frames = Frames(*(frozen(c, np.int32 if isinstance(c[0], int) else np.float64, np.shape(c[0])) for c in columns))
+    return frames, frame_of
+
+
+def _joint_properties(
+    joints: Sequence[Joint],
+    independent: Sequence[Joint],
+    drives: Mapping[str, Drive],
+    q_slices: Mapping[str, slice],
+    v_slices: Mapping[str, slice],
+) -> tuple[Coordinates, Velocities]:
+    q_rows: list[tuple] = []
+    v_rows: list[tuple] = []
+    for joint in independent:
+        neutral = neutral_value(joint)
+        limits = joint.limits if joint.type in SCALAR_JOINTS else UNLIMITED
+        q_rows += [(x, *limits, rest) for x, rest in zip(neutral, joint.spring_reference or neutral, strict=True)]
+        row = (joint.armature, joint.damping, joint.friction, joint.stiffness, joint.effort_limit, joint.velocity_limit)
+        v_rows += [row] * JOINT_SIZES[joint.type][1]
+    coordinates = Coordinates(*np.reshape(q_rows, (-1, len(Coordinates._fields))).T)
+    velocities = Velocities(*np.reshape(v_rows, (-1, len(Velocities._fields))).T)
+
+    # A follower moves at `multiplier` times its leader's speed, and its effort acts on the leader by the same factor.
+    for joint in joints:
+        if not joint.mimic:
+            continue
+        leader, multiplier, offset = drives[joint.name]
+        q, v = q_slices[leader].start, v_slices[leader].start
+        velocities.armature[v] += joint.armature * multiplier * multiplier
+        velocities.damping[v] += joint.damping * multiplier * multiplier
+        velocities.friction[v] += joint.friction * abs(multiplier)
+        if stiffness := joint.stiffness * multiplier * multiplier:
+            # Two springs on one coordinate are one spring, at rest at their weighted mean.
+            rest = ((joint.spring_reference or neutral_value(joint))[0] - offset) / multiplier
+            velocities.stiffness[v] += stiffness
+            coordinates.spring_reference[q] += (
+                (rest - coordinates.spring_reference[q]) * stiffness / velocities.stiffness[v]
+            )
+    return Coordinates(*map(frozen, coordinates)), Velocities(*map(frozen, velocities))
