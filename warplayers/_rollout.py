@@ -1,0 +1,116 @@
+"""Many steps of a simulation, with gradients in little memory."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+class Rollout(NamedTuple):
+    """What `rollout` returns."""
+
+    final: Any
+    """The state after the last step."""
+    trajectory: Any
+    """The state after each step, or what `record` made of it, stacked along a new first axis."""
+
+
+def rollout(
+    step: Callable[..., Any],
+    state: Any,
+    controls: Any = None,
+    *,
+    policy: Callable[..., Any] | None = None,
+    length: int | None = None,
+    record: Callable[[Any, Any], Any] | None = None,
+    checkpoint: bool = True,
+) -> Rollout:
+    """Applies `step` again and again, over given controls or under a policy.
+
+    Like `lax.scan`, it compiles at every call unless it is inside `jax.jit`.
+
+    Args:
+        step: A layer or a function, `step(state, control) -> state`. With neither `controls` nor `policy` it is
+            called as `step(state)`.
+        state: The first state, a pytree of arrays.
+        controls: A pytree of arrays of shape `(T, ...)`, with one control for each step.
+        policy: Computes each control, as `policy(state)`. If `controls` is given too, the call is
+            `policy(state, controls[t])`: the way to hand it a reference, the time or a random key.
+        length: The number of steps `T`. Needed where there are no `controls`.
+        record: `record(state, control)` gives what to keep of each step, such as a cost, from the state after the step
+            and the control that led to it. By default the state is kept.
+        checkpoint: Keep about `sqrt(T)` states for the gradient and compute the others again, at the cost of one more
+            forward pass. `False` keeps all `T`.
+
+    Returns:
+        `final`, the last state, and `trajectory`, with a first axis of `T` that leaves out the first state. Under
+        `jax.jit`, a trajectory that is not used takes no memory.
+    """
+    length = _length(controls, length)
+
+    def advance(state: Any, given: Any) -> tuple[Any, Any]:
+        control = given
+        if policy is not None:
+            control = policy(state) if controls is None else policy(state, given)
+        state = step(state) if policy is None and controls is None else step(state, control)
+        return state, state if record is None else record(state, control)
+
+    segment = _segment_length(length)
+    if not checkpoint or segment < 2:
+        return Rollout(*lax.scan(advance, state, controls, length))
+
+    def advance_segment(state: Any, given: Any) -> tuple[Any, Any]:
+        return lax.scan(advance, state, given, segment)
+
+    count, left_over = divmod(length, segment)
+    split = count * segment
+    grouped = jax.tree.map(lambda leaf: jnp.asarray(leaf)[:split].reshape(count, segment, *leaf.shape[1:]), controls)
+    state, trajectory = lax.scan(jax.checkpoint(advance_segment, prevent_cse=False), state, grouped, count)
+    trajectory = jax.tree.map(lambda leaf: leaf.reshape(split, *leaf.shape[2:]), trajectory)
+    if left_over:
+        state, tail = lax.scan(advance, state, jax.tree.map(lambda leaf: leaf[split:], controls), left_over)
+        trajectory = jax.tree.map(lambda *parts: jnp.concatenate(parts), trajectory, tail)
+    return Rollout(state, trajectory)
+
+
+def _segment_length(length: int) -> int:
+    """About `sqrt(length)`. A divisor is preferred, because left-over steps compile the step a second time."""
+    root = math.isqrt(length)
+    return next((size for size in range(root, root // 2, -1) if length % size == 0), root)
+
+
+def _length(controls: Any, length: int | None) -> int:
+    if callable(controls):
+        raise TypeError(
+            "rollout: 'controls' takes arrays, but got a function.\n"
+            "To run a policy, call rollout(step, state, policy=..., length=...)."
+        )
+    shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(controls)]
+    if () in shapes:
+        raise ValueError(
+            "rollout: 'controls' holds a single number, but every leaf must be an array of shape (steps, ...).\n"
+            "Convert lists with jnp.asarray, and repeat a constant control with jnp.broadcast_to."
+        )
+    lengths = {shape[0] for shape in shapes}
+    if length is not None:
+        try:
+            lengths.add(operator.index(length))
+        except TypeError:
+            raise TypeError(
+                f"rollout: 'length' must be a Python integer, but got {length!r}.\nUnder jax.jit, make it static."
+            ) from None
+        if length < 0:
+            raise ValueError(f"rollout: 'length' must not be negative, but is {length}.")
+    if not lengths:
+        raise ValueError("rollout: the number of steps is unknown.\nGive 'controls' or 'length'.")
+    if len(lengths) > 1:
+        also = "" if length is None else f" and 'length' is {length}"
+        raise ValueError(
+            f"rollout: the number of steps is ambiguous: 'controls' has the shapes {shapes}{also}.\n"
+            "The first axis of every control counts the steps. To run a batch, use jax.vmap."
+        )
+    return lengths.pop()
