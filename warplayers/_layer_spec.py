@@ -5,6 +5,8 @@ A *spec* holds a layer's config and does its work. `SpecLayer`, in each framewor
 
 import dataclasses
 import difflib
+import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, get_args
 
@@ -53,6 +55,21 @@ def normalise_learn(owner: str, learn: str | Iterable[str], choices: Sequence[st
                 f"{owner}: cannot learn {name!r}.{suggestion(name, choices)}\n'learn' takes any of {tuple(choices)}."
             )
     return tuple(choice for choice in choices if choice in names)
+
+
+def normalise_timing(owner: str, dt: Any, substeps: Any) -> tuple[Any, int]:
+    """Checks a step's duration and its number of substeps. A traced `dt` is passed through."""
+    if not isinstance(substeps, numbers.Integral) or int(substeps) < 1:
+        raise ValueError(
+            f"{owner}: 'substeps' must be a Python integer of at least 1, but got {substeps!r}.\n"
+            "Under jax.jit, make it static."
+        )
+    if isinstance(dt, jax.core.Tracer) and dt.shape == ():
+        return dt, int(substeps)
+    is_number = isinstance(dt, numbers.Real) or getattr(dt, "shape", None) == ()
+    if not is_number or not 0.0 < float(dt) < math.inf:
+        raise ValueError(f"{owner}: 'dt' must be one positive number of seconds, but got {dt!r}.")
+    return float(dt), int(substeps)
 
 
 def set_fields(frozen: object, /, **values: object) -> None:
