@@ -1,17 +1,24 @@
 """The `Robot` class."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from importlib import resources
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
 
-from warplayers.robot import checks
-from warplayers.robot.parts import Joint, Link, Motor, Site, joint_value
+from warplayers.robot import checks, xmlfile
+from warplayers.robot.locking import lock
+from warplayers.robot.parts import Joint, Link, Motor, Site, joint_value, neutral_value
+from warplayers.robot.sampling import random_configuration
 from warplayers.robot.tables import Tables, build_tables
 from warplayers.robot.topology import check_names
+from warplayers.robot.urdf import read_urdf
+
+_SAMPLES = ("arm", "cartpole", "hopper")
 
 
 @jax.tree_util.register_static
@@ -46,6 +53,7 @@ class Robot:
     link_names: tuple[str, ...]
     site_names: tuple[str, ...]
     _tables: Tables
+    _joints_by_name: dict[str, Joint]
     _digest: bytes
 
     def __init__(
@@ -79,8 +87,46 @@ class Robot:
             link_names=tuple(link.name for link in links),
             site_names=tuple(site.name for site in sites),
             _tables=build_tables(links, joints, sites, motors, independent),
+            _joints_by_name={joint.name: joint for joint in joints},
             _digest=hashlib.sha256(repr(content).encode()).digest(),
         )
+
+    @classmethod
+    def from_urdf(cls, path: xmlfile.Source, floating_base: bool = False) -> Self:
+        """Reads a URDF file. It needs no mesh files, keeps every link, and keeps the file's order of joints.
+
+        Args:
+            path: The file's path, or an open file such as `io.StringIO(text)`.
+            floating_base: Whether to join the root link to the world by a floating joint, "floating_base".
+                It comes first in `q`, as `[x, y, z, qx, qy, qz, qw]`.
+
+        Raises:
+            FileNotFoundError: If there is no such file.
+            ValueError: If the file is not a valid robot, or is beyond 32 MiB or 20,000 links.
+        """
+        if not isinstance(floating_base, bool | np.bool_):
+            raise TypeError(f"'floating_base' must be True or False, but is {checks.brief(floating_base)}.")
+        with xmlfile.prefixed(xmlfile.label(path)):
+            return cls(**read_urdf(path, floating_base))
+
+    @classmethod
+    def sample(cls, name: str) -> Self:
+        """One of the robots that come with the package. Each driven joint has a motor with controls in [-1, 1].
+
+        Args:
+            name: "arm" has the joints "joint1" to "joint7" and ends in the link "tool". "cartpole" has the
+                joints "slide" (along x) and "hinge" (0 is upright). "hopper" is a leg in the x-z plane, with the
+                planar joint "root" (rise, forward, pitch) and "hip", "knee" and "ankle"; it stands at `neutral`.
+        """
+        if name not in _SAMPLES:
+            raise ValueError(
+                f"There is no sample robot {checks.brief(name)}. The choices are {checks.listed(_SAMPLES)}."
+            )
+        with resources.files(__package__).joinpath("samples", f"{name}.urdf").open("rb") as file:
+            parts = read_urdf(file, floating_base=False)
+        driven = [joint for joint in parts["joints"] if math.isfinite(joint.effort_limit)]
+        motors = [Motor(joint.name, joint.name, gear=joint.effort_limit, control_range=(-1, 1)) for joint in driven]
+        return cls(**parts, motors=motors)
 
     @property
     def nq(self) -> int:
@@ -128,9 +174,41 @@ class Robot:
     def configuration(self, values: Mapping[str, Any] | None = None) -> np.ndarray:
         """The flat vector `q`, shape (nq,), with the named joints at `values` and the others neutral."""
         q = self.neutral.copy()
-        for name, value in (values or {}).items():
-            q[self.q_slice(name)] = joint_value(self._independent(name), value, f"The value of joint {name!r}")
+        for name, value in self._joint_values({} if values is None else values).items():
+            q[self.q_slice(name)] = value
         return q
+
+    def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Any:
+        """Configurations drawn uniformly within the limits, shape `(*shape, nq)`.
+
+        Without limits, an angle lies within pi of neutral and a distance within 1 m. Orientations are uniform.
+
+        Args:
+            key: A JAX random key, which gives a JAX array and works under `jit`. Or else a seed, a NumPy
+                generator or None, which give a float64 NumPy array.
+            shape: The batch shape.
+        """
+        return random_configuration([self._joints_by_name[name] for name in self.joint_names], key, shape)
+
+    def lock_joints(self, joints: str | Sequence[str] | Mapping[str, Any]) -> Self:
+        """A robot in which these joints, and those that mimic them, are fixed and have no motors. It keeps every link.
+
+        Args:
+            joints: Names, to lock the joints at neutral, or a mapping from names to values.
+        """
+        if not isinstance(joints, Mapping):
+            names = checks.instances([joints] if isinstance(joints, str) else joints, str, "'joints'")
+            joints = {name: neutral_value(self._independent(name)) for name in names}
+        values = self._joint_values(joints)
+        return self._replace(
+            joints=lock(self.joints, values),
+            motors=[motor for motor in self.motors if self._tables.drives[motor.joint].leader not in values],
+            joint_order=[name for name in self.joint_names if name not in values],
+        )
+
+    def reorder_joints(self, joint_names: Sequence[str]) -> Self:
+        """The same robot with `q` and `v` in this order, which must name each independent joint once."""
+        return self._replace(joint_order=joint_names)
 
     def _frame(self, link: str) -> int:
         """The row of a link or a site in `_tables.frames`."""
@@ -140,11 +218,29 @@ class Robot:
         raise ValueError(f"Robot {self.name!r} has no link {checks.brief(link)}. {hint}")
 
     def _independent(self, name: str) -> Joint:
-        return _find_independent({joint.name: joint for joint in self.joints}, name)
+        return _find_independent(self._joints_by_name, name)
+
+    def _joint_values(self, values: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
+        if not isinstance(values, Mapping):
+            raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
+        return {
+            name: joint_value(self._independent(name), value, f"The value of joint {name!r}")
+            for name, value in values.items()
+        }
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._arguments() | changes)
 
     def _arguments(self) -> dict[str, Any]:
         fields = ("links", "joints", "name", "sites", "motors", "unsupported")
         return {field: getattr(self, field) for field in fields} | {"joint_order": self.joint_names}
+
+    def __repr__(self) -> str:
+        names = checks.listed(self.joint_names, most=8)
+        return (
+            f"Robot({self.name!r}, {len(self.links)} links, {len(self.joint_names)} joints: [{names}], "
+            f"nq={self.nq}, nv={self.nv}, {self._tables.links.mass.sum():.4g} kg)"
+        )
 
     def __eq__(self, other: object) -> bool:
         return self._digest == other._digest if isinstance(other, Robot) else NotImplemented
@@ -164,10 +260,10 @@ class Robot:
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Robot.__init__(self, **arguments)
 
-    def __copy__(self) -> "Robot":
+    def __copy__(self) -> Self:
         return self
 
-    def __deepcopy__(self, memo: dict) -> "Robot":
+    def __deepcopy__(self, memo: dict) -> Self:
         return self
 
 
