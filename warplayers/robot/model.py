@@ -12,6 +12,7 @@ import numpy as np
 
 from warplayers.robot import checks, xmlfile
 from warplayers.robot.locking import lock
+from warplayers.robot.mjcf import read_mjcf
 from warplayers.robot.parts import Joint, Link, Motor, Site, joint_value, neutral_value
 from warplayers.robot.sampling import random_configuration
 from warplayers.robot.tables import Tables, build_tables
@@ -108,6 +109,23 @@ class Robot:
             raise TypeError(f"'floating_base' must be True or False, but is {checks.brief(floating_base)}.")
         with xmlfile.prefixed(xmlfile.label(path)):
             return cls(**read_urdf(path, floating_base))
+
+    @classmethod
+    def from_mjcf(cls, path: xmlfile.Source) -> Self:
+        """Reads a MuJoCo file, through the `mjcf` extra. Its mesh and texture files may be absent.
+
+        Bodies become links. `q` is MuJoCo's `qpos`, with quaternions in the order xyzw, and `v` is its `qvel`.
+        Equality constraints are not applied, so every joint has its entries in `q`.
+
+        Args:
+            path: The file's path, or an open file such as `io.StringIO(text)`.
+
+        Raises:
+            FileNotFoundError: If there is no such file.
+            ValueError: If MuJoCo refuses the file, or it is beyond 32 MiB or 20,000 bodies, geoms and sites.
+        """
+        with xmlfile.prefixed(xmlfile.label(path)):
+            return cls(**read_mjcf(path))
 
     @classmethod
     def sample(cls, name: str) -> Self:

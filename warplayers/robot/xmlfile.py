@@ -34,10 +34,6 @@ class Element(ElementTree.Element):
     line: int
 
 
-def is_path(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
 @contextlib.contextmanager
 def prefixed(prefix: str) -> Iterator[None]:
     """Says where a `ValueError` comes from."""

@@ -1,0 +1,263 @@
+"""The MJCF reader, which turns MuJoCo's compiled model into a robot's parts."""
+
+import itertools
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from warplayers._extras import require
+from warplayers.robot import xmlfile
+from warplayers.robot.checks import brief, listed
+from warplayers.robot.mjcf_compile import compile_mjcf
+from warplayers.robot.parts import UNLIMITED, Collider, Joint, Link, Motor, Site
+from warplayers.robot.transforms import Vector, rotate_inertia
+
+# By the value of mujoco.mjtJoint.
+_JOINT_TYPES = ("floating", "spherical", "prismatic", "revolute")
+_HALF_SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (2, 2, 2)}
+_PHYSICAL_FLAGS = ("constraint", "frictionloss", "limit", "spring", "damper", "gravity", "clampctrl", "actuation")
+
+
+def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
+    """The arguments of `Robot`."""
+    reader = _Reader(source)
+    model = reader.model
+    if model.nbody == 1:
+        raise ValueError("The file has no bodies.")
+    motors = [reader.motor(actuator) for actuator in range(model.nactuator)]
+    parts = {
+        "name": reader.compiled.name or "robot",
+        "links": [reader.link(body) for body in range(1, model.nbody)],
+        "joints": [joint for body in range(1, model.nbody) for joint in reader.joints(body)],
+        "sites": [reader.site(site) for site in range(model.nsite)],
+        "motors": [motor for motor in motors if motor],
+        "unsupported": list(reader.unsupported(motors)),
+    }
+    if unweighed := sorted(reader.compiled.unweighed_bodies):
+        warnings.warn(
+            f"{xmlfile.label(source)}: the inertia of {listed(reader.name('body', body) for body in unweighed)} comes "
+            "from mesh files that are absent, so these links are left massless. Their poses are right.",
+            stacklevel=3,
+        )
+    return parts
+
+
+def _xyzw(wxyz: np.ndarray) -> Vector:
+    return tuple(np.roll(wxyz, -1).tolist())
+
+
+class _Reader:
+    def __init__(self, source: xmlfile.Source) -> None:
+        self.mujoco = require("mujoco", extra="mjcf", needed_by="Robot.from_mjcf")
+        self.compiled = compile_mjcf(self.mujoco, source)
+        self.model = model = self.compiled.model
+        self.link_names = {self.name("body", body) for body in range(1, model.nbody)}
+        kinds = self.mujoco.mjtTrn
+        self.acts_on_joint = np.isin(model.actuator_trntype, (kinds.mjTRN_JOINT.value, kinds.mjTRN_JOINTINPARENT.value))
+        self.has_contact = not self._is_disabled("contact")
+        self.pairs = {frozenset(pair): i for i, pair in enumerate(zip(model.pair_geom1, model.pair_geom2, strict=True))}
+        paired = set().union(*self.pairs)
+        masked = model.geom_contype | model.geom_conaffinity
+        self.solid = [geom for geom in range(model.ngeom) if self.has_contact and (masked[geom] or geom in paired)]
+        self.grounds = [geom for geom in self.solid if self._shape(geom) in ("plane", "hfield")]
+        self.geoms_of = defaultdict(list)
+        for geom in self.solid:
+            self.geoms_of[model.geom_bodyid[geom]].append(geom)
+
+    def name(self, kind: str, index: int) -> str:
+        name = self.mujoco.mj_id2name(self.model, getattr(self.mujoco.mjtObj, f"mjOBJ_{kind.upper()}"), index)
+        return name or f"#{kind}{index}"
+
+    def _link_name(self, body: int) -> str | None:
+        return self.name("body", body) if body else None
+
+    def _is_disabled(self, flag: str) -> bool:
+        return bool(self.model.opt.disableflags & getattr(self.mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}").value)
+
+    def _shape(self, geom: int) -> str:
+        if geom in self.compiled.unshaped_geoms:
+            return "mesh"
+        return self.mujoco.mjtGeom(self.model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
+
+    def link(self, body: int) -> Link:
+        model, name = self.model, self.name("body", body)
+        with xmlfile.prefixed(f"body {brief(name)}"):
+            colliders = [collider for geom in self.geoms_of[body] if (collider := self._collider(geom))]
+        if body in self.compiled.unweighed_bodies:
+            return Link(name, colliders=colliders)
+        inertia = rotate_inertia(_xyzw(model.body_iquat[body]), np.diag(model.body_inertia[body]))
+        return Link(
+            name, mass=model.body_mass[body], center_of_mass=model.body_ipos[body], inertia=inertia, colliders=colliders
+        )
+
+    def _collider(self, geom: int) -> Collider | None:
+        """None for a geom that passes through the file's ground."""
+        model, shape = self.model, self._shape(geom)
+        if shape in ("plane", "hfield"):
+            return None
+        frictions = (self._friction(geom, ground) for ground in self.grounds)
+        own_friction = None if self.grounds else model.geom_friction[geom, 0]
+        friction = next((friction for friction in frictions if friction is not None), own_friction)
+        if friction is None:
+            return None
+        if shape not in _HALF_SIZE_FACTORS:
+            return Collider("mesh" if shape == "mesh" else "other", friction=friction)
+        size = [factor * half for factor, half in zip(_HALF_SIZE_FACTORS[shape], model.geom_size[geom], strict=False)]
+        quaternion = _xyzw(model.geom_quat[geom])
+        return Collider(shape, size, position=model.geom_pos[geom], quaternion=quaternion, friction=friction)
+
+    def _friction(self, geom: int, ground: int) -> float | None:
+        """The sliding friction that MuJoCo gives the two geoms' contacts, or None if they make none."""
+        model = self.model
+        if (pair := self.pairs.get(frozenset((geom, ground)))) is not None:
+            return model.pair_friction[pair, 0] if model.pair_dim[pair] > 1 else 0.0
+        both = np.array([geom, ground])
+        if not (model.geom_contype[both] & model.geom_conaffinity[both[::-1]]).any():
+            return None
+        deciding = both[model.geom_priority[both] == model.geom_priority[both].max()]
+        if model.geom_condim[deciding].max() == 1:
+            return 0.0
+        first, second = model.geom_friction[deciding[[0, -1]], 0]
+        # By the value of mujoco.mjtFricMix.
+        return (max(first, second), math.sqrt(abs(first * second)), min(first, second))[int(model.opt.fricmix)]
+
+    def joints(self, body: int) -> Iterator[Joint]:
+        model = self.model
+        ends = self._link_name(model.body_parentid[body]), self.name("body", body)
+        origin: dict[str, Any] = {"position": model.body_pos[body], "quaternion": _xyzw(model.body_quat[body])}
+        if not model.body_jntnum[body]:
+            yield Joint(f"#weld{body}", "fixed", *ends, **origin)
+        for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
+            kind, options = _JOINT_TYPES[model.jnt_type[joint]], self._joint_dynamics(joint)
+            start = model.jnt_qposadr[joint]
+            if kind in ("floating", "spherical"):
+                turn = start + 3 * (kind == "floating")
+                for field, qpos in (("neutral", model.qpos0), ("spring_reference", model.qpos_spring)):
+                    options[field] = (*qpos[start:turn], *_xyzw(qpos[turn : turn + 4]))
+            else:
+                options |= {"reference": model.qpos0[start], "spring_reference": model.qpos_spring[start]}
+                options["axis"] = model.jnt_axis[joint]
+                if model.jnt_limited[joint]:
+                    options["limits"] = model.jnt_range[joint]
+                elif kind == "revolute":
+                    kind = "continuous"
+            # A free joint's coordinates are the body's whole pose in the world, so it has no origin of its own.
+            if kind != "floating":
+                options |= origin | {"anchor": model.jnt_pos[joint]}
+            yield Joint(self.name("joint", joint), kind, *ends, **options)
+            origin = {}
+
+    def _joint_dynamics(self, joint: int) -> dict[str, Any]:
+        model, dof = self.model, self.model.jnt_dofadr[joint]
+        # An actuator's own armature and damping act through its gear, whatever else the actuator does.
+        attached = np.flatnonzero(self.acts_on_joint & (model.actuator_trnid[:, 0] == joint))
+        reflection = model.actuator_gear[model.actuator_outadr[attached], 0] ** 2
+        return {
+            "armature": model.dof_armature[dof] + reflection @ model.actuator_armature[attached],
+            "damping": model.dof_damping[dof] + reflection @ model.actuator_damping[attached],
+            "friction": model.dof_frictionloss[dof],
+            "stiffness": model.jnt_stiffness[joint],
+            "effort_limit": abs(model.jnt_actfrcrange[joint]).max() if model.jnt_actfrclimited[joint] else math.inf,
+        }
+
+    def site(self, site: int) -> Site:
+        model, name = self.model, self.name("site", site)
+        return Site(
+            f"site:{name}" if name in self.link_names else name,
+            self._link_name(model.site_bodyid[site]),
+            position=model.site_pos[site],
+            quaternion=_xyzw(model.site_quat[site]),
+        )
+
+    def motor(self, actuator: int) -> Motor | None:
+        """None unless the actuator's force is a multiple of its control, on a hinge or a slide."""
+        model, mujoco, joint = self.model, self.mujoco, self.model.actuator_trnid[actuator, 0]
+        if not (
+            self.acts_on_joint[actuator]
+            and _JOINT_TYPES[model.jnt_type[joint]] in ("prismatic", "revolute")
+            and model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_NONE
+            and model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED
+            and model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE
+            and model.actuator_plugin[actuator] < 0
+        ):
+            return None
+        gain, control = model.actuator_gainprm[actuator, 0], model.actuator_ctrladr[actuator]
+        control_range = model.actuator_ctrlrange[control] if model.actuator_ctrllimited[control] else UNLIMITED
+        if model.actuator_forcelimited[actuator] and gain:
+            control_range = np.clip(control_range, *sorted(model.actuator_forcerange[actuator] / gain))
+        gear = gain * model.actuator_gear[model.actuator_outadr[actuator], 0]
+        return Motor(self.name("actuator", actuator), self.name("joint", joint), gear=gear, control_range=control_range)
+
+    def unsupported(self, motors: list[Motor | None]) -> Iterator[str]:
+        """Phrases for all that changes how MuJoCo moves the model, and that the parts do not hold."""
+        model, where = self.model, np.flatnonzero
+        joint_equality = model.eq_type == self.mujoco.mjtEq.mjEQ_JOINT.value
+        is_ball = model.jnt_type == _JOINT_TYPES.index("spherical")
+        nonlinear = model.jnt_stiffnesspoly.any(1) | model.dof_dampingpoly[model.jnt_dofadr].any(1)
+        lopsided = model.jnt_actfrclimited & (model.jnt_actfrcrange.sum(1) != 0)
+        scenery = sorted({*self.geoms_of[0], *self.grounds})
+        by_name: dict[str, tuple[str, Iterable[int]]] = {
+            "tendons": ("tendon", range(model.ntendon)),
+            "joint equalities": ("equality", where(joint_equality)),
+            "loop closures": ("equality", where(~joint_equality)),
+            "actuators that are not joint motors": ("actuator", (i for i, motor in enumerate(motors) if not motor)),
+            "actuator delays": ("actuator", where(model.actuator_delay)),
+            "limits of ball joints": ("joint", where(is_ball & model.jnt_limited)),
+            "nonlinear springs or dampers": ("joint", where(nonlinear | (model.jnt_springyield != 0))),
+            "asymmetric effort limits": ("joint", where(lopsided)),
+            "gravity compensation": ("body", where(model.body_gravcomp)),
+            "mocap bodies": ("body", where(model.body_mocapid >= 0)),
+            "flexible bodies": ("flex", range(model.nflex)),
+            "scenery other than the plane z = 0": ("geom", (geom for geom in scenery if not self._is_floor(geom))),
+            "adhesive or moving surfaces": ("geom", where(model.geom_surfacevel.any(1) | (model.geom_adhesion != 0))),
+            "inertias from absent mesh files": ("body", sorted(self.compiled.unweighed_bodies)),
+        }
+        for phrase, (kind, indices) in by_name.items():
+            if names := [self.name(kind, index) for index in indices]:
+                yield f"{phrase} ({listed(names, most=4)})"
+        if self._collides_with_itself():
+            yield "self-collision"
+        if model.opt.density or model.opt.viscosity:
+            yield "fluid forces"
+        if model.nplugin:
+            yield "plugins"
+        if model.opt.gravity.tolist() != [0.0, 0.0, -9.81]:
+            yield f"the file's gravity {tuple(model.opt.gravity.tolist())}"
+        if flags := [flag for flag in _PHYSICAL_FLAGS if self._is_disabled(flag)]:
+            yield f"disabled flags ({listed(flags)})"
+        if model.opt.disableactuator:
+            yield "disabled actuator groups"
+
+    def _is_floor(self, geom: int) -> bool:
+        model = self.model
+        is_level = np.allclose([model.geom_pos[geom, 2], *model.geom_quat[geom, 1:3]], 0)
+        return self._shape(geom) == "plane" and model.geom_bodyid[geom] == 0 and is_level
+
+    def _collides_with_itself(self) -> bool:
+        model = self.model
+        if not self.has_contact:
+            return False
+        if any(model.geom_bodyid[list(pair)].all() for pair in self.pairs):
+            return True
+        by_masks = defaultdict(list)
+        for body in range(1, model.nbody):
+            by_masks[model.body_contype[body], model.body_conaffinity[body]].append(body)
+        excluded = set(model.exclude_signature.tolist())
+        weld = model.body_weldid
+        weld_parent = weld[model.body_parentid[weld]]
+
+        def may_touch(a: int, b: int) -> bool:
+            # MuJoCo skips bodies welded together, and a parent with its child unless the parent is static.
+            adjacent = weld[a] and weld[b] and (weld_parent[a] == weld[b] or weld_parent[b] == weld[a])
+            return weld[a] != weld[b] and not adjacent and (min(a, b) << 16) + max(a, b) not in excluded
+
+        return any(
+            may_touch(a, b)
+            for first, second in itertools.product(by_masks, repeat=2)
+            if first[0] & second[1]
+            for a, b in itertools.product(by_masks[first], by_masks[second])
+        )

@@ -1,0 +1,166 @@
+"""Has MuJoCo compile an MJCF file, whether or not its meshes and textures are there."""
+
+import math
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from warplayers.robot import xmlfile
+from warplayers.robot.checks import brief
+from warplayers.robot.topology import MAX_LINKS, check_counts
+
+_MAX_INCLUDE_DEPTH = 32
+_NAN = re.compile(r"(?:^|\s)[+-]?nan(?:\s|$)", re.IGNORECASE)
+_TETRAHEDRON = [0.0, 0.0, 0.0, 0.1, 0.0, 0.0, 0.0, 0.1, 0.0, 0.0, 0.0, 0.1]
+
+
+class Compiled(NamedTuple):
+    model: Any  # A mujoco.MjModel.
+    name: str
+    unshaped_geoms: set[int]  # Their mesh files are absent.
+    unweighed_bodies: set[int]  # Their inertia would have come from such geoms.
+
+
+def compile_mjcf(mujoco: ModuleType, source: xmlfile.Source) -> Compiled:
+    text = xmlfile.read_text(source)
+    root = xmlfile.parse(text)
+    if root.tag not in ("mujoco", "mujocoinclude"):
+        hint = " This is URDF: use Robot.from_urdf." if root.tag == "robot" else ""
+        raise ValueError(f"An MJCF file's top tag is <mujoco>, but this file's is {brief(root.tag)}.{hint}")
+    # An open file with no name, such as a StringIO, finds its includes and meshes in the working directory.
+    path = Path(xmlfile.label(source)).expanduser().absolute()
+    _Survey(path.parent).size(root, path)
+    # MuJoCo goes by the extension and reads only UTF-8, so it gets the decoded text under a name that it accepts.
+    name = str(path) if path.suffix == ".xml" else f"{path}.xml"
+    try:
+        spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
+        return _compile(mujoco, spec)
+    except (ValueError, mujoco.FatalError) as error:
+        raise ValueError(f"MuJoCo refuses the file. {' '.join(str(error).split())}") from None
+
+
+class _Size(NamedTuple):
+    parts: int
+    attachments: int
+    largest_model: int
+
+    @property
+    def total(self) -> int:
+        return self.parts + self.attachments * self.largest_model
+
+
+class _Survey:
+    """Goes through a file and those that it includes, before MuJoCo can spend unbounded time or memory on them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.open: list[str] = []
+        self.sizes: dict[str, _Size] = {}
+
+    def size(self, root: xmlfile.Element, path: Path) -> _Size:
+        """An upper bound on the bodies and geoms that the file makes."""
+        self.open.append(os.path.realpath(path))
+        parts = attachments = largest_model = 0
+        stack = [(root, 1)]
+        while stack:
+            element, copies = stack.pop()
+            for key, value in element.items():
+                if key != "name" and _NAN.search(value):
+                    raise ValueError(f"line {element.line}: <{element.tag} {key}={brief(value)}> holds a NaN.")
+            if element.tag in ("replicate", "composite", "flexcomp"):
+                counts = re.findall(r"[0-9]{1,12}", element.get("count", ""))[:3]
+                copies *= math.prod(max(int(count), 1) for count in counts)
+                check_counts(copies=copies)
+            if element.tag in ("include", "model") and (inner := self._included(element, path)):
+                if element.tag == "include":
+                    parts, attachments = parts + copies * inner.parts, attachments + copies * inner.attachments
+                largest_model = max(largest_model, inner.total if element.tag == "model" else inner.largest_model)
+            parts += copies * (element.tag in ("body", "geom", "site", "composite", "flexcomp"))
+            attachments += copies * (element.tag == "attach")
+            stack += [(child, copies) for child in xmlfile.children(element, "*")]
+        self.open.pop()
+        size = _Size(parts, attachments, largest_model)
+        if size.total > MAX_LINKS:
+            raise ValueError(f"The file makes {size.total:,} bodies, geoms and sites, and the limit is {MAX_LINKS:,}.")
+        return size
+
+    def _included(self, element: xmlfile.Element, including: Path) -> _Size | None:
+        name = element.get("file", "")
+        found = [path for path in (self.folder / name, including.parent / name) if os.path.isfile(path)]
+        if not found:
+            return None  # MuJoCo reports it.
+        path, key = found[0], os.path.realpath(found[0])
+        if key in self.open or len(self.open) > _MAX_INCLUDE_DEPTH:
+            fault = "includes itself" if key in self.open else f"is more than {_MAX_INCLUDE_DEPTH} includes deep"
+            raise ValueError(f"line {element.line}: {brief(name)} {fault}.")
+        if key not in self.sizes and (element.tag == "include" or path.suffix == ".xml"):
+            folder, self.folder = self.folder, path.parent if element.tag == "model" else self.folder
+            with xmlfile.prefixed(name):
+                self.sizes[key] = self.size(xmlfile.parse(xmlfile.read_text(path)), path)
+            self.folder = folder
+        return self.sizes.get(key)
+
+
+def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
+    _drop_appearance(spec)
+    spec.compiler.fusestatic = False
+    # Most files state their inertias, and then no mesh needs to be read.
+    needed = {geom.meshname for geom in spec.geoms if _gives_inertia(mujoco, geom) or _is_fitted(mujoco, geom)}
+    for mesh in spec.meshes:
+        if mesh.file and mesh.name not in needed:
+            _stand_in_for(mesh)
+
+    absent = set()
+    while True:
+        attempt = spec.copy()
+        try:
+            model = attempt.compile()
+            break
+        except ValueError as error:
+            unopened = re.search(r"Error opening file '(.*)'", str(error))
+            file = Path(unopened[1]).name if unopened else None
+            meshes = [mesh for mesh in spec.meshes if mesh.file and Path(mesh.file).name == file]
+            if not meshes:
+                raise
+            for mesh in meshes:
+                absent.add(mesh.name)
+                _stand_in_for(mesh)
+
+    unshaped = [geom for geom in attempt.geoms if geom.meshname in absent]
+    unweighed = {geom.parent.id for geom in unshaped if _gives_inertia(mujoco, geom)}
+    if unweighed and spec.compiler.settotalmass > 0:
+        unweighed = set(range(1, model.nbody))
+    return Compiled(model, spec.modelname, {geom.id for geom in unshaped}, unweighed)
+
+
+def _drop_appearance(spec: Any) -> None:
+    for material in spec.materials:
+        material.textures = [""] * len(material.textures)
+    for light in spec.lights:
+        light.texture = ""
+    for element in (*spec.textures, *spec.skins):
+        spec.delete(element)
+    for terrain in spec.hfields:
+        terrain.file, terrain.nrow, terrain.ncol, terrain.userdata = "", 2, 2, [0.0] * 4
+
+
+def _stand_in_for(mesh: Any) -> None:
+    """Deleting the mesh would break the geoms, contact pairs and sensors that name it."""
+    mesh.file, mesh.content_type, mesh.scale, mesh.uservert = "", "", [1.0] * 3, _TETRAHEDRON
+
+
+def _is_fitted(mujoco: ModuleType, geom: Any) -> bool:
+    return bool(geom.meshname) and geom.type not in (mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF)
+
+
+def _gives_inertia(mujoco: ModuleType, geom: Any) -> bool:
+    body = geom.parent
+    rule, (first_group, last_group) = body.compiler.inertiafromgeom, body.compiler.inertiagrouprange
+    rules = mujoco.mjtInertiaFromGeom
+    from_geoms = rule == rules.mjINERTIAFROMGEOM_TRUE or (
+        rule == rules.mjINERTIAFROMGEOM_AUTO and not body.explicitinertial
+    )
+    has_mass = (geom.density if math.isnan(geom.mass) else geom.mass) > 0
+    return from_geoms and has_mass and first_group <= geom.group <= last_group and body.name != "world"
