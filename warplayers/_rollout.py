@@ -89,7 +89,7 @@ def _length(controls: Any, length: int | None) -> int:
             "rollout: 'controls' takes arrays, but got a function.\n"
             "To run a policy, call rollout(step, state, policy=..., length=...)."
         )
-    shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(controls)]
+    shapes: list[tuple[int, ...]] = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(controls)]
     if () in shapes:
         raise ValueError(
             "rollout: 'controls' holds a single number, but every leaf must be an array of shape (steps, ...).\n"

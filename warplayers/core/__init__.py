@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Any Warp kernel as a JAX function. This package knows nothing of robots or frameworks."""
+
+from warplayers.core.op import Op, kernel_op
+
+__all__ = ["Op", "kernel_op"]

@@ -155,7 +155,9 @@ def _joint(element: Element) -> Joint:
         with prefixed(f"joint {brief(name)}"):
             kind = _text(element, "type")
             parent, child = (_text(_child(element, end), "link") for end in ("parent", "child"))
-            options = _origin(element) | {"axis": _numbers(_child(element, "axis"), "xyz", 3, (1.0, 0.0, 0.0))}
+            options: dict[str, Any] = _origin(element) | {
+                "axis": _numbers(_child(element, "axis"), "xyz", 3, (1.0, 0.0, 0.0))
+            }
             if kind != "fixed":
                 options |= _motion(element, kind)
         return Joint(name, kind, parent, child, **options)

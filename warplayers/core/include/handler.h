@@ -1,0 +1,187 @@
+// The XLA handler that runs every kernel on the CPU. It follows XLA's c_api.h. lowering/native.py writes its plans.
+#pragma once
+
+#include "launch.h"
+
+namespace wl {
+
+constexpr int MAX_SLOTS = 250;
+constexpr int BUCKETS = 4096;
+
+using AnyLaunch = Launch<MAX_SLOTS>;
+
+// A compiled kernel. Entries are never removed, so readers need no lock.
+struct Entry {
+    wp::int64 key;
+    void (*run)(const AnyLaunch*, wp::int64 begin, wp::int64 end, bool by_rows);
+    int* lock;  // Null unless the kernel uses tiles, whose storage Warp keeps in one static pointer.
+    char* const* handles;  // The ids of its meshes, volumes and hash grids.
+    Entry* next;
+};
+
+enum Origin : wp::int64 { OPERAND, RESULT, HANDLE };
+
+struct SlotPlan {
+    Slot slot;
+    Origin origin;
+    wp::int64 number;  // Among those of its origin.
+    wp::int64 clear_bytes;  // To zero before any chunk starts, or before each if chunks have buffers of their own.
+    wp::int64 chunk_bytes;  // From one chunk's buffer to the next.
+};
+
+struct Plan {
+    wp::int64 key, parts, by_rows, chunks, slot_count;
+    Grid grid;
+    SlotPlan slots[MAX_SLOTS];
+};
+
+// On the heap, and freed by whoever leaves it last: a worker may start long after the call has returned.
+struct Job {
+    const Entry* entry;
+    const Plan* plan;
+    const XLA_FFI_CallFrame* frame;
+    wp::int64 chunks, taken, finished, holders, failed;
+    char message[MESSAGE_BYTES];
+};
+
+static Entry* buckets[BUCKETS];
+static int (*yield_thread)();
+
+static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const SlotPlan& slot)
+{
+    if (slot.origin == HANDLE)
+        return entry.handles[slot.number];
+    void* found = slot.origin == OPERAND ? frame.args.args[slot.number] : frame.rets.rets[slot.number];
+    return static_cast<char*>(static_cast<XLA_FFI_Buffer*>(found)->data);
+}
+
+static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 chunk, char* message)
+{
+    AnyLaunch launch;
+    launch.grid = plan.grid;
+    launch.grid.message = message;
+    for (int i = 0; i < plan.slot_count; ++i) {
+        const SlotPlan& slot = plan.slots[i];
+        launch.slots[i] = slot.slot;
+        launch.slots[i].data = buffer(entry, frame, slot) + chunk * slot.chunk_bytes;
+        if (slot.chunk_bytes && slot.clear_bytes)
+            memset(launch.slots[i].data, 0, slot.clear_bytes);
+    }
+    const wp::int64 size = plan.parts / plan.chunks, longer = plan.parts % plan.chunks;
+    const wp::int64 begin = chunk * size + (chunk < longer ? chunk : longer);
+    entry.run(&launch, begin, begin + size + (chunk < longer), plan.by_rows);
+}
+
+static void take_chunks(Job* job)
+{
+    for (wp::int64 chunk; (chunk = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->chunks;) {
+        char message[MESSAGE_BYTES];
+        message[0] = 0;
+        run_chunk(*job->entry, *job->plan, *job->frame, chunk, message);
+        if (message[0] && !__atomic_exchange_n(&job->failed, 1, __ATOMIC_RELAXED))
+            memcpy(job->message, message, MESSAGE_BYTES);
+        __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
+    }
+}
+
+static void leave(Job* job)
+{
+    if (__atomic_sub_fetch(&job->holders, 1, __ATOMIC_ACQ_REL) == 0)
+        free(job);
+}
+
+static void help(void* job)
+{
+    take_chunks(static_cast<Job*>(job));
+    leave(static_cast<Job*>(job));
+}
+
+static bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error)
+{
+    if (error) {
+        XLA_FFI_Error_Destroy_Args destroy = { XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error };
+        frame.api->XLA_FFI_Error_Destroy(&destroy);
+    }
+    return !error;
+}
+
+// The caller takes chunks too, and waits only for those that a worker has begun, so a busy pool cannot block it.
+static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
+{
+    int64_t threads = 1;
+    XLA_FFI_ThreadPool_NumThreads_Args count = { XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads };
+    Job* job = nullptr;
+    if (succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
+        job = static_cast<Job*>(malloc(sizeof(Job)));
+    if (!job) {
+        for (wp::int64 chunk = 0; chunk < plan.chunks && !message[0]; ++chunk)
+            run_chunk(entry, plan, frame, chunk, message);
+        return;
+    }
+    const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.chunks ? threads : plan.chunks) - 1;
+    *job = { &entry, &plan, &frame, plan.chunks, 0, 0, helpers + 1, 0, {} };
+    for (wp::int64 i = 0; i < helpers; ++i) {
+        XLA_FFI_ThreadPool_Schedule_Args task = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
+        if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
+            leave(job);
+    }
+    take_chunks(job);
+    while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < plan.chunks)
+        yield_thread();
+    if (job->failed)
+        memcpy(message, job->message, MESSAGE_BYTES);
+    leave(job);
+}
+
+static XLA_FFI_Error* failure(const XLA_FFI_CallFrame& frame, XLA_FFI_Error_Code code, const char* message)
+{
+    XLA_FFI_Error_Create_Args error = { XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, code };
+    return frame.api->XLA_FFI_Error_Create(&error);
+}
+
+}  // namespace wl
+
+extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
+{
+    using namespace wl;
+    if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+        XLA_FFI_Metadata* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+        metadata->api_version = { XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR };
+        metadata->traits = 0;
+        return nullptr;
+    }
+
+    const Plan& plan = *static_cast<const Plan*>(static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0])->data);
+    const Entry* entry = __atomic_load_n(&buckets[plan.key % BUCKETS], __ATOMIC_ACQUIRE);
+    while (entry && entry->key != plan.key)
+        entry = entry->next;
+    if (!entry)
+        return failure(*frame, XLA_FFI_Error_Code_NOT_FOUND,
+                       "warplayers: this program calls a Warp kernel that this process has not compiled. An exported "
+                       "program does not hold its kernels: lower the same function here first, with jax.jit(f).lower.");
+
+    for (int i = 0; i < plan.slot_count; ++i)
+        if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes)
+            memset(buffer(*entry, *frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
+
+    char message[MESSAGE_BYTES];
+    message[0] = 0;
+    while (entry->lock && __atomic_exchange_n(entry->lock, 1, __ATOMIC_ACQUIRE))
+        yield_thread();
+    if (plan.chunks == 1)
+        run_chunk(*entry, plan, *frame, 0, message);
+    else
+        run_on_pool(*entry, plan, *frame, message);
+    if (entry->lock)
+        __atomic_store_n(entry->lock, 0, __ATOMIC_RELEASE);
+    return message[0] ? failure(*frame, XLA_FFI_Error_Code_OUT_OF_RANGE, message) : nullptr;
+}
+
+// One caller at a time.
+extern "C" WP_API void wl_register(wl::Entry* entry, int (*yield_thread)())
+{
+    wl::yield_thread = yield_thread;
+    wl::Entry** bucket = &wl::buckets[entry->key % wl::BUCKETS];
+    entry->next = *bucket;
+    __atomic_store_n(bucket, entry, __ATOMIC_RELEASE);
+}

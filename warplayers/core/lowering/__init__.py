@@ -1,0 +1,1 @@
+"""Runs a launch from a compiled JAX program."""

@@ -1,0 +1,83 @@
+"""What both lowerings know about a launch: its buffers, and the structs of include/launch.h that describe them."""
+
+import dataclasses
+import math
+import struct
+
+import jax
+import numpy as np
+
+from warplayers.core.leaves import INT32_MAX, Shape
+from warplayers.core.program import Program, Slot
+from warplayers.core.variant import Call
+
+MAX_LEVELS = 8
+MESSAGE_BYTES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Buffer:
+    slot: Slot
+    levels: Shape
+    """Its leading axes."""
+    shape: Shape
+    """As the kernel sees it."""
+    element: Shape
+    dtype: np.dtype
+
+    @property
+    def type(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.levels + self.shape + self.element, self.dtype)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.levels + self.shape + self.element) * self.dtype.itemsize
+
+    def shared(self) -> "Buffer":
+        return dataclasses.replace(self, levels=(1,) * len(self.levels))
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    program: Program
+    call: Call
+    batch: Shape
+    buffers: tuple[Buffer, ...]
+    """One for each of the program's slots."""
+
+    @property
+    def examples(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.call.dim)
+
+    @property
+    def dim(self) -> Shape:
+        """A kernel that never asks for its index sees one axis."""
+        return self.call.dim if self.program.translation.unit.thread_axes else (self.threads,)
+
+    def needs_zeroing(self, buffer: Buffer) -> bool:
+        is_covered = buffer.slot.is_overwritten and buffer.shape == self.call.dim
+        return buffer.slot.use in ("fill", "scratch") and not is_covered
+
+    def packed_grid(self, lanes: int = 1) -> bytes:
+        batch = [size for size in self.batch if size != 1]
+        if len(batch) > MAX_LEVELS or self.examples > INT32_MAX:
+            raise ValueError(
+                f"{self.call.variant.name}: the batch {self.batch} has over {MAX_LEVELS} axes or {INT32_MAX:,} "
+                "examples. Merge some axes before jax.vmap, or split it with jax.lax.map."
+            )
+        return struct.pack("Q14i", 0, *_padded(batch, MAX_LEVELS), *_padded(self.dim, 4), len(batch), lanes)
+
+    def packed_slot(self, buffer: Buffer | None, clear: bool = False) -> bytes:
+        if buffer is None:
+            return bytes(32)
+        levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]
+        mask = sum(1 << level for level, size in enumerate(levels) if size != 1)
+        return struct.pack("Q4i2I", 0, *_padded(buffer.shape, 4), mask, clear)
+
+
+def _padded(lengths: Shape | list[int], size: int) -> list[int]:
+    return [*lengths, *[1] * (size - len(lengths))]

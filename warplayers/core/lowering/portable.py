@@ -1,0 +1,112 @@
+"""The lowering for CUDA, which also runs on the CPU: one `wp.launch` for the whole batch, through `wp.jax_callable`.
+
+Warp takes care of the device, of XLA's stream and of graph capture. Nothing here waits for the GPU.
+"""
+
+import ctypes
+import functools
+import hashlib
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import warp as wp
+
+from warplayers.core import statics, warp_internals
+from warplayers.core.lowering import callback
+from warplayers.core.lowering.plan import MESSAGE_BYTES, Launch
+from warplayers.core.program import Program, Slot
+
+_GRID_WORDS, _SLOT_WORDS = 8, 4
+_MAX_SLOTS = 120
+"""CUDA passes a kernel at most 4,096 bytes."""
+
+_lock = threading.Lock()
+_kernels: dict[str, wp.Kernel] = {}
+
+observers: list[Callable[[Program], None]] = []
+"""Each is told of every program that is lowered. Tests use it to compile for a GPU that is not there."""
+
+
+def kernel_of(program: Program) -> wp.Kernel:
+    """A Warp kernel that hands each of its threads to the program. Its argument holds a `wl::Launch`."""
+    with _lock:
+        if program.key not in _kernels:
+            count = len(program.slots) + len(program.variant.handles)
+            if count > _MAX_SLOTS:
+                raise ValueError(
+                    f"{program.variant.name}: a launch takes at most {_MAX_SLOTS} arrays, gradients included. "
+                    "Merge some."
+                )
+            words = wp.types.vector(_GRID_WORDS + _SLOT_WORDS * count, wp.uint64)
+            module = program.module("portable")
+
+            def run_thread(launch: words, example: int, thread: int): ...  # type: ignore[no-untyped-def, valid-type]
+
+            native = warp_internals.native_function(run_thread, "wl_thread(launch, example, thread);", module)
+
+            def run(launch: words):  # type: ignore[no-untyped-def, valid-type]
+                example, thread = wp.tid()  # type: ignore[misc]
+                native(launch, example, thread)
+
+            _kernels[program.key] = wp.Kernel(run, key="run", module=module)
+        return _kernels[program.key]
+
+
+def launch(platform: str, launch: Launch, arrays: Mapping[Slot, jax.Array]) -> dict[Slot, jax.Array]:
+    program, variant = launch.program, launch.call.variant
+    kernel = kernel_of(program)
+    for observer in observers:
+        observer(program)
+    if platform == "cpu":
+        program.compiled(lambda: kernel.module.load_quietly(wp.get_device("cpu"), 1))
+    elif variant.makes_tiles_of_threads and launch.threads % variant.block_dim:
+        raise ValueError(
+            f"{variant.name}: wp.tile needs whole blocks, but the launch {launch.call.dim} is no multiple of "
+            f"block_dim={variant.block_dim}. Change either."
+        )
+
+    # Warp wants what is read first, then what is updated, then what is written.
+    order = {"read": 0, "update": 1, "fill": 2, "scratch": 2}
+    passed = sorted((b for b in launch.buffers if b.slot.use != "absent"), key=lambda buffer: order[buffer.slot.use])
+    flat = [(math.prod(b.levels), math.prod(b.shape[:1]), math.prod(b.shape[1:] + b.element)) for b in passed]
+    slots = b"".join(map(launch.packed_slot, [*launch.buffers, *[None] * len(variant.handles)]))
+    identity = (program.key, launch.packed_grid(), slots, flat, [handle.identity for handle in variant.handles])
+    places = [_GRID_WORDS + _SLOT_WORDS * launch.buffers.index(buffer) for buffer in passed]
+    zeroed = [launch.needs_zeroing(buffer) for buffer in passed]
+
+    found = callback.call(
+        f"{program.name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}",
+        functools.partial(_run, launch, kernel, slots, places, zeroed),
+        [arrays[b.slot].reshape(shape) for b, shape in zip(passed, flat, strict=True) if b.slot in arrays],
+        updated=sum(buffer.slot.use == "update" for buffer in passed),
+        outputs=[
+            jax.ShapeDtypeStruct(shape, b.dtype) for b, shape in zip(passed, flat, strict=True) if b.slot not in arrays
+        ],
+    )
+    written = [buffer for buffer in passed if buffer.slot.use != "read"]
+    return {buffer.slot: array.reshape(buffer.type.shape) for buffer, array in zip(written, found, strict=True)}
+
+
+def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zeroed: list[bool], *arrays: Any) -> None:
+    variant, device = launch.call.variant, arrays[0].device
+    lanes, block_dim = (variant.lanes, variant.block_dim) if device.is_cuda else (1, 1)
+    words = np.frombuffer(launch.packed_grid(lanes) + slots, np.uint64).copy()
+    for array, place, needs_zeroing in zip(arrays, places, zeroed, strict=True):
+        words[place] = array.ptr or 0
+        if needs_zeroing and array.size:
+            array.zero_()
+    for number, handle in enumerate(variant.handles, len(launch.buffers)):
+        statics.check_device(variant.name, handle, device)
+        words[_GRID_WORDS + _SLOT_WORDS * number] = handle.value.id
+    message = ctypes.create_string_buffer(MESSAGE_BYTES)
+    words[0] = 0 if device.is_cuda else ctypes.addressof(message)
+
+    launch.program.compiled(lambda: kernel.module.load_quietly(device, block_dim))
+    argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)
+    wp.launch(kernel, (launch.examples, launch.threads * lanes), [argument], device=device, block_dim=block_dim)
+    if message.value:
+        raise IndexError(message.value.decode(errors="replace"))

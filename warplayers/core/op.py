@@ -1,0 +1,253 @@
+"""`kernel_op`: a Warp kernel as a JAX function."""
+
+import collections
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, overload
+
+import warp as wp
+
+from warplayers.core import arguments, generics, options, primitive, statics, warp_internals
+from warplayers.core.leaves import INT32_MAX, Leaf, Shape, check_size
+from warplayers.core.options import Names, Outputs, Roles, ShapeRule
+from warplayers.core.variant import Call, Settings, Variant
+
+
+class Op:
+    """What `kernel_op` and `function_op` return: a function of one example, for `jit`, `grad`, `vmap` and the rest.
+
+    Ops are immutable and hashable, so one can be a static field of a layer.
+    """
+
+    def __init__(self, roles: Roles, function: Callable[..., None], identity: Any) -> None:
+        self._roles, self._identity = roles, identity
+        parameters = inspect.signature(function).parameters
+        self._defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+        self.__name__, self.__doc__ = roles.name, function.__doc__
+
+    @property
+    def name(self) -> str:
+        """The name of the kernel."""
+        return self._roles.name
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The arguments of a call, in order, static ones included."""
+        return self._roles.inputs
+
+    @property
+    def static_names(self) -> tuple[str, ...]:
+        """The inputs that are compiled in."""
+        return self._roles.static
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The arguments that are returned, in order."""
+        return self._roles.results
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes the inputs by position or by name. Returns one array, or a named tuple of several."""
+        values = arguments.by_name(self._roles, args, kwargs, self._defaults)
+        results = dict(values)
+        for leaf, array in self._run(values):
+            results[leaf.path[0]] = arguments.with_field(self.name, results.get(leaf.path[0]), leaf.path[1:], array)
+        names = self.output_names
+        return results[names[0]] if len(names) == 1 else _result_type(names)(*(results[name] for name in names))
+
+    def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
+        raise NotImplementedError
+
+    def _convert(self, leaves: Sequence[Leaf], values: Mapping[str, Any]) -> tuple[list[Any], dict[Leaf, Shape]]:
+        """The arrays of the leaves that are given, and their shapes."""
+        arrays, shapes = [], {}
+        for leaf in leaves:
+            arguments.check_width(self.name, leaf)
+            if leaf.is_given:
+                array, shapes[leaf] = arguments.as_array(
+                    self.name, leaf, arguments.field_at(self.name, values, leaf.path)
+                )
+                arrays.append(array)
+        return arrays, shapes
+
+    def _evaluate(
+        self, subject: str, rule: ShapeRule, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]
+    ) -> Shape:
+        constants = {name: values[name] for name in self.static_names}
+        given = [leaf for leaf in shapes if leaf.is_given]
+        inputs = arguments.for_shape_rules(given, [shapes[leaf] for leaf in given], constants) if callable(rule) else {}
+        return options.evaluate_shape(self.name, subject, rule, inputs)
+
+    def _check_made(self, leaf: Leaf, shape: Shape) -> None:
+        if len(shape) != leaf.type.ndim:
+            raise ValueError(
+                f"{self.name}: {leaf.name!r} would have shape {shape}, but is a {leaf.annotation}. Give its shape, "
+                f"without the axes of its elements, as {leaf.role.replace('output', 'outputs')}={{{leaf.name!r}: ...}}."
+            )
+        check_size(self.name, leaf, shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Op) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __deepcopy__(self, memo: Any) -> "Op":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}({', '.join(self.input_names)}) -> {', '.join(self.output_names)}>"
+
+
+@functools.cache
+def _result_type(names: tuple[str, ...]) -> Any:
+    """One class for each set of names, so that the results of two ops can meet in `lax.cond`."""
+    return collections.namedtuple("Result", names, rename=True)
+
+
+@functools.cache
+def _variant(settings: Settings, types: tuple[tuple[str, Any], ...], constants: tuple[statics.Static, ...]) -> Variant:
+    return Variant(settings, dict(types), constants)
+
+
+def _wants_portable() -> bool:
+    backend = os.environ.get("WARPLAYERS_BACKEND") or "native"
+    if backend not in ("native", "portable"):
+        raise ValueError(f"WARPLAYERS_BACKEND is {backend!r}. Set it to 'native' or 'portable', or leave it out.")
+    return backend == "portable"
+
+
+class _KernelOp(Op):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.roles, settings.kernel.func, settings)
+        self._settings = settings
+        self._annotations = warp_internals.parameter_types(settings.kernel)
+        self._traced = {name: kind for name, kind in self._annotations.items() if name not in self.static_names}
+        self._is_generic = any(map(warp_internals.is_generic, self._traced.values()))
+
+    def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
+        types = self._traced
+        if self._is_generic:
+            types = generics.resolve(self.name, self._settings.kernel, types, values)
+        constants = tuple(
+            statics.static(self.name, key, self._annotations[key], values[key]) for key in self.static_names
+        )
+        variant = _variant(self._settings, tuple(types.items()), constants)
+        arrays, shapes = self._convert(variant.leaves, values)
+        rules = dict(self._roles.shapes)
+        for leaf in variant.leaves:
+            if leaf.name in rules:
+                shapes[leaf] = self._evaluate(repr(leaf.name), rules[leaf.name], shapes, values)
+        dim = self._dim(variant, shapes, values)
+        for leaf in variant.leaves:
+            if not leaf.is_given:
+                self._check_made(leaf, shapes.setdefault(leaf, dim))
+        variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in shapes.items()})
+        call = Call(variant, dim, tuple(shapes[leaf] for leaf in variant.leaves), _wants_portable())
+        return list(zip((variant.leaves[i] for i in variant.results), primitive.apply(call, arrays), strict=True))
+
+    def _dim(self, variant: Variant, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
+        axes = variant.forward.unit.thread_axes
+        if self._settings.dim is not None:
+            dim, origin = self._evaluate("the launch", self._settings.dim, shapes, values), "dim= gives"
+        elif variant.uses_tiles and not variant.makes_tiles_of_threads and axes:
+            raise ValueError(
+                f"{self.name}: the kernel uses tiles. Pass dim=, the number of blocks as in wp.launch_tiled."
+            )
+        elif first := next((leaf for leaf in shapes if leaf.is_array), None):
+            dim, origin = shapes[first][:axes], f"by default it follows {first.name!r}, and has"
+        elif axes:
+            raise ValueError(f"{self.name}: no input is an array, so the launch has no shape. Pass dim=.")
+        else:
+            dim, origin = (), ""
+        has_lane_index = variant.uses_tiles and not variant.makes_tiles_of_threads and axes == len(dim) + 1
+        if axes and len(dim) != axes and not has_lane_index:
+            raise ValueError(
+                f"{self.name}: wp.tid() yields {axes} ind{'ex' if axes == 1 else 'ices'}, so the launch needs as many "
+                f"axes, but {origin} the shape {dim}. Pass a dim= that fits."
+            )
+        if math.prod(dim) * variant.lanes > INT32_MAX:
+            raise ValueError(
+                f"{self.name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap."
+            )
+        return dim or (1,)
+
+
+def _as_kernel(subject: str, kernel: Any) -> wp.Kernel:
+    if isinstance(kernel, wp.Kernel):
+        return kernel
+    raise TypeError(f"kernel_op: {subject} must be a Warp kernel, but is {kernel!r}. Decorate it with @wp.kernel.")
+
+
+@overload
+def kernel_op(kernel: wp.Kernel, **options: Any) -> Op: ...
+@overload
+def kernel_op(kernel: None = None, **options: Any) -> Callable[[wp.Kernel], Op]: ...
+def kernel_op(  # type: ignore[misc]
+    kernel: wp.Kernel | None = None,
+    *,
+    outputs: Outputs | None = None,
+    inout: Names = (),
+    dim: ShapeRule | None = None,
+    static: Names = (),
+    nondiff: Names = (),
+    backward: wp.Kernel | None = None,
+    block_dim: int | None = None,
+    check_bounds: bool = True,
+    scratch: Outputs = (),
+    trust_adjoint: bool = False,
+) -> Op | Callable[[wp.Kernel], Op]:
+    """Makes a Warp kernel a JAX function. Also works as a decorator, above `@wp.kernel`.
+
+    A shape is an int, a tuple, or a function whose parameters are named after inputs, such as
+    `lambda a, b: (a.shape[0], b.shape[1])`. Shapes leave out the axes of `vec3`, `mat33` and the like, as they do
+    inside the kernel.
+
+    Args:
+        kernel: The Warp kernel.
+        outputs: A name, names, or a mapping from name to shape. Outputs start at zero, and have the shape `dim` unless
+            given another. By default the last argument, or none if `inout` is given.
+        inout: Arrays that are passed in and returned updated. The caller's array never changes.
+        dim: The launch shape. By default the first array input's shape, cut to as many axes as `wp.tid()` yields.
+            For a tile kernel it counts blocks, as in `wp.launch_tiled`.
+        static: Arguments that are hashable Python values, compiled in as constants, or a `wp.Mesh`, `wp.Volume` or
+            `wp.HashGrid`, which reaches the kernel as its id.
+        nondiff: Traced inputs that get no gradient. A struct's field is named `"argument.field"`.
+        backward: A hand-written adjoint kernel, launched with the same `dim`. It takes any of the kernel's arguments,
+            and their adjoints as `adj_<name>`, and adds into those of the inputs.
+        block_dim: Threads in a block on CUDA.
+        check_bounds: Whether an index out of range is an error on the CPU, and skipped on CUDA. Without it, such an
+            index touches other memory.
+        scratch: Working arrays, as a mapping from name to shape. They start at zero for each example, and are not
+            returned. Reverse mode then needs `backward`, which gets fresh ones.
+        trust_adjoint: Differentiate in reverse even what cannot be shown to come out right.
+
+    Returns:
+        The op. It takes the other arguments by position or by name, and returns one array, or a named tuple of the
+        `inout` and output arrays in the kernel's order.
+    """
+
+    def make(kernel: wp.Kernel) -> Op:
+        name, names = (
+            _as_kernel("its first argument", kernel).func.__name__,
+            list(warp_internals.parameter_types(kernel)),
+        )
+        roles = options.roles(
+            name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch
+        )
+        if backward is not None:
+            known = [*names, *(f"adj_{key}" for key in names if key not in roles.static + roles.scratch)]
+            for key in warp_internals.parameter_types(_as_kernel("backward=", backward)):
+                if key not in known:
+                    raise ValueError(
+                        f"{name}: the backward kernel takes {key!r}, which is neither an argument of the kernel nor "
+                        f"the adjoint of one. {options.unknown_name(key, known)}"
+                    )
+        if block_dim is not None and not (isinstance(block_dim, int) and 1 <= block_dim <= 1024):
+            raise ValueError(f"{name}: block_dim is {block_dim!r}, but must be an int from 1 to 1024.")
+        launch = None if dim is None else options.shape_rule(roles, "the launch", dim)
+        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, bool(check_bounds), bool(trust_adjoint)))
+
+    return make if kernel is None else make(kernel)

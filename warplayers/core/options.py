@@ -1,0 +1,127 @@
+"""What `kernel_op` and `function_op` are told about their arguments, checked and normalised."""
+
+import dataclasses
+import difflib
+import inspect
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from warplayers.core.leaves import Role, Shape
+
+ShapeRule: TypeAlias = int | Sequence[int] | Callable[..., int | Sequence[int]]
+Names: TypeAlias = str | Iterable[str]
+Outputs: TypeAlias = Names | Mapping[str, ShapeRule | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """The part that each argument plays."""
+
+    name: str
+    """The op's."""
+    arguments: tuple[str, ...]
+    outputs: tuple[str, ...]
+    inout: tuple[str, ...]
+    static: tuple[str, ...]
+    nondiff: tuple[str, ...]
+    scratch: tuple[str, ...]
+    shapes: tuple[tuple[str, ShapeRule], ...]
+    """Of the outputs and scratch arrays that were given one."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.arguments if name not in self.outputs + self.scratch)
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return tuple(name for name in self.arguments if name in self.outputs + self.inout)
+
+    def of(self, name: str) -> Role:
+        if name in self.outputs or name in self.scratch:
+            return "output" if name in self.outputs else "scratch"
+        return "inout" if name in self.inout else "input"
+
+
+def unknown_name(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known) or '(none)'}."
+
+
+def roles(
+    name: str,
+    arguments: Sequence[str],
+    *,
+    outputs: Outputs | None,
+    inout: Names,
+    static: Names,
+    nondiff: Names,
+    scratch: Outputs = (),
+) -> Roles:
+    def names(option: str, given: Any) -> tuple[str, ...]:
+        listed = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
+        for item in listed:
+            if not isinstance(item, str):
+                raise TypeError(f"{name}: {option}= takes names of arguments, but got {item!r}.")
+            if (item.partition(".")[0] if option == "nondiff" else item) not in arguments:
+                raise ValueError(
+                    f"{name}: {option}= names {item!r}, which is no argument. {unknown_name(item, arguments)}"
+                )
+        return tuple(dict.fromkeys(listed))
+
+    given = {"inout": names("inout", inout), "static": names("static", static), "scratch": names("scratch", scratch)}
+    if outputs is None:
+        outputs = (
+            () if given["inout"] else [argument for argument in arguments if argument not in given["scratch"]][-1:]
+        )
+    given["outputs"] = names("outputs", outputs)
+    for argument in arguments:
+        if len(options := [option for option, listed in given.items() if argument in listed]) > 1:
+            raise ValueError(
+                f"{name}: {argument!r} is in both {options[0]}= and {options[1]}=, but can be only one of them. "
+                "Without outputs= or inout=, the last argument is the output."
+            )
+    if not given["outputs"] + given["inout"]:
+        raise ValueError(f"{name}: nothing is returned. Name the arrays that it writes in outputs= or inout=.")
+    result = Roles(name, tuple(arguments), nondiff=names("nondiff", nondiff), shapes=(), **given)
+    if stray := [item for item in result.nondiff if item.partition(".")[0] not in result.inputs]:
+        raise ValueError(
+            f"{name}: nondiff= is for inputs, but names {stray[0]!r}. Use jax.lax.stop_gradient on a result."
+        )
+    rules = [item for option in (outputs, scratch) if isinstance(option, Mapping) for item in option.items()]
+    shapes = tuple((key, shape_rule(result, repr(key), rule)) for key, rule in rules if rule is not None)
+    return dataclasses.replace(result, shapes=shapes)
+
+
+def shape_rule(roles: Roles, subject: str, rule: ShapeRule) -> ShapeRule:
+    """A hashable form of `rule`."""
+    if not callable(rule):
+        return _as_shape(roles.name, subject, rule)
+    for name, parameter in inspect.signature(rule).parameters.items():
+        if name not in roles.inputs and parameter.default is parameter.empty:
+            raise ValueError(
+                f"{roles.name}: the function for the shape of {subject} takes {name!r}, but its parameters must be "
+                f"named after inputs. {unknown_name(name, roles.inputs)}"
+            )
+    return rule
+
+
+def evaluate_shape(op_name: str, subject: str, rule: ShapeRule, inputs: Mapping[str, Any]) -> Shape:
+    if callable(rule):
+        rule = rule(**{name: inputs[name] for name in inspect.signature(rule).parameters if name in inputs})
+    return _as_shape(op_name, subject, rule)
+
+
+def _as_shape(op_name: str, subject: str, value: Any) -> Shape:
+    try:
+        shape = tuple(map(operator.index, value if isinstance(value, tuple | list) else (value,)))
+    except TypeError:
+        raise TypeError(
+            f"{op_name}: the shape of {subject} must be an int or a tuple of ints, but is {value!r}. "
+            "It may depend on the inputs' shapes and on static arguments, but not on traced values."
+        ) from None
+    if len(shape) > 4 or min(shape, default=0) < 0:
+        raise ValueError(
+            f"{op_name}: the shape of {subject} is {shape}, but Warp takes up to 4 lengths, none negative."
+        )
+    return shape

@@ -1,0 +1,177 @@
+"""A kernel with its types and static values settled, and one call of it with its shapes settled too."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import warp as wp
+
+from warplayers.core import warp_internals
+from warplayers.core.compiler import adjoint, ir
+from warplayers.core.compiler.access import Accesses, Path, ThreadIndex
+from warplayers.core.leaves import Shape, leaves_of, spelled
+from warplayers.core.options import Roles, ShapeRule
+from warplayers.core.statics import Static
+
+_LANE_OPERATIONS = {"tile", "untile", "tile_from_thread", "block_dim"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """All that `kernel_op` was told."""
+
+    kernel: wp.Kernel
+    roles: Roles
+    dim: ShapeRule | None
+    backward: wp.Kernel | None
+    block_dim: int | None
+    check_bounds: bool
+    trust_adjoint: bool
+
+
+class Translation:
+    """A kernel, or its hand-written `backward`, as the compiler's IR."""
+
+    def __init__(self, op_name: str, kernel: wp.Kernel, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
+        self.op_name, self.kernel, self.types = op_name, kernel, types
+        self.constants = {s.name: (s.annotation, s.value) for s in statics if not s.is_handle}
+        self.unit = self.translate()
+        self.accesses = Accesses(self.unit)
+
+    def translate(self, **target: Any) -> ir.Unit:
+        try:
+            return warp_internals.translate(self.kernel, self.types, self.constants, **target)
+        except Exception as error:
+            # Warp's message has the user's file and line. Its traceback has only Warp's own.
+            raise ValueError(f"{self.op_name}: the kernel does not compile.\n{error}") from None
+
+    def check_unwritten(self, path: Path, fix: str) -> None:
+        if write := self.accesses.first_write(path):
+            where = write.statement.location
+            raise ValueError(
+                f"{self.op_name}: {self.unit.kernel.label} writes to {'.'.join(path)!r}.\n  {where}\n{fix}"
+            )
+
+    def check_lengths(self, dim: Shape, shapes: Mapping[Path, Shape]) -> None:
+        """Rules out what the bounds checks leave out: an index that every thread uses, and that the shapes decide."""
+        for access, axis, index in self._certain_indices if all(dim) else ():
+            if access.path not in shapes:
+                continue
+            shape, name, where = shapes[access.path], ".".join(access.path), access.statement.location
+            if isinstance(index, ThreadIndex) and index.axis < len(dim) and shape[axis] < dim[index.axis]:
+                raise ValueError(
+                    f"{self.op_name}: {name!r} has shape {shape}, but the launch has shape {dim} and every thread "
+                    f"indexes its axis {axis}.\n  {where}\n"
+                    f"Make it at least {dim[index.axis]} long, or pass another dim=."
+                )
+            if isinstance(index, int) and not -shape[axis] <= index < shape[axis]:
+                raise ValueError(
+                    f"{self.op_name}: {name!r} has shape {shape}, but every thread uses index {index} on its axis "
+                    f"{axis}.\n  {where}\nMake it longer, or mend the index."
+                )
+
+    @functools.cached_property
+    def _certain_indices(self) -> list[Any]:
+        found = {
+            (a.path, axis, index): (a, axis, index) for a, axis, index in reversed([*self.accesses.certain_indices()])
+        }
+        return list(reversed(found.values()))
+
+
+class Variant:
+    def __init__(self, settings: Settings, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
+        self.settings, self.name, self.statics = settings, settings.roles.name, statics
+        self.handles = tuple(static for static in statics if static.is_handle)
+        self.types = dict(types) | {handle.name: wp.uint64 for handle in self.handles}
+        roles = settings.roles
+        self.leaves = tuple(
+            leaf
+            for name, annotation in types.items()
+            for leaf in leaves_of(self.name, (name,), annotation, roles.of(name), set(roles.nondiff))
+        )
+        for leaf in self.leaves:
+            if len(leaf.path) > 1 and not leaf.is_given:
+                raise TypeError(f"{self.name}: the struct {leaf.path[0]!r} cannot be an output. List it in inout=.")
+        if stray := [
+            n for n in roles.nondiff if "." in n and not any(f"{v.name}.".startswith(f"{n}.") for v in self.leaves)
+        ]:
+            raise ValueError(f"{self.name}: nondiff= names {stray[0]!r}, which is no field. Check its spelling.")
+        self.inputs = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_given)
+        self.results = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_returned)
+        self.forward = Translation(self.name, settings.kernel, self.types, statics)
+        for leaf in self.leaves:
+            if leaf.role == "input":
+                fix = f"Inputs never change. Pass inout=({leaf.path[0]!r},) to get it back, or name it in outputs=."
+                self.forward.check_unwritten(leaf.path, fix)
+
+    @functools.cached_property
+    def backward(self) -> Translation | None:
+        kernel = self.settings.backward
+        if kernel is None:
+            return None
+        annotations = warp_internals.parameter_types(kernel)
+        types = dict(self._backward_types(annotations))
+        translation = Translation(self.name, kernel, types, [s for s in self.statics if s.name in annotations])
+        for leaf in self.leaves:
+            if leaf.role != "scratch":
+                translation.check_unwritten(leaf.path, "A backward kernel writes only to adj_ arrays and to scratch.")
+        return translation
+
+    def _backward_types(self, annotations: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, annotation in annotations.items():
+            expected = self.types.get(name if name in self.settings.roles.arguments else name.removeprefix("adj_"))
+            if expected is None:
+                continue
+            if name not in self.types and warp_internals.describe(expected).kind in ("scalar", "composite"):
+                expected = warp_internals.array_type(expected, 1)
+            if not warp_internals.matches(expected, annotation):
+                spelling = spelled(warp_internals.describe(expected))
+                raise TypeError(
+                    f"{self.name}: the backward kernel's {name!r} must be a {spelling}. "
+                    "An adjoint has its argument's type, or is an array of one element if that is passed by value."
+                )
+            yield name, expected
+
+    @functools.cached_property
+    def residuals(self) -> tuple[int, ...]:
+        """The outputs whose values the adjoint reads."""
+        outputs = [(i, self.leaves[i].path) for i in self.results if self.leaves[i].role == "output"]
+        if self.backward is not None:
+            return tuple(i for i, path in outputs if self.backward.accesses.to(path))
+        return tuple(i for i, path in outputs if adjoint.reads_result(self.forward.accesses, path))
+
+    @functools.cached_property
+    def uses_tiles(self) -> bool:
+        return self.forward.unit.uses_tiles
+
+    @functools.cached_property
+    def makes_tiles_of_threads(self) -> bool:
+        """Then `dim` counts threads, as in `wp.launch`. For other tile kernels it counts blocks."""
+        return bool(self.forward.unit.operations() & {"tile", "untile"})
+
+    @property
+    def block_dim(self) -> int:
+        return self.settings.block_dim or (64 if self.uses_tiles else 256)
+
+    @property
+    def lanes(self) -> int:
+        """The CUDA threads for each index of `dim`."""
+        return self.block_dim if self.uses_tiles and not self.makes_tiles_of_threads else 1
+
+    def depends_on_lanes(self, dim: Shape) -> bool:
+        unit = self.forward.unit
+        return self.uses_tiles and (unit.thread_axes > len(dim) or bool(unit.operations() & _LANE_OPERATIONS))
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    variant: Variant
+    dim: Shape
+    shapes: tuple[Shape, ...]
+    """Of each leaf in one example, without the axes of its elements."""
+    portable: bool
+    """Whether the CPU takes the lowering that serves CUDA."""
+
+    def full_shape(self, leaf: int) -> Shape:
+        return self.shapes[leaf] + self.variant.leaves[leaf].element.shape
