@@ -59,6 +59,10 @@ def rollout(
         state = step(state) if policy is None and controls is None else step(state, control)
         return state, state if record is None else record(state, control)
 
+    if jax.sharding.get_abstract_mesh().manual_axes and length:
+        first = jax.tree.map(lambda leaf: leaf[0], controls)
+        state = _vary_like_result(lambda state: advance(state, first)[0], state)
+
     segment = _segment_length(length)
     if not checkpoint or segment < 2:
         return Rollout(*lax.scan(advance, state, controls, length))
@@ -75,6 +79,20 @@ def rollout(
         state, tail = lax.scan(advance, state, jax.tree.map(lambda leaf: leaf[split:], controls), left_over)
         trajectory = jax.tree.map(lambda *parts: jnp.concatenate(parts), trajectory, tail)
     return Rollout(state, trajectory)
+
+
+def _vary_like_result(step: Callable[[Any], Any], state: Any) -> Any:
+    """Under `shard_map`, a first state that all devices share must be marked as varying wherever a later one is."""
+    leaves, structure = jax.tree.flatten(state)
+    while True:
+        results = jax.make_jaxpr(step)(structure.unflatten(leaves)).out_avals
+        missing = [
+            tuple(result.manual_axis_type.varying - jax.typeof(leaf).manual_axis_type.varying)
+            for leaf, result in zip(leaves, results, strict=False)  # The scan explains a mismatch better.
+        ]
+        if not any(missing) or len(results) != len(leaves):
+            return structure.unflatten(leaves)
+        leaves = [lax.pcast(leaf, axes, to="varying") for leaf, axes in zip(leaves, missing, strict=True)]
 
 
 def _segment_length(length: int) -> int:

@@ -66,6 +66,20 @@ def test_random_keys_as_controls():
     np.testing.assert_allclose(walk.trajectory, jnp.cumsum(jax.vmap(jax.random.normal)(keys)), atol=1e-6)
 
 
+def test_devices_may_share_the_first_state(x64):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("batch",))
+    controls = np.random.default_rng(0).normal(size=(mesh.size, 7, 2))
+
+    def loss(state, controls):
+        return jnp.sum(jax.vmap(lambda controls: wl.rollout(pendulum, state, controls).final["angle"])(controls))
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("batch")), out_specs=jax.P())
+    def sharded(state, controls):
+        return jax.lax.psum(loss(state, controls), "batch")
+
+    assert_trees_close(*(jax.jit(jax.value_and_grad(fn))(start(), controls) for fn in (sharded, loss)))
+
+
 def gradient_memory(length, **options):
     def loss(gain):
         result = wl.rollout(pendulum, start(256), policy=lambda state: gain * state["speed"], length=length, **options)
