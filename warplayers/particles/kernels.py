@@ -1,0 +1,292 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined, no-untyped-def"
+"""One substep in two launches: a thread for each spring, then a thread for each particle."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warplayers.core import kernel_op
+
+# A vector shorter than a nanometre has no direction. Powers of its inverse length would overflow float32.
+TINY_SQUARED = 1e-18
+
+
+@functools.cache
+def spring_force_op(real: type) -> Any:
+    """The op that sums the springs' forces on each particle, for `wp.float32` or `wp.float64`."""
+    vec3 = wp.vec3d if real is wp.float64 else wp.vec3f
+
+    # With d the span from a spring's first end to its second, the first end feels `pull * d`, where
+    #     pull = stiffness * (1 - rest_length / |d|) + damping * rate,    rate = d . d' / |d|^2.
+    # Written so, a spring of zero rest length is exactly linear, also where its ends meet.
+
+    @wp.kernel
+    def spring_force(
+        x: wp.array[vec3],
+        v: wp.array[vec3],
+        springs: wp.array[wp.vec2i],
+        stiffness: wp.array[real],
+        damping: wp.array[real],
+        rest_length: wp.array[real],
+        force: wp.array[vec3],
+    ):
+        spring = wp.tid()
+        ends = springs[spring]
+        first, second = ends[0], ends[1]
+        span = x[second] - x[first]
+        squared = wp.dot(span, span)
+        inverse = real(0.0)
+        if squared > real(TINY_SQUARED):
+            inverse = real(1.0) / wp.sqrt(squared)
+        rate = wp.dot(span, v[second] - v[first]) * inverse * inverse
+        pull = stiffness[spring] * (real(1.0) - rest_length[spring] * inverse) + damping[spring] * rate
+        wp.atomic_add(force, first, pull * span)
+        wp.atomic_add(force, second, -pull * span)
+
+    @wp.kernel
+    def spring_force_backward(
+        x: wp.array[vec3],
+        v: wp.array[vec3],
+        springs: wp.array[wp.vec2i],
+        stiffness: wp.array[real],
+        damping: wp.array[real],
+        rest_length: wp.array[real],
+        adj_force: wp.array[vec3],
+        adj_x: wp.array[vec3],
+        adj_v: wp.array[vec3],
+        adj_stiffness: wp.array[real],
+        adj_damping: wp.array[real],
+        adj_rest_length: wp.array[real],
+    ):
+        spring = wp.tid()
+        ends = springs[spring]
+        first, second = ends[0], ends[1]
+        span = x[second] - x[first]
+        span_rate = v[second] - v[first]
+        squared = wp.dot(span, span)
+        inverse = real(0.0)
+        if squared > real(TINY_SQUARED):
+            inverse = real(1.0) / wp.sqrt(squared)
+        k = stiffness[spring]
+        c = damping[spring]
+        rate = wp.dot(span, span_rate) * inverse * inverse
+        slack = rest_length[spring] * inverse
+        pull = k * (real(1.0) - slack) + c * rate
+
+        adj_first = adj_force[first] - adj_force[second]
+        adj_pull = wp.dot(adj_first, span)
+        scaled = adj_pull * inverse * inverse
+        adj_span_rate = (scaled * c) * span
+        adj_span = pull * adj_first + (scaled * (k * slack - real(2.0) * c * rate)) * span + (scaled * c) * span_rate
+        wp.atomic_add(adj_x, first, -adj_span)
+        wp.atomic_add(adj_x, second, adj_span)
+        wp.atomic_add(adj_v, first, -adj_span_rate)
+        wp.atomic_add(adj_v, second, adj_span_rate)
+        adj_stiffness[spring] += adj_pull * (real(1.0) - slack)
+        adj_damping[spring] += adj_pull * rate
+        adj_rest_length[spring] += -adj_pull * k * inverse
+
+    return kernel_op(
+        spring_force,
+        outputs={"force": lambda x: x.shape[0]},
+        dim=lambda springs: springs.shape[0],
+        backward=spring_force_backward,
+        check_bounds=False,
+    )
+
+
+@functools.cache
+def integrate_op(real: type) -> Any:
+    """The op that applies forces and contacts and moves the particles, for `wp.float32` or `wp.float64`."""
+    vec3, vec4 = (wp.vec3d, wp.vec4d) if real is wp.float64 else (wp.vec3f, wp.vec4f)
+
+    @wp.func
+    def surface(x: vec3, collider: vec4, is_plane: bool):
+        """The signed distance to a collider, its outward normal, and its curvature at that distance."""
+        head = vec3(collider[0], collider[1], collider[2])
+        if is_plane:
+            return wp.dot(head, x) - collider[3], head, real(0.0)
+        outward = x - head
+        squared = wp.dot(outward, outward)
+        if squared <= real(TINY_SQUARED):
+            return -collider[3], vec3(real(0.0), real(0.0), real(1.0)), real(0.0)
+        distance = wp.sqrt(squared)
+        return distance - collider[3], outward / distance, real(1.0) / distance
+
+    @wp.func
+    def normal_kick(v: vec3, gap: real, normal: vec3, dt: real):
+        """The change of normal velocity that makes the substep end on the surface. Negative if none is needed."""
+        if gap > real(0.0):
+            return -gap / dt - wp.dot(v, normal)
+        return -wp.dot(v, normal)
+
+    @wp.func
+    def collide(x: vec3, v: vec3, gap: real, normal: vec3, kick: real, friction: real):
+        """An inelastic impulse with Coulomb friction. A particle that is inside is moved out and gains no speed."""
+        x_after = x
+        v_after = v
+        if gap < real(0.0):
+            x_after = x - gap * normal
+        if kick > real(0.0):
+            slip = v - wp.dot(v, normal) * normal
+            squared = wp.dot(slip, slip)
+            grip = friction * kick
+            braking = real(1.0)
+            if squared > grip * grip + real(TINY_SQUARED):
+                braking = grip / wp.sqrt(squared)
+            elif friction == real(0.0):
+                braking = real(0.0)
+            v_after = v + kick * normal - braking * slip
+        return x_after, v_after
+
+    @wp.func
+    def collide_backward(
+        v: vec3,
+        gap: real,
+        normal: vec3,
+        curvature: real,
+        friction: real,
+        dt: real,
+        adj_x_after: vec3,
+        adj_v_after: vec3,
+    ):
+        """The adjoint of `surface`, `normal_kick` and `collide` together: for x, v, friction and dt."""
+        adj_v = adj_v_after
+        adj_normal = vec3()
+        adj_gap = real(0.0)
+        adj_friction = real(0.0)
+        adj_dt = real(0.0)
+        if gap < real(0.0):
+            adj_gap = -wp.dot(adj_x_after, normal)
+            adj_normal = -gap * adj_x_after
+        kick = normal_kick(v, gap, normal, dt)
+        if kick > real(0.0):
+            approach = wp.dot(v, normal)
+            slip = v - approach * normal
+            squared = wp.dot(slip, slip)
+            grip = friction * kick
+            adj_kick = wp.dot(adj_v_after, normal)
+            adj_slip = -adj_v_after
+            if squared > grip * grip + real(TINY_SQUARED):
+                inverse = real(1.0) / wp.sqrt(squared)
+                adj_grip = -wp.dot(adj_v_after, slip) * inverse
+                adj_slip = -(grip * inverse) * (adj_v_after + (adj_grip * inverse) * slip)
+                adj_kick += adj_grip * friction
+                adj_friction = adj_grip * kick
+            elif friction == real(0.0):
+                adj_slip = vec3()
+            adj_approach = -adj_kick - wp.dot(adj_slip, normal)
+            adj_v += adj_slip + adj_approach * normal
+            adj_normal += kick * adj_v_after - approach * adj_slip + adj_approach * v
+            if gap > real(0.0):
+                adj_gap = -adj_kick / dt
+                adj_dt = adj_kick * gap / (dt * dt)
+        adj_x = adj_x_after + adj_gap * normal + curvature * (adj_normal - wp.dot(adj_normal, normal) * normal)
+        return adj_x, adj_v, adj_friction, adj_dt
+
+    @wp.kernel
+    def integrate(
+        x: wp.array[vec3],
+        v: wp.array[vec3],
+        internal: wp.array[vec3],
+        external: wp.array[vec3],
+        mass: wp.array[real],
+        friction: wp.array[real],
+        pinned: wp.array[wp.bool],
+        colliders: wp.array[vec4],
+        plane_count: int,
+        gravity: vec3,
+        drag: real,
+        dt: real,
+        x_next: wp.array[vec3],
+        v_next: wp.array[vec3],
+    ):
+        particle = wp.tid()
+        position = x[particle]
+        velocity = vec3()
+        if not pinned[particle]:
+            acceleration = (internal[particle] + external[particle]) * (real(1.0) / mass[particle]) + gravity
+            velocity = (v[particle] + dt * acceleration) * (real(1.0) / (real(1.0) + dt * drag))
+            for index in range(colliders.shape[0]):
+                gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
+                kick = normal_kick(velocity, gap, normal, dt)
+                position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
+        x_next[particle] = position + dt * velocity
+        v_next[particle] = velocity
+
+    @wp.kernel
+    def integrate_backward(
+        x: wp.array[vec3],
+        v: wp.array[vec3],
+        internal: wp.array[vec3],
+        external: wp.array[vec3],
+        mass: wp.array[real],
+        friction: wp.array[real],
+        pinned: wp.array[wp.bool],
+        colliders: wp.array[vec4],
+        plane_count: int,
+        gravity: vec3,
+        drag: real,
+        dt: real,
+        v_next: wp.array[vec3],
+        adj_x_next: wp.array[vec3],
+        adj_v_next: wp.array[vec3],
+        adj_x: wp.array[vec3],
+        adj_v: wp.array[vec3],
+        adj_internal: wp.array[vec3],
+        adj_external: wp.array[vec3],
+        adj_mass: wp.array[real],
+        adj_friction: wp.array[real],
+        adj_dt: wp.array[real],
+    ):
+        particle = wp.tid()
+        adj_position = adj_x_next[particle]
+        if not pinned[particle]:
+            inverse_mass = real(1.0) / mass[particle]
+            kept = real(1.0) / (real(1.0) + dt * drag)
+            pushed = (internal[particle] + external[particle]) * inverse_mass
+            free_velocity = (v[particle] + dt * (pushed + gravity)) * kept
+            adj_velocity = adj_v_next[particle] + dt * adj_position
+            adj_duration = wp.dot(adj_position, v_next[particle])
+
+            # Contacts are undone from the last to the first. Few touch at once, so each is found by a replay.
+            pending = colliders.shape[0]
+            while pending > 0:
+                position = x[particle]
+                velocity = free_velocity
+                last = int(-1)
+                last_position = position
+                last_velocity = velocity
+                for index in range(pending):
+                    gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
+                    kick = normal_kick(velocity, gap, normal, dt)
+                    if gap < real(0.0) or kick > real(0.0):
+                        last = index
+                        last_position = position
+                        last_velocity = velocity
+                        position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
+                if last >= 0:
+                    gap, normal, curvature = surface(last_position, colliders[last], last < plane_count)
+                    adj_position, adj_velocity, by_friction, by_dt = collide_backward(
+                        last_velocity, gap, normal, curvature, friction[particle], dt, adj_position, adj_velocity
+                    )
+                    adj_friction[particle] += by_friction
+                    adj_duration += by_dt
+                pending = last
+
+            adj_start = kept * adj_velocity
+            adj_v[particle] += adj_start
+            adj_internal[particle] += (dt * inverse_mass) * adj_start
+            adj_external[particle] += (dt * inverse_mass) * adj_start
+            adj_mass[particle] += -dt * inverse_mass * wp.dot(adj_start, pushed)
+            wp.atomic_add(adj_dt, 0, adj_duration + wp.dot(adj_start, pushed + gravity - drag * free_velocity))
+        adj_x[particle] += adj_position
+
+    return kernel_op(
+        integrate,
+        outputs=("x_next", "v_next"),
+        nondiff=("colliders", "gravity", "drag"),
+        backward=integrate_backward,
+        check_bounds=False,
+    )
