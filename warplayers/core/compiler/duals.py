@@ -6,6 +6,7 @@ from warplayers.core.compiler import ir
 from warplayers.core.compiler.headers import header
 
 _FLOAT = re.compile(r"\bwp::(b?float\d+)\b")
+_CAST_ADJOINT = re.compile(r"\bwp::adj_b?float\d*\(")
 
 
 def prepare(unit: ir.Unit, name: str, depth: int) -> ir.Unit:
@@ -17,6 +18,7 @@ def prepare(unit: ir.Unit, name: str, depth: int) -> ir.Unit:
 
 def over_duals(source: str, depth: int) -> str:
     """`source` holds the structs, the functions and the binding of the arguments."""
+    source = _CAST_ADJOINT.sub("wp::adj_dual_cast(", source.replace("wp::float(", "wp::float32("))
     return _FLOAT.sub(lambda match: "wp::dual<" * depth + match[0] + ">" * depth, source)
 
 
