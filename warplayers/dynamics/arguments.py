@@ -1,0 +1,115 @@
+"""Checks of the arguments that the functions and the layer share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import warp as wp
+
+from warplayers.dynamics.ground import base_dofs
+from warplayers.robot import Robot, checks
+
+GRAVITY = (0.0, 0.0, -9.81)
+
+
+def check_robot(owner: str, robot: Any) -> None:
+    if not isinstance(robot, Robot):
+        raise TypeError(
+            f"{owner}: 'robot' must be a wl.Robot, but is {checks.brief(robot)}.\nLoad one with wl.Robot.from_urdf."
+        )
+    if robot.nv == 0:
+        raise ValueError(
+            f"{owner}: robot {robot.name!r} has no joint that moves.\n"
+            "To free its base, load it with floating_base=True."
+        )
+
+
+def working_dtype(*arrays: Any) -> np.dtype:
+    """float64 if one of the arrays is, and x64 mode is on; else float32."""
+    dtype = jnp.result_type(float, *arrays)
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+
+def warp_type(dtype: np.dtype) -> type:
+    return wp.float64 if dtype == np.float64 else wp.float32
+
+
+def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> Any:
+    """`value` as an array of real numbers with this shape. What is not yet a JAX array becomes a NumPy one."""
+    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+    try:
+        array = jnp.asarray(value) if traced else np.asarray(value)
+        real = jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)
+    except (TypeError, ValueError):
+        real = False
+    if not real:
+        raise TypeError(f"{owner}: '{name}' must be an array of real numbers, but is {checks.brief(value)}.")
+    if array.shape != shape:
+        batched = array.ndim > len(shape) and array.shape[array.ndim - len(shape) :] == shape
+        hint = "\nTo run a batch, use jax.vmap." if batched else ""
+        raise ValueError(f"{owner}: '{name}' has shape {array.shape}, but must have shape {shape}: {meaning}.{hint}")
+    return array
+
+
+def configuration(owner: str, name: str, value: Any, robot: Robot) -> Any:
+    return shaped(owner, name, value, (robot.nq,), f"the nq coordinates of robot {robot.name!r}")
+
+
+def velocity(owner: str, name: str, value: Any, robot: Robot) -> Any:
+    return shaped(owner, name, value, (robot.nv,), f"one entry for each of the nv velocities of robot {robot.name!r}")
+
+
+def gravity_vector(owner: str, value: Any) -> Any:
+    return shaped(owner, "gravity", value, (3,), "a vector in m/s^2")
+
+
+def non_negative(owner: str, name: str, array: Any) -> Any:
+    if not isinstance(array, jax.core.Tracer):
+        values = np.asarray(array)
+        if not (valid := np.isfinite(values) & (values >= 0)).all():
+            raise ValueError(f"{owner}: '{name}' must be finite and not negative, but holds {values[~valid][0]}.")
+    return array
+
+
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, list | tuple | Mapping) and np.ndim(value) == 0
+
+
+def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
+    """(nv,) from an array, a mapping by joint name, or one number for every joint but those of the base."""
+    if value is None:
+        return default
+    if _is_number(value):
+        base = base_dofs(robot)
+        value = np.where(base, default, 0) + ~base * shaped(owner, name, value, (), "a number")
+    elif isinstance(value, Mapping):
+        given, value = value, default
+        for joint, number in given.items():
+            chosen = np.zeros(robot.nv, bool)
+            chosen[robot.v_slice(joint)] = True
+            value = ~chosen * value + chosen * shaped(owner, f"{name}[{joint!r}]", number, (), "a number")
+    return non_negative(owner, name, velocity(owner, name, value, robot))
+
+
+def per_collider(owner: str, name: str, value: Any, default: np.ndarray) -> Any:
+    """(colliders,) from an array, or one number for all."""
+    if value is None:
+        return default
+    if _is_number(value):
+        value = np.ones_like(default) * non_negative(owner, name, shaped(owner, name, value, (), "a number"))
+    return non_negative(owner, name, shaped(owner, name, value, default.shape, "one entry for each collider"))
+
+
+def link_properties(owner: str, robot: Robot, mass: Any, center_of_mass: Any, inertia: Any) -> dict[str, Any]:
+    """Those of the three that are given, by name."""
+    given = {"mass": (mass, ()), "center_of_mass": (center_of_mass, (3,)), "inertia": (inertia, (3, 3))}
+    properties = {
+        name: shaped(owner, name, value, (len(robot.links), *row), "one row for each of robot.link_names")
+        for name, (value, row) in given.items()
+        if value is not None
+    }
+    if mass is not None:
+        non_negative(owner, "mass", properties["mass"])
+    return properties

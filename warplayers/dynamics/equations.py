@@ -1,0 +1,195 @@
+"""The bare equations of motion: `mass_matrix(q) @ acceleration + bias(q, v) = torque`."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from warplayers.dynamics import arguments
+from warplayers.dynamics.arguments import GRAVITY, warp_type, working_dtype
+from warplayers.dynamics.ground import Stops, build_stops
+from warplayers.dynamics.inertia import Bodies, check_inertia, merge_links
+from warplayers.dynamics.kernels import forward_dynamics_op, inverse_dynamics_op, mass_matrix_op
+from warplayers.dynamics.tree import Tree, build_tree
+from warplayers.robot import Robot
+
+
+def forward_dynamics(
+    robot: Robot,
+    q: ArrayLike,
+    v: ArrayLike,
+    torque: ArrayLike,
+    *,
+    gravity: Any = GRAVITY,
+    armature: Any = None,
+    mass: ArrayLike | None = None,
+    center_of_mass: ArrayLike | None = None,
+    inertia: ArrayLike | None = None,
+) -> jax.Array:
+    """The acceleration that `torque` gives a robot: the inverse of `inverse_dynamics`.
+
+    These are the bare rigid-body equations. Damping, springs, limits and contact belong to `rigid_body_step`.
+
+    A floating joint's six velocities are the rate of its position, in its parent's frame (for a floating base, the
+    world's), and then the angular velocity in the child's frame. A spherical joint's three are the latter. An
+    acceleration is the rate of these numbers, and a torque is whatever makes `torque @ v` the power.
+
+    Args:
+        robot: The robot.
+        q: (nq,) the configuration, in radians and metres. Quaternions are xyzw, and are normalised.
+        v: (nv,) the velocity, in rad/s and m/s.
+        torque: (nv,) the joints' efforts, in N m and N.
+        gravity: (3,) in the world's frame, in m/s^2.
+        armature: (nv,) inertia to add to the mass matrix's diagonal, or True for the robot's own. Default: none.
+        mass: (L,) in place of the links' own, in the order of `robot.link_names`, in kg.
+        center_of_mass: (L, 3) likewise, each in its link's frame, in metres.
+        inertia: (L, 3, 3) likewise, about the centres of mass and along the links' axes, in kg m^2.
+
+    Returns:
+        (nv,) in rad/s^2 and m/s^2.
+    """
+    owner = "forward_dynamics"
+    q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
+    v, torque = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "torque", torque, robot)
+    check_solvable(owner, robot, armature, links)
+    return _forward_dynamics(robot, q, v, torque, arguments.gravity_vector(owner, gravity), armature, links)
+
+
+def inverse_dynamics(
+    robot: Robot,
+    q: ArrayLike,
+    v: ArrayLike,
+    acceleration: ArrayLike,
+    *,
+    gravity: Any = GRAVITY,
+    armature: Any = None,
+    mass: ArrayLike | None = None,
+    center_of_mass: ArrayLike | None = None,
+    inertia: ArrayLike | None = None,
+) -> jax.Array:
+    """The torque (nv,), in N m and N, that gives a robot the `acceleration` (nv,), in rad/s^2 and m/s^2.
+
+    It is the inverse of `forward_dynamics`, which describes the other arguments and the velocity convention.
+    """
+    owner = "inverse_dynamics"
+    q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
+    v, a = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "acceleration", acceleration, robot)
+    return _inverse_dynamics(robot, q, v, a, arguments.gravity_vector(owner, gravity), armature, links)
+
+
+def mass_matrix(
+    robot: Robot,
+    q: ArrayLike,
+    *,
+    armature: Any = None,
+    mass: ArrayLike | None = None,
+    center_of_mass: ArrayLike | None = None,
+    inertia: ArrayLike | None = None,
+) -> jax.Array:
+    """The symmetric matrix M (nv, nv), in kg m^2 and kg, for which `v @ M @ v / 2` is the kinetic energy.
+
+    `forward_dynamics` describes the arguments and the velocity convention.
+    """
+    return _mass_matrix(robot, *_check_model("mass_matrix", robot, q, armature, mass, center_of_mass, inertia))
+
+
+def _check_model(owner: str, robot: Robot, q: Any, armature: Any, *links: Any) -> tuple[Any, Any, dict[str, Any]]:
+    arguments.check_robot(owner, robot)
+    if isinstance(armature, bool):
+        armature = robot._tables.velocities.armature if armature else None
+    return (
+        arguments.configuration(owner, "q", q, robot),
+        arguments.per_velocity(owner, "armature", armature, robot, np.zeros(robot.nv)),
+        arguments.link_properties(owner, robot, *links),
+    )
+
+
+def check_solvable(owner: str, robot: Robot, armature: Any, links: dict[str, Any]) -> None:
+    """Looks for links without inertia, unless the caller's own arrays may supply it."""
+    if not links and not isinstance(armature, jax.core.Tracer):
+        check_inertia(owner, robot, tuple(armature.tolist()))
+
+
+def cast(dtype: np.dtype, *arrays: Any) -> list[jax.Array]:
+    return [jnp.asarray(array, dtype) for array in arrays]
+
+
+def _geometry(tree: Tree, dtype: np.dtype) -> list[Any]:
+    return [tree.joints, *cast(dtype, tree.origin_axes, tree.origin_position, tree.gain)]
+
+
+def solve(
+    tree: Tree,
+    stops: Stops,
+    bodies: Bodies,
+    q: jax.Array,
+    v: jax.Array,
+    torque: Any,
+    *,
+    gravity: Any,
+    diagonal: Any,
+    dt: float = 1.0,
+    slip: float = 1.0,
+    stiffness: Any = (),
+    friction: Any = (),
+    load_frames: tuple[int, ...] = (),
+    loads: Any = (),
+) -> jax.Array:
+    """Runs `forward_dynamics_op`, which defines the result, in the precision of `q`."""
+    dtype = q.dtype
+    mounts = [tree.mounts[frame] for frame in load_frames]
+    return forward_dynamics_op(warp_type(dtype))(
+        *_geometry(tree, dtype),
+        tree.entries,
+        tree.address,
+        stops.node,
+        *cast(dtype, stops.shape),
+        np.array([mount.node for mount in mounts], np.int32),
+        *cast(dtype, np.reshape([mount.position for mount in mounts], (-1, 3)), dt, slip, *bodies, gravity[None]),
+        *cast(dtype, stiffness, friction, diagonal, q, v, torque),
+        jnp.asarray(loads, dtype).reshape(len(mounts), 2, 3),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward_dynamics(robot: Robot, q: Any, v: Any, torque: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
+    tree, no_stops = build_tree(robot), build_stops(robot, None, False)
+    q, v = cast(working_dtype(q, v, torque), q, v)
+    return solve(tree, no_stops, merge_links(robot, tree, **links), q, v, torque, gravity=gravity, diagonal=armature)
+
+
+def _newton_euler(tree: Tree, bodies: Bodies, gravity: Any, q: jax.Array, v: Any, a: Any) -> jax.Array:
+    op = inverse_dynamics_op(warp_type(q.dtype))
+    return op(*_geometry(tree, q.dtype), *cast(q.dtype, *bodies, gravity[None], q, v, a))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _inverse_dynamics(robot: Robot, q: Any, v: Any, a: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
+    tree = build_tree(robot)
+    q, a, armature = cast(working_dtype(q, v, a), q, a, armature)
+    return _newton_euler(tree, merge_links(robot, tree, **links), gravity, q, v, a) + armature * a
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mass_matrix(robot: Robot, q: Any, armature: Any, links: dict) -> jax.Array:
+    q, armature, *bodies = cast(working_dtype(q), q, armature, *merge_links(robot, build_tree(robot), **links))
+    return _composite_bodies(robot, Bodies(*bodies), q) + jnp.diag(armature)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _composite_bodies(robot: Robot, bodies: Bodies, q: jax.Array) -> jax.Array:
+    tree = build_tree(robot)
+    return mass_matrix_op(warp_type(q.dtype))(*_geometry(tree, q.dtype), tree.entries, tree.address, *bodies, q)
+
+
+@_composite_bodies.defjvp
+def _composite_bodies_jvp(robot: Robot, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    # Each column is the inverse dynamics of a unit acceleration, at rest and without gravity.
+    def columns(bodies: Bodies, q: jax.Array) -> jax.Array:
+        column = functools.partial(_newton_euler, build_tree(robot), bodies, np.zeros(3), q, np.zeros(robot.nv))
+        return jax.vmap(column)(jnp.eye(robot.nv, dtype=q.dtype))
+
+    return _composite_bodies(robot, *primals), jax.jvp(columns, primals, tangents)[1]

@@ -1,0 +1,379 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def, valid-type"
+"""The kernels of rigid-body dynamics, as ops. One thread serves one example."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import warp as wp
+
+from warplayers.core import kernel_op
+from warplayers.dynamics.matrix_kernels import (
+    COLUMN,
+    ROW,
+    compose_mass_matrix,
+    factor_and_solve,
+    multiply,
+)
+from warplayers.dynamics.stop_kernels import (
+    STOP_COLUMNS,
+    advance_stops,
+    linearise_stops,
+    measure_change,
+    place_stops,
+    search_line,
+    stops_adjoint,
+)
+from warplayers.dynamics.tree_kernels import (
+    ADJ_ACCELERATION,
+    ADJ_TURN,
+    ADJ_TWIST,
+    ADJ_TWIST_CHANGE,
+    AXES,
+    FRAME_COLUMNS,
+    NODE_COLUMNS,
+    TWIST,
+    TWIST_CHANGE,
+    VIRTUAL_TWIST,
+    WRENCH,
+    accelerate,
+    add_force,
+    gather,
+    inertia_adjoint,
+    motion_adjoint,
+    place,
+    point_velocity,
+    power_adjoint,
+    spread,
+)
+
+Row = wp.types.vector(5, wp.int32)
+
+NEWTON_STEPS = 60
+# Newton's method ends with a step that changes no stop's velocity by more than this share, and leaves its square.
+TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
+
+_TREE_SCRATCH = {
+    "frames": lambda tree: (tree.shape[0], FRAME_COLUMNS),
+    "nodes": lambda tree: (tree.shape[0], NODE_COLUMNS),
+}
+
+
+@functools.cache
+def inverse_dynamics_op(real: type) -> Callable[..., Any]:
+    """The joint efforts that give the accelerations `a`."""
+    vec3, mat33 = wp.types.vector(3, real), wp.types.matrix((3, 3), real)
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def inverse_dynamics(
+        tree: wp.array[Row],
+        origin_axes: wp.array[mat33],
+        origin_position: wp.array[vec3],
+        gain: wp.array[real],
+        mass: wp.array[real],
+        moment: wp.array[vec3],
+        inertia: wp.array[mat33],
+        gravity: wp.array[vec3],
+        q: wp.array[real],
+        v: wp.array[real],
+        a: wp.array[real],
+        frames: wp.array2d[mat33],
+        nodes: wp.array2d[vec3],
+        work: wp.array[real],
+        torque: wp.array[real],
+    ):
+        place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
+        accelerate(tree, mass, gravity[0], v, a, frames, nodes)
+        gather(tree, WRENCH, nodes, torque)
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def inverse_dynamics_backward(
+        tree: wp.array[Row],
+        origin_axes: wp.array[mat33],
+        origin_position: wp.array[vec3],
+        gain: wp.array[real],
+        mass: wp.array[real],
+        moment: wp.array[vec3],
+        inertia: wp.array[mat33],
+        gravity: wp.array[vec3],
+        q: wp.array[real],
+        v: wp.array[real],
+        a: wp.array[real],
+        frames: wp.array2d[mat33],
+        nodes: wp.array2d[vec3],
+        work: wp.array[real],
+        adj_torque: wp.array[real],
+        adj_mass: wp.array[real],
+        adj_moment: wp.array[vec3],
+        adj_inertia: wp.array[mat33],
+        adj_gravity: wp.array[vec3],
+        adj_q: wp.array[real],
+        adj_v: wp.array[real],
+        adj_a: wp.array[real],
+    ):
+        # The cotangent times the torque is the power of the nodes' wrenches, with the cotangent as the joint rates.
+        place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
+        accelerate(tree, mass, gravity[0], v, a, frames, nodes)
+        gather(tree, WRENCH, nodes, work)
+        spread(tree, adj_torque, VIRTUAL_TWIST, nodes)
+        power_adjoint(tree, adj_torque, VIRTUAL_TWIST, WRENCH, nodes)
+        inertia_adjoint(mass, frames, nodes, adj_mass, adj_moment, adj_inertia)
+        motion_adjoint(tree, q, v, a, frames, nodes, adj_q, adj_v, adj_a)
+        adj_gravity[0] -= nodes[0, ADJ_ACCELERATION]
+
+    return kernel_op(
+        inverse_dynamics,
+        outputs={"torque": lambda v: v.shape},
+        dim=1,
+        nondiff=("origin_axes", "origin_position", "gain"),
+        backward=inverse_dynamics_backward,
+        scratch=_TREE_SCRATCH | {"work": lambda v: v.shape},
+        check_bounds=False,
+    )
+
+
+@functools.cache
+def mass_matrix_op(real: type) -> Callable[..., Any]:
+    """The dense mass matrix. Its caller supplies the derivative."""
+    vec3, mat33 = wp.types.vector(3, real), wp.types.matrix((3, 3), real)
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def mass_matrix(
+        tree: wp.array[Row],
+        origin_axes: wp.array[mat33],
+        origin_position: wp.array[vec3],
+        gain: wp.array[real],
+        entries: wp.array[Row],
+        address: wp.array2d[int],
+        mass: wp.array[real],
+        moment: wp.array[vec3],
+        inertia: wp.array[mat33],
+        q: wp.array[real],
+        frames: wp.array2d[mat33],
+        nodes: wp.array2d[vec3],
+        matrix: wp.array[real],
+        dense: wp.array2d[real],
+    ):
+        place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
+        compose_mass_matrix(tree, address, mass, frames, nodes, matrix)
+        for e in range(entries.shape[0]):
+            entry = entries[e]
+            dense[entry[ROW], entry[COLUMN]] = matrix[e]
+            dense[entry[COLUMN], entry[ROW]] = matrix[e]
+
+    return kernel_op(
+        mass_matrix,
+        outputs={"dense": lambda address: address.shape},
+        dim=1,
+        scratch=_TREE_SCRATCH | {"matrix": lambda entries: entries.shape[0]},
+        check_bounds=False,
+    )
+
+
+@functools.cache
+def forward_dynamics_op(real: type) -> Callable[..., Any]:
+    """The accelerations `a` that zero the residual
+
+        inverse_dynamics(q, v, a) + diagonal * a - torque - (the loads' efforts) - (the stops' efforts at v + dt * a).
+
+    By the implicit function theorem, the gradient is that of inverse dynamics and the stops alone, taken with the
+    cotangent `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
+    """
+    vec3, mat33 = wp.types.vector(3, real), wp.types.matrix((3, 3), real)
+    squared_tolerance = TOLERANCE[real] ** 2
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def forward_dynamics(
+        tree: wp.array[Row],
+        origin_axes: wp.array[mat33],
+        origin_position: wp.array[vec3],
+        gain: wp.array[real],
+        entries: wp.array[Row],
+        address: wp.array2d[int],
+        stop_node: wp.array[int],
+        stop_shape: wp.array2d[vec3],
+        load_node: wp.array[int],
+        load_point: wp.array[vec3],
+        dt: real,
+        slip: real,
+        mass: wp.array[real],
+        moment: wp.array[vec3],
+        inertia: wp.array[mat33],
+        gravity: wp.array[vec3],
+        stiffness: wp.array[real],
+        friction: wp.array[real],
+        diagonal: wp.array[real],
+        q: wp.array[real],
+        v: wp.array[real],
+        torque: wp.array[real],
+        loads: wp.array2d[vec3],
+        frames: wp.array2d[mat33],
+        nodes: wp.array2d[vec3],
+        stops: wp.array2d[vec3],
+        columns: wp.array[vec3],
+        matrix: wp.array[real],
+        hessian: wp.array[real],
+        residual: wp.array[real],
+        step: wp.array[real],
+        work: wp.array[real],
+        a: wp.array[real],
+    ):
+        place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
+        accelerate(tree, mass, gravity[0], v, a, frames, nodes)
+        for k in range(load_node.shape[0]):
+            node = load_node[k]
+            add_force(node, load_point[k] * frames[node, AXES], -loads[k, 0], WRENCH, nodes)
+            nodes[node, WRENCH] -= loads[k, 1]
+        gather(tree, WRENCH, nodes, residual)
+        compose_mass_matrix(tree, address, mass, frames, nodes, matrix)
+        dofs = a.shape[0]
+        for k in range(dofs):
+            residual[k] -= torque[k]
+            matrix[address[k, k]] += diagonal[k]
+        # The spheres come first, and limits need no twists.
+        has_spheres = stop_node.shape[0] > 0 and stop_node[0] > 0
+        if has_spheres:
+            spread(tree, v, TWIST, nodes)
+        place_stops(tree, stop_node, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
+
+        # `residual` leaves out the stops, so it is linear in `a`.
+        whole_steps = int(0)
+        for _iteration in range(NEWTON_STEPS):
+            for e in range(matrix.shape[0]):
+                hessian[e] = matrix[e]
+            for k in range(dofs):
+                work[k] = -residual[k]
+            linearise_stops(tree, address, stop_node, stop_shape, dt, slip, nodes, stops, columns, hessian, work)
+            for k in range(dofs):
+                step[k] = work[k]
+            factor_and_solve(entries, hessian, step)
+            if has_spheres:
+                spread(tree, step, TWIST_CHANGE, nodes)
+            change = measure_change(tree, stop_node, step, dt, slip, nodes, stops)
+            is_small = not change > real(squared_tolerance)
+            # Forward mode differentiates this loop. Two whole steps at the end make two derivatives exact.
+            if change < real(0.0) or (is_small and whole_steps > 0):
+                for k in range(dofs):
+                    a[k] += step[k]
+                break
+
+            first_slope = -_dot(step, work)
+            multiply(entries, matrix, step, work)
+            length = real(1.0)
+            if not is_small:
+                length = search_line(first_slope, _dot(step, residual), _dot(step, work), stop_shape, dt, slip, stops)
+            whole_steps = wp.where(length < real(1.0), 0, whole_steps + 1)
+            advance_stops(length, stops)
+            for k in range(dofs):
+                a[k] += length * step[k]
+                residual[k] += length * work[k]
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def forward_dynamics_backward(
+        tree: wp.array[Row],
+        origin_axes: wp.array[mat33],
+        origin_position: wp.array[vec3],
+        gain: wp.array[real],
+        entries: wp.array[Row],
+        address: wp.array2d[int],
+        stop_node: wp.array[int],
+        stop_shape: wp.array2d[vec3],
+        load_node: wp.array[int],
+        load_point: wp.array[vec3],
+        dt: real,
+        slip: real,
+        mass: wp.array[real],
+        moment: wp.array[vec3],
+        inertia: wp.array[mat33],
+        gravity: wp.array[vec3],
+        stiffness: wp.array[real],
+        friction: wp.array[real],
+        diagonal: wp.array[real],
+        q: wp.array[real],
+        v: wp.array[real],
+        loads: wp.array2d[vec3],
+        frames: wp.array2d[mat33],
+        nodes: wp.array2d[vec3],
+        stops: wp.array2d[vec3],
+        columns: wp.array[vec3],
+        hessian: wp.array[real],
+        step: wp.array[real],
+        work: wp.array[real],
+        a: wp.array[real],
+        adj_a: wp.array[real],
+        adj_mass: wp.array[real],
+        adj_moment: wp.array[vec3],
+        adj_inertia: wp.array[mat33],
+        adj_gravity: wp.array[vec3],
+        adj_stiffness: wp.array[real],
+        adj_friction: wp.array[real],
+        adj_diagonal: wp.array[real],
+        adj_q: wp.array[real],
+        adj_v: wp.array[real],
+        adj_torque: wp.array[real],
+        adj_loads: wp.array2d[vec3],
+    ):
+        # Here `step` holds the cotangent `virtual`, and `work` takes what is not needed.
+        place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
+        accelerate(tree, mass, gravity[0], v, a, frames, nodes)
+        compose_mass_matrix(tree, address, mass, frames, nodes, hessian)
+        for k in range(a.shape[0]):
+            step[k] = -adj_a[k]
+            hessian[address[k, k]] += diagonal[k]
+        has_spheres = stop_node.shape[0] > 0 and stop_node[0] > 0
+        if has_spheres:
+            spread(tree, v, TWIST, nodes)
+            spread(tree, a, TWIST_CHANGE, nodes)
+        place_stops(tree, stop_node, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
+        measure_change(tree, stop_node, a, dt, slip, nodes, stops)
+        advance_stops(real(1.0), stops)
+        linearise_stops(tree, address, stop_node, stop_shape, dt, slip, nodes, stops, columns, hessian, work)
+        factor_and_solve(entries, hessian, step)
+        spread(tree, step, VIRTUAL_TWIST, nodes)
+
+        for k in range(a.shape[0]):
+            adj_torque[k] -= step[k]
+            adj_diagonal[k] += step[k] * a[k]
+        for k in range(load_node.shape[0]):
+            node = load_node[k]
+            arm = load_point[k] * frames[node, AXES]
+            add_force(node, arm, -loads[k, 0], WRENCH, nodes)
+            nodes[node, WRENCH] -= loads[k, 1]
+            nodes[node, ADJ_TURN] += wp.cross(arm, wp.cross(nodes[node, VIRTUAL_TWIST], loads[k, 0]))
+            adj_loads[k, 0] -= point_velocity(node, arm, VIRTUAL_TWIST, nodes)
+            adj_loads[k, 1] -= nodes[node, VIRTUAL_TWIST]
+        stops_adjoint(
+            tree, stop_node, stop_shape, friction, v, step, dt, slip, nodes, stops,
+            adj_q, adj_v, adj_stiffness, adj_friction,
+        )  # fmt: skip
+        if has_spheres:
+            gather(tree, ADJ_TWIST, nodes, adj_v)
+            power_adjoint(tree, v, TWIST, ADJ_TWIST, nodes)
+            gather(tree, ADJ_TWIST_CHANGE, nodes, work)
+            power_adjoint(tree, a, TWIST_CHANGE, ADJ_TWIST_CHANGE, nodes)
+        gather(tree, WRENCH, nodes, work)
+        power_adjoint(tree, step, VIRTUAL_TWIST, WRENCH, nodes)
+        inertia_adjoint(mass, frames, nodes, adj_mass, adj_moment, adj_inertia)
+        motion_adjoint(tree, q, v, a, frames, nodes, adj_q, adj_v, work)
+        adj_gravity[0] -= nodes[0, ADJ_ACCELERATION]
+
+    return kernel_op(
+        forward_dynamics,
+        outputs={"a": lambda v: v.shape},
+        dim=1,
+        nondiff=("origin_axes", "origin_position", "gain", "stop_shape", "load_point", "dt", "slip"),
+        backward=forward_dynamics_backward,
+        scratch=_TREE_SCRATCH
+        | {"stops": lambda stop_node: (stop_node.shape[0], STOP_COLUMNS), "columns": lambda tree: tree.shape[0]}
+        | dict.fromkeys(("matrix", "hessian"), lambda entries: entries.shape[0])
+        | dict.fromkeys(("residual", "step", "work"), lambda v: v.shape),
+        check_bounds=False,
+    )
+
+
+@wp.func
+def _dot(x: wp.array[Any], y: wp.array[Any]):
+    total = x.dtype(0.0)
+    for k in range(x.shape[0]):
+        total += x[k] * y[k]
+    return total

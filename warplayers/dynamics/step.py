@@ -1,0 +1,312 @@
+"""One step of a robot's motion, with drives, springs, limits and the ground."""
+
+import functools
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from warplayers._layer_spec import normalise_timing
+from warplayers.dynamics import arguments
+from warplayers.dynamics.arguments import GRAVITY
+from warplayers.dynamics.equations import cast, check_solvable, solve
+from warplayers.dynamics.ground import (
+    SIMULATED_SHAPES,
+    Ground,
+    build_stops,
+    choose_ground,
+    collider_defaults,
+    grounded_tree,
+)
+from warplayers.dynamics.inertia import merge_links
+from warplayers.dynamics.tree import axes_along
+from warplayers.geometry import (
+    quaternion_conjugate,
+    quaternion_from_rotation_vector,
+    quaternion_multiply,
+    quaternion_to_rotation_vector,
+)
+from warplayers.robot import Robot, checks
+
+
+class RigidBodyState(NamedTuple):
+    """A robot's state, as a pytree.
+
+    Attributes:
+        q: (nq,) the configuration, in radians and metres.
+        v: (nv,) the velocity, in rad/s and m/s. `forward_dynamics` gives the convention of free and ball joints.
+    """
+
+    q: jax.Array
+    v: jax.Array
+
+
+class Settings(NamedTuple):
+    """The part of a step that is static to JAX."""
+
+    robot: Robot
+    dt: float
+    substeps: int
+    ground: Ground | None
+    limits: bool
+
+
+def rigid_body_step(
+    robot: Robot,
+    state: RigidBodyState,
+    torque: ArrayLike | None = None,
+    *,
+    dt: float,
+    substeps: int = 1,
+    control: ArrayLike | None = None,
+    target: ArrayLike | None = None,
+    target_velocity: ArrayLike | None = None,
+    external: Mapping[str, ArrayLike] | None = None,
+    gravity: Any = GRAVITY,
+    ground: Ground | bool | None = None,
+    limits: bool = True,
+    kp: Any = None,
+    kd: Any = None,
+    mass: ArrayLike | None = None,
+    center_of_mass: ArrayLike | None = None,
+    inertia: ArrayLike | None = None,
+    armature: Any = None,
+    damping: Any = None,
+    friction: Any = None,
+    contact_stiffness: Any = None,
+) -> RigidBodyState:
+    """Advances a robot by `dt` seconds of semi-implicit Euler, in `substeps` equal parts.
+
+    Damping, springs, PD drives, limits and contact act at the end of each part, so no stiffness makes them unstable.
+    The torque, the motors, the PD drive and the external forces add up, and each is held over the step.
+
+    `kp`, `kd`, `armature` and `damping` each take an array (nv,), a mapping from joint names to numbers, or one number
+    for all joints but those of a free base. `friction` and `contact_stiffness` take one number, or one for each
+    collider of each link in turn.
+
+    Args:
+        robot: The robot.
+        state: Its configuration and velocity. The result has their precision.
+        torque: (nv,) the joints' efforts, in N m and N.
+        dt: The length of the whole step, in seconds. Static.
+        substeps: Static.
+        control: (len(robot.motors),) each is clipped to its motor's range and multiplied by its gear.
+        target: (nq,) the configuration that the drive `kp * (target - q) + kd * (target_velocity - v)` pulls to.
+        target_velocity: (nv,) zero by default.
+        external: By the name of a link or a site, a force (3,) on its origin in N, or that and then a torque (6,) in
+            N m. Both are in the world's axes.
+        gravity: (3,) in m/s^2.
+        ground: A `Ground`, True for `Ground()`, or False for none. By default there is one if the robot can fall:
+            if it has a floating base, or another way to slide downwards without limit. Static.
+        limits: Whether joints stop at their limits. Static.
+        kp: The drive's stiffness, in N m/rad and N/m.
+        kd: The drive's damping, in N m s/rad and N s/m.
+        mass: (L,) in place of the links' own, as in `forward_dynamics`.
+        center_of_mass: (L, 3) likewise.
+        inertia: (L, 3, 3) likewise.
+        armature: In place of the joints' own, in kg m^2 and kg.
+        damping: In place of the joints' own, in N m s/rad and N s/m.
+        friction: In place of the colliders' own coefficients, which default to 1.
+        contact_stiffness: Of each point that touches, in N/m. Default: 20,000 for each kilogram of the robot.
+
+    Returns:
+        The next state.
+    """
+    owner = "rigid_body_step"
+    settings = check_settings(owner, robot, dt, substeps, ground, limits)
+    given = {"armature": armature, "damping": damping, "friction": friction, "contact_stiffness": contact_stiffness}
+    model = check_model(owner, robot, gravity=gravity, kp=kp, kd=kd, **given)
+    links = arguments.link_properties(owner, robot, mass, center_of_mass, inertia)
+    check_solvable(owner, robot, model["armature"], links)
+    warn_of_omissions(owner, robot)
+    return advance(owner, settings, model | links, state, torque, control, target, target_velocity, external)
+
+
+def check_settings(owner: str, robot: Any, dt: Any, substeps: Any, ground: Any, limits: Any) -> Settings:
+    arguments.check_robot(owner, robot)
+    if not isinstance(limits, bool):
+        raise TypeError(f"{owner}: 'limits' must be True or False, but is {checks.brief(limits)}.")
+    return Settings(robot, *normalise_timing(owner, dt, substeps), choose_ground(owner, robot, ground), limits)
+
+
+def check_model(owner: str, robot: Robot, **given: Any) -> dict[str, Any]:
+    """Gravity, the gains that are given, and the joints' and colliders' properties, as arrays by name."""
+    model = {"gravity": arguments.gravity_vector(owner, given["gravity"])}
+    for name in ("kp", "kd"):
+        if given[name] is not None:
+            model[name] = arguments.per_velocity(owner, name, given[name], robot, np.zeros(robot.nv))
+    for name in ("armature", "damping"):
+        model[name] = arguments.per_velocity(owner, name, given[name], robot, getattr(robot._tables.velocities, name))
+    for name, default in collider_defaults(robot).items():
+        model[name] = arguments.per_collider(owner, name, given[name], default)
+    return model
+
+
+_warned: weakref.WeakValueDictionary[tuple[int, str], Robot] = weakref.WeakValueDictionary()
+
+
+def warn_once(owner: str, robot: Robot, message: str) -> None:
+    """Warns once for each robot that was loaded, however often a layer is rebuilt or a function is called."""
+    if (id(robot), message) not in _warned:
+        warnings.warn(f"{owner}: {message}", stacklevel=4)
+        _warned[id(robot), message] = robot
+
+
+def warn_of_omissions(owner: str, robot: Robot) -> None:
+    if omitted := _omissions(robot):
+        warn_once(owner, robot, f"robot {robot.name!r} has what the step does not simulate: {omitted}.")
+
+
+@functools.lru_cache(maxsize=256)
+def _omissions(robot: Robot) -> str:
+    links_by_shape: dict[str, dict[str, None]] = {}
+    for link in robot.links:
+        for collider in link.colliders:
+            if collider.shape not in SIMULATED_SHAPES:
+                links_by_shape.setdefault(collider.shape, {})[link.name] = None
+    phrases = [f"{shape} colliders (on {checks.listed(links, 3)})" for shape, links in links_by_shape.items()]
+    if rubbing := [joint.name for joint in robot.joints if joint.friction and joint.type != "fixed"]:
+        phrases.append(f"dry friction in joints ({checks.listed(rubbing, 3)})")
+    return "; ".join([*phrases, *robot.unsupported])
+
+
+def advance(
+    owner: str,
+    settings: Settings,
+    model: dict[str, Any],
+    state: Any,
+    torque: Any,
+    control: Any,
+    target: Any,
+    target_velocity: Any,
+    external: Any,
+) -> RigidBodyState:
+    """Checks the inputs of one step, and takes it."""
+    robot = settings.robot
+    if not isinstance(state, RigidBodyState):
+        raise TypeError(f"{owner}: 'state' must be a wl.RigidBodyState(q, v), but is a {type(state).__name__}.")
+    state = RigidBodyState(
+        arguments.configuration(owner, "state.q", state.q, robot), arguments.velocity(owner, "state.v", state.v, robot)
+    )
+    drives = {}
+    if torque is not None:
+        if robot.motors and jnp.shape(jax.eval_shape(jnp.asarray, torque)) == (len(robot.motors),) != (robot.nv,):
+            raise ValueError(
+                f"{owner}: 'torque' has one entry for each motor, but needs one for each of {robot.nv} velocities.\n"
+                "To drive the motors, pass it as control=..."
+            )
+        drives["torque"] = arguments.velocity(owner, "torque", torque, robot)
+    if control is not None:
+        drives["control"] = arguments.shaped(owner, "control", control, (len(robot.motors),), "one for each motor")
+    if (target is None) == ("kp" in model):
+        raise ValueError(f"{owner}: a PD drive needs both the gain 'kp' and a 'target', but only one is given.")
+    if target is not None:
+        drives["target"] = arguments.configuration(owner, "target", target, robot)
+    if target_velocity is not None:
+        if "kd" not in model:
+            raise ValueError(f"{owner}: 'target_velocity' has no effect without the gain 'kd'.")
+        drives["target_velocity"] = arguments.velocity(owner, "target_velocity", target_velocity, robot)
+    load_frames, drives["loads"] = _check_external(owner, robot, external)
+    return _advance(settings, load_frames, model, state, drives)
+
+
+def _check_external(owner: str, robot: Robot, external: Any) -> tuple[tuple[int, ...], list[Any]]:
+    if external is None:
+        return (), []
+    if not isinstance(external, Mapping):
+        raise TypeError(f"{owner}: 'external' must map link names to forces, but is a {type(external).__name__}.")
+    loads = []
+    for link, load in external.items():
+        size = 3 if jnp.shape(jax.eval_shape(jnp.asarray, load))[-1:] == (3,) else 6
+        loads.append(arguments.shaped(owner, f"external[{link!r}]", load, (size,), "a force, and optionally a torque"))
+    return tuple(map(robot._frame, external)), loads
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _advance(
+    settings: Settings, load_frames: tuple[int, ...], model: dict[str, Any], state: RigidBodyState, drives: dict
+) -> RigidBodyState:
+    robot, dt, substeps, ground, limits = settings
+    dt /= substeps
+    dtype = arguments.working_dtype(*state)
+    state, model, drives = jax.tree.map(lambda x: jnp.asarray(x, dtype), (state, model, drives))
+    tree, stops = grounded_tree(robot, ground), build_stops(robot, ground, limits)
+    bodies = merge_links(robot, tree, *map(model.get, ("mass", "center_of_mass", "inertia")))
+    stiffness = jnp.concatenate(cast(dtype, model["contact_stiffness"][stops.collider], stops.limit_stiffness))
+    friction = jnp.pad(model["friction"][stops.collider], (0, len(stops.limit_stiffness)))
+    gravity = model["gravity"]
+    loads = jnp.asarray([jnp.pad(load, (0, 6 - len(load))) for load in drives["loads"]], dtype).reshape(-1, 3)
+    if ground is not None:
+        (axes,) = cast(dtype, axes_along(ground.normal))
+        gravity, loads = (axes * gravity).sum(-1), (axes * loads[:, None]).sum(-1)
+
+    springs = [(model["kp"], drives["target"])] if "kp" in model else []
+    if robot._tables.velocities.stiffness.any():
+        rest = robot._tables.coordinates.spring_reference
+        springs.append(tuple(cast(dtype, robot._tables.velocities.stiffness, rest)))
+    # A spring k and a damper c that act at the end of a substep pull with -k x - (c + dt k) (v + dt a).
+    viscosity = model["damping"] + model.get("kd", 0) + dt * sum(gain for gain, _ in springs)
+    held = _held_torque(robot, model, drives, dtype)
+
+    def substep(state: RigidBodyState, _: None = None) -> tuple[RigidBodyState, None]:
+        q, v = state
+        torque = held - viscosity * v - sum(gain * _displacement(robot, q, rest) for gain, rest in springs)
+        v = v + dt * solve(
+            tree, stops, bodies, q, v, torque, gravity=gravity, diagonal=model["armature"] + dt * viscosity, dt=dt,
+            slip=(ground or Ground()).slip, stiffness=stiffness, friction=friction, load_frames=load_frames,
+            loads=loads,
+        )  # fmt: skip
+        return RigidBodyState(_displaced(robot, q, dt * v), v), None
+
+    return (substep(state) if substeps == 1 else lax.scan(substep, state, length=substeps))[0]
+
+
+def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dtype: np.dtype) -> jax.Array:
+    torque = drives.get("torque", jnp.zeros(robot.nv, dtype))
+    if "target_velocity" in drives:
+        torque += model["kd"] * drives["target_velocity"]
+    if "control" in drives:
+        motors = robot._tables.motors
+        gears = motors.gear * (np.arange(robot.nv)[:, None] == motors.v_index)
+        gears, lower, upper = cast(dtype, gears, motors.lower, motors.upper)
+        # Unlike jnp.clip, this keeps the whole gradient of a control that lies exactly on its bound.
+        control = drives["control"]
+        control = jnp.where(control < lower, lower, jnp.where(control > upper, upper, control))
+        torque += jnp.matmul(gears, control, precision="highest")
+    return torque
+
+
+def _runs(robot: Robot) -> Iterator[tuple[slice, slice, bool]]:
+    """Cuts q and v into runs of plain coordinates and single quaternions, and says which are quaternions."""
+    turning = [joint.name for joint in robot.joints if joint.type in ("floating", "spherical")]
+    q_start = v_start = 0
+    for q_end, v_end in sorted((robot.q_slice(name).stop, robot.v_slice(name).stop) for name in turning):
+        yield slice(q_start, q_end - 4), slice(v_start, v_end - 3), False
+        yield slice(q_end - 4, q_end), slice(v_end - 3, v_end), True
+        q_start, v_start = q_end, v_end
+    yield slice(q_start, None), slice(v_start, None), False
+
+
+def _displaced(robot: Robot, q: jax.Array, change: jax.Array) -> jax.Array:
+    """`q` after moving at the velocity `change` for unit time."""
+
+    def turned(quaternion: jax.Array, rotation_vector: jax.Array) -> jax.Array:
+        quaternion = quaternion_multiply(quaternion, quaternion_from_rotation_vector(rotation_vector))
+        return quaternion * lax.rsqrt(jnp.sum(quaternion * quaternion))
+
+    return jnp.concatenate([turned(q[i], change[j]) if turns else q[i] + change[j] for i, j, turns in _runs(robot)])
+
+
+def _displacement(robot: Robot, q: jax.Array, rest: jax.Array) -> jax.Array:
+    """The velocity (nv,) that leads from `rest` to `q` in unit time."""
+
+    def turn(quaternion: jax.Array, rest: jax.Array) -> jax.Array:
+        return quaternion_to_rotation_vector(quaternion_multiply(quaternion_conjugate(rest), quaternion))
+
+    return jnp.concatenate([turn(q[i], rest[i]) if turns else q[i] - rest[i] for i, _, turns in _runs(robot)])
