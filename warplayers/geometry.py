@@ -82,7 +82,9 @@ def quaternion_to_rotation_vector(quaternion: ArrayLike) -> jax.Array:
     A quaternion and its negative give the same vector. Every derivative is finite at the identity.
     """
     quaternion = jnp.asarray(quaternion)
-    quaternion = jnp.where(quaternion[..., 3:] < 0, -quaternion, quaternion)
+    x, y, z, w = jnp.split(quaternion, 4, axis=-1)
+    leading = jnp.where(w != 0, w, jnp.where(z != 0, z, jnp.where(y != 0, y, x)))  # w is zero at half a turn.
+    quaternion = jnp.where(leading < 0, -quaternion, quaternion)
     axis, w = quaternion[..., :3], quaternion[..., 3:]
     square = jnp.sum(axis * axis, axis=-1, keepdims=True)
     small = square < _SERIES_BELOW * w * w

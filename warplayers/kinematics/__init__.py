@@ -1,5 +1,19 @@
 """Poses, Jacobians and inverse kinematics of a `Robot`."""
 
 from warplayers.geometry import Pose
+from warplayers.kinematics.error import pose_error
+from warplayers.kinematics.forward import Twist, forward_kinematics, link_jacobian, link_velocity
+from warplayers.kinematics.inverse import IKResult, inverse_kinematics
+from warplayers.kinematics.plot import plot_robot
 
-__all__ = ["Pose"]
+__all__ = [
+    "IKResult",
+    "Pose",
+    "Twist",
+    "forward_kinematics",
+    "inverse_kinematics",
+    "link_jacobian",
+    "link_velocity",
+    "plot_robot",
+    "pose_error",
+]

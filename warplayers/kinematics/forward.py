@@ -1,0 +1,148 @@
+"""Poses, Jacobians and velocities of links."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from warplayers.geometry import Pose
+from warplayers.kinematics.arguments import (
+    checked,
+    checked_configuration,
+    checked_geometry,
+    effective_offsets,
+    in_one_precision,
+)
+from warplayers.kinematics.chain import Chain, Links, build_chain, normalise_links
+from warplayers.kinematics.pose_kernels import pose_op
+from warplayers.kinematics.velocity_kernels import jacobian_op, velocity_op
+from warplayers.robot import Robot
+
+
+class Twist(NamedTuple):
+    """The velocity of one frame or of many, along the world's axes.
+
+    Attributes:
+        linear: `(..., 3)` the velocity of the frame's origin, in m/s.
+        angular: `(..., 3)` in rad/s.
+    """
+
+    linear: jax.Array
+    angular: jax.Array
+
+
+def forward_kinematics(
+    robot: Robot,
+    q: ArrayLike,
+    links: Links = None,
+    *,
+    joint_origins: ArrayLike | None = None,
+    joint_offsets: ArrayLike | None = None,
+) -> Pose:
+    """The poses of links in the world.
+
+    Args:
+        robot: The robot.
+        q: `(nq,)` its configuration, in radians and metres. Quaternions in it are normalised.
+        links: Names of links or sites; one bare name, which drops the `L` axis; or None for `robot.link_names`.
+            Only the joints above these links are computed.
+        joint_origins: `(len(robot.joints), 7)` a position in metres and an xyzw quaternion for each of
+            `robot.joints`, in place of the robot's own.
+        joint_offsets: `(nq,)` added to `q`. The entries of quaternions have no effect.
+
+    Returns:
+        `position` `(L, 3)` in metres and `quaternion` `(L, 4)`, differentiable in every array argument.
+    """
+    return _poses(*_checked("forward_kinematics", robot, q, links, joint_origins, joint_offsets))
+
+
+def link_jacobian(
+    robot: Robot,
+    q: ArrayLike,
+    links: Links = None,
+    *,
+    joint_origins: ArrayLike | None = None,
+    joint_offsets: ArrayLike | None = None,
+) -> jax.Array:
+    """The geometric Jacobians of links, `(L, 6, nv)`. The arguments are those of `forward_kinematics`.
+
+    Times a velocity `v`, the first three rows give the velocity of the link's origin in m/s and the last three its
+    angular velocity in rad/s, both along the world's axes (Pinocchio's `LOCAL_WORLD_ALIGNED`).
+    """
+    return _jacobians(*_checked("link_jacobian", robot, q, links, joint_origins, joint_offsets))
+
+
+def link_velocity(
+    robot: Robot,
+    q: ArrayLike,
+    v: ArrayLike,
+    links: Links = None,
+    *,
+    joint_origins: ArrayLike | None = None,
+    joint_offsets: ArrayLike | None = None,
+) -> Twist:
+    """The velocities of links: `link_jacobian(...) @ v`, without forming the Jacobians.
+
+    `v` has shape `(nv,)`, in rad/s and m/s. A spherical joint's is its angular velocity in the child's frame; a
+    floating joint's is the rate of its position, and then that. The other arguments are those of
+    `forward_kinematics`.
+
+    Returns:
+        `linear` `(L, 3)` in m/s and `angular` `(L, 3)` in rad/s, along the world's axes.
+    """
+    arguments = _checked("link_velocity", robot, q, links, joint_origins, joint_offsets)
+    return _velocities(*arguments, checked("link_velocity", "v", v, (robot.nv,), f"the velocities of {robot.name!r}"))
+
+
+def place_frames(
+    chain: Chain, q: jax.Array, joint_origins: jax.Array | None, joint_offsets: jax.Array | None = None
+) -> Pose:
+    """The poses of all the chain's frames, by slot. The arrays must have one precision."""
+    if joint_offsets is not None:
+        q = q + effective_offsets(chain.robot, joint_offsets)
+    origins = chain.origins(joint_origins, q.dtype)
+    return Pose(*pose_op(q.dtype)(chain.steps, chain.motions.astype(q.dtype), origins, q))
+
+
+def assemble_jacobians(chain: Chain, terms: np.ndarray, columns: int, frames: Pose) -> jax.Array:
+    """(L, 6, columns) from the chain's terms, or from a copy of them whose columns are renumbered."""
+    dtype = frames.position.dtype
+    if not chain.moves:
+        return jnp.zeros((chain.link_count, 6, columns), dtype)
+    layout = np.zeros((chain.link_count, columns, 0), np.int32)
+    return jacobian_op(dtype)(terms, chain.terms[1].astype(dtype), layout, *frames)
+
+
+def _checked(
+    owner: str,
+    robot: Robot,
+    q: ArrayLike,
+    links: Links,
+    joint_origins: ArrayLike | None,
+    joint_offsets: ArrayLike | None,
+) -> tuple[Chain, jax.Array, jax.Array | None, jax.Array | None]:
+    chain = build_chain(robot, normalise_links(owner, robot, links), joint_origins is None)
+    geometry = checked_geometry(owner, robot, joint_origins, joint_offsets)
+    return chain, checked_configuration(owner, "q", robot, q), *geometry
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _poses(chain: Chain, *arrays: jax.Array | None) -> Pose:
+    return jax.tree.map(chain.select, place_frames(chain, *in_one_precision(*arrays)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _jacobians(chain: Chain, *arrays: jax.Array | None) -> jax.Array:
+    frames = place_frames(chain, *in_one_precision(*arrays))
+    return chain.select(assemble_jacobians(chain, chain.terms[0], chain.robot.nv, frames))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _velocities(chain: Chain, *arrays: jax.Array | None) -> Twist:
+    q, joint_origins, joint_offsets, v = in_one_precision(*arrays)
+    frames = place_frames(chain, q, joint_origins, joint_offsets)
+    twists = velocity_op(q.dtype)(chain.steps, chain.motions.astype(q.dtype), *frames, v)
+    return Twist(*map(chain.select, twists))

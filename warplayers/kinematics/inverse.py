@@ -1,0 +1,281 @@
+"""Inverse kinematics: the solver's arguments, and its derivative by the implicit function theorem."""
+
+import dataclasses
+import functools
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from warplayers.geometry import Pose, quaternion_multiply
+from warplayers.kinematics.arguments import (
+    checked,
+    checked_configuration,
+    checked_geometry,
+    effective_offsets,
+    in_one_precision,
+)
+from warplayers.kinematics.chain import Chain, Links, build_chain, normalise_links, quaternion_entries
+from warplayers.kinematics.error import pose_error
+from warplayers.kinematics.forward import assemble_jacobians, place_frames
+from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND
+from warplayers.kinematics.solver_kernels import solver_op
+from warplayers.robot import Robot
+
+
+class IKResult(NamedTuple):
+    """What `inverse_kinematics` found.
+
+    Attributes:
+        q: `(nq,)` finite and within the limits: a solution, or else the configuration that came nearest.
+        converged: `()` whether every link is within the tolerances.
+        position_error: `(L,)` the distances left, in metres; infinite if a target is not finite.
+        rotation_error: `(L,)` the angles left, in radians; likewise, and zero if no rotation was asked for.
+        iterations: `()` the number of steps taken, over all attempts.
+    """
+
+    q: jax.Array
+    converged: jax.Array
+    position_error: jax.Array
+    rotation_error: jax.Array
+    iterations: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The solver's options, as `inverse_kinematics` describes them."""
+
+    position_tolerance: float = 1e-4
+    rotation_tolerance: float = 1e-3
+    max_iterations: int = 50
+    restarts: int = 100
+
+    @property
+    def rotation_weight(self) -> float:
+        """In metres per radian: it makes the two tolerances one."""
+        return self.position_tolerance / self.rotation_tolerance
+
+
+def checked_settings(owner: str, **options: Any) -> Settings:
+    for name, value in options.items():
+        if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer) and not value.ndim:
+            value = value.item()
+        if name.endswith("tolerance"):
+            kind, valid = "a positive number", isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+        else:
+            kind, valid = "an integer from 0 to 2**30", isinstance(value, numbers.Integral) and 0 <= int(value) <= 2**30
+        if not valid or isinstance(value, bool):
+            raise ValueError(f"{owner}: '{name}' must be {kind} that is not traced, but is {value!r}.")
+        options[name] = float(value) if name.endswith("tolerance") else int(value)
+    return Settings(**options)
+
+
+def inverse_kinematics(
+    robot: Robot,
+    links: Links,
+    position: ArrayLike,
+    quaternion: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
+    *,
+    position_tolerance: float = Settings.position_tolerance,
+    rotation_tolerance: float = Settings.rotation_tolerance,
+    max_iterations: int = Settings.max_iterations,
+    restarts: int = Settings.restarts,
+    joint_origins: ArrayLike | None = None,
+    joint_offsets: ArrayLike | None = None,
+) -> IKResult:
+    """Finds a configuration within the joint limits that puts links at target positions or poses.
+
+    The result's `q` is differentiable in the targets and the geometry: its derivative is the least-norm motion that
+    keeps the links on target, with joints at a limit held there. It is zero where the solver did not converge.
+
+    Args:
+        robot: The robot.
+        links: Names of links or sites, or one bare name, which drops the `L` axis from targets and errors.
+        position: `(L, 3)` the targets in the world, in metres.
+        quaternion: `(L, 4)` their orientations, xyzw; or None to leave the orientations free.
+        initial: `(nq,)` where the first attempt starts. Default: `robot.neutral`. It is clipped to the limits.
+            Joints that move none of the links keep this value, and only they pass a gradient to it.
+        position_tolerance: The distance from its target that counts as reached, in metres.
+        rotation_tolerance: The same for the angle, in radians. Errors are weighed by their tolerances.
+        max_iterations: The most steps of one attempt.
+        restarts: The most further attempts, each from a random configuration. Pass 0 to stay near `initial`.
+        joint_origins: As for `forward_kinematics`.
+        joint_offsets: As for `forward_kinematics`. The limits apply to `q` without them.
+    """
+    owner = "inverse_kinematics"
+    chain = build_chain(robot, normalise_links(owner, robot, links), joint_origins is None)
+    settings = checked_settings(
+        owner,
+        position_tolerance=position_tolerance,
+        rotation_tolerance=rotation_tolerance,
+        max_iterations=max_iterations,
+        restarts=restarts,
+    )
+    each = "for the one bare link name" if isinstance(links, str) else "for each name in 'links'"
+    position = checked(owner, "position", position, (*chain.link_axis, 3), f"a position {each}")
+    if quaternion is not None:
+        quaternion = checked(owner, "quaternion", quaternion, (*chain.link_axis, 4), f"an xyzw quaternion {each}")
+    if initial is not None:
+        initial = checked_configuration(owner, "initial", robot, initial)
+    geometry = checked_geometry(owner, robot, joint_origins, joint_offsets)
+    return _inverse_kinematics(chain, settings, position, quaternion, initial, *geometry)
+
+
+class _Problem(NamedTuple):
+    """What the solution depends on differentiably."""
+
+    position: jax.Array  # (L, 3)
+    quaternion: jax.Array | None  # (L, 4)
+    joint_origins: jax.Array | None
+    joint_offsets: jax.Array | None
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _inverse_kinematics(chain: Chain, settings: Settings, *arrays: jax.Array | None) -> IKResult:
+    position, quaternion, initial, *geometry = in_one_precision(*arrays)
+    # A target that cannot be used is replaced before any arithmetic, so that no NaN reaches a gradient.
+    valid = jnp.isfinite(jnp.sum(position * position))
+    if quaternion is not None:
+        valid &= _is_rotation(quaternion).all()
+        quaternion = _unit(jnp.where(valid, quaternion, 1).reshape(-1, 4))
+    problem = _Problem(jnp.where(valid, position, 0).reshape(-1, 3), quaternion, *geometry)
+
+    start = _start(chain.robot, initial, position.dtype)
+    q, converged, iterations = _solve(chain, settings, problem, jax.lax.stop_gradient(start), valid)
+    q = jnp.where(_unknowns(chain).solved, q, start)
+
+    squares = jnp.sum(_errors(chain, problem, q).reshape(*chain.link_axis, 2, 3) ** 2, axis=-1)
+    lengths = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+    distance, angle = jnp.unstack(jnp.where(valid, lengths, jnp.inf), axis=-1)
+    return IKResult(q, converged, distance, jnp.zeros_like(angle) if quaternion is None else angle, iterations)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _solve(
+    chain: Chain, settings: Settings, problem: _Problem, start: jax.Array, valid: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    dtype, unknowns = start.dtype, _unknowns(chain)
+    lower, upper = _limits(chain.robot, dtype)
+    # The kernel knows no offsets: it solves for q + offsets, between limits that are moved to match.
+    shift = 0 if problem.joint_offsets is None else effective_offsets(chain.robot, problem.joint_offsets)
+    shifted, report = solver_op(dtype)(
+        chain.steps,
+        chain.motions.astype(dtype),
+        chain.origins(problem.joint_origins, dtype),
+        unknowns.terms,
+        chain.terms[1].astype(dtype),
+        unknowns.rows,
+        jnp.stack([lower + shift, upper + shift, unknowns.reach.astype(dtype)], axis=1),
+        problem.position,
+        np.zeros((0, 4), dtype) if problem.quaternion is None else problem.quaternion,
+        start + shift,
+        settings.position_tolerance,
+        settings.rotation_weight,
+        settings.max_iterations,
+        jnp.where(valid, settings.restarts + 1, 0).astype(np.int32),
+    )
+    q = jnp.clip(shifted - shift, lower, upper)
+    q = jnp.where(shifted <= lower + shift, lower, jnp.where(shifted >= upper + shift, upper, q))
+    return jnp.where(jnp.isfinite(q), q, start), report[0] == 1, report[1]
+
+
+@_solve.defjvp
+def _solve_jvp(chain: Chain, settings: Settings, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    # At a solution, error(q, problem) = 0. To stay at one, J dv + (d error / d problem) d problem = 0, and the
+    # least-norm dv follows from the pseudo-inverse. This rule is itself differentiable, which gives second order.
+    problem, unknowns = primals[0], _unknowns(chain)
+    q, converged, _ = result = _solve(chain, settings, *primals)
+    no_tangent = np.zeros((), jax.dtypes.float0)
+    if not chain.moves:
+        return result, (jnp.zeros_like(q), no_tangent, no_tangent)
+
+    weights = np.array([1.0] * 3 + [settings.rotation_weight] * (0 if problem.quaternion is None else 3), q.dtype)
+    _, drift = jax.jvp(lambda problem: _errors(chain, problem, q), (problem,), tangents[:1])
+    drift = (drift[:, : len(weights)] * weights[None]).ravel()
+
+    kinds, coordinates = unknowns.rows[:, KIND], unknowns.rows[:, COORDINATE]
+    lower, upper = _limits(chain.robot, q.dtype)
+    free = converged & ((lower < q) & (q < upper))[coordinates]
+    frames = place_frames(chain, q, problem.joint_origins, problem.joint_offsets)
+    jacobian = assemble_jacobians(chain, unknowns.terms, len(kinds), frames)[:, : len(weights)] * weights[None, :, None]
+    inverse = jnp.linalg.pinv(jnp.where(free[None], jacobian.reshape(-1, len(kinds)), 0))
+    dv = -jnp.matmul(inverse, drift, precision="highest")
+
+    scalars, balls = np.flatnonzero((kinds != BALL) & (kinds != FIXED)), np.flatnonzero(kinds == BALL)
+    dq = jnp.zeros_like(q).at[coordinates[scalars]].set(dv[scalars], unique_indices=True)
+    if len(balls):
+        entries = coordinates[balls, None] + np.arange(4)
+        spin = jnp.pad(dv[balls[:, None] + np.arange(3)] / 2, ((0, 0), (0, 1)))
+        dq = dq.at[entries].set(quaternion_multiply(q[entries], spin), unique_indices=True)
+    return result, (dq, no_tangent, no_tangent)
+
+
+def _errors(chain: Chain, problem: _Problem, q: jax.Array) -> jax.Array:
+    """(L, 6) the links' errors, with zero for rotations that were not asked for."""
+    frames = place_frames(chain, q, problem.joint_origins, problem.joint_offsets)
+    poses = Pose(*(part[: chain.link_count] for part in frames))
+    if problem.quaternion is None:
+        return jnp.pad(poses.position - problem.position, ((0, 0), (0, 3)))
+    return pose_error(poses, Pose(problem.position, problem.quaternion))
+
+
+class _Unknowns(NamedTuple):
+    """The velocities that move the links, numbered from zero."""
+
+    rows: np.ndarray  # (columns, 5) as the kernel describes them.
+    terms: np.ndarray  # The chain's terms, in these columns.
+    solved: np.ndarray  # (nq,) whether an entry of q is one of them.
+    reach: np.ndarray  # (nq,) how far a restart strays where there is no limit.
+
+
+@functools.lru_cache(maxsize=256)
+def _unknowns(chain: Chain) -> _Unknowns:
+    by_column = {}
+    solved, reach = np.zeros(chain.robot.nq, bool), np.zeros(chain.robot.nq)
+    for step in chain.steps[chain.steps[:, KIND] != FIXED]:
+        by_column[step[COLUMN]] = step
+        solved[step[COORDINATE] : step[COORDINATE] + (4 if step[KIND] == BALL else 1)] = True
+        if step[KIND] == HINGE:
+            reach[step[COORDINATE]] = math.pi
+        if step[KIND] == BALL:
+            filler = step.copy()
+            filler[KIND] = FIXED
+            by_column |= {step[COLUMN] + 1: filler, step[COLUMN] + 2: filler}
+    columns = sorted(by_column)
+    terms = chain.terms[0].copy()
+    terms[:, COLUMN] = np.searchsorted(columns, terms[:, COLUMN])
+    return _Unknowns(np.array([by_column[column] for column in columns], np.int32).reshape(-1, 5), terms, solved, reach)
+
+
+def _limits(robot: Robot, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The limits, rounded inwards, so that a result is within them in any precision."""
+    with np.errstate(over="ignore"):
+        lower, upper = robot.lower_limits.astype(dtype), robot.upper_limits.astype(dtype)
+    return (
+        np.where(lower < robot.lower_limits, np.nextafter(lower, upper), lower),
+        np.where(upper > robot.upper_limits, np.nextafter(upper, lower), upper),
+    )
+
+
+def _start(robot: Robot, initial: jax.Array | None, dtype: np.dtype) -> jax.Array:
+    """`initial` within the limits and with unit quaternions, and neutral where it cannot be used."""
+    neutral = robot.neutral.astype(dtype)
+    q = jnp.asarray(neutral) if initial is None else jnp.where(jnp.isfinite(initial), initial, neutral)
+    if len(entries := quaternion_entries(robot)):
+        q = q.at[entries].set(_unit(jnp.where(_is_rotation(q[entries])[:, None], q[entries], neutral[entries])))
+    lower, upper = _limits(robot, dtype)
+    return jnp.where(q < lower, lower, jnp.where(q > upper, upper, q))
+
+
+def _is_rotation(quaternion: jax.Array) -> jax.Array:
+    square = jnp.sum(quaternion * quaternion, axis=-1)
+    return jnp.isfinite(square) & (square > 0)
+
+
+def _unit(quaternion: jax.Array) -> jax.Array:
+    return quaternion / jnp.linalg.norm(quaternion, axis=-1, keepdims=True)

@@ -1,0 +1,107 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator"
+"""Forward kinematics and its adjoint. One thread serves one example."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from warplayers.core import kernel_op
+from warplayers.kinematics.frame_kernels import (
+    BALL,
+    COORDINATE,
+    HINGE,
+    KIND,
+    MULTIPLIER,
+    OFFSET,
+    PARENT,
+    SLIDE,
+    SLOT,
+    Step,
+    frame_algebra,
+)
+
+
+@functools.cache
+def pose_op(dtype: np.dtype) -> Any:
+    algebra = frame_algebra(dtype)
+    real, vec3, quat, transform, Motion = algebra.types
+    rotate, axis_of, quaternion_at = algebra.rotate, algebra.axis_of, algebra.quaternion_at
+    torque_of, adjoint_of, place_frames = algebra.torque_of, algebra.adjoint_of, algebra.place_frames
+
+    @wp.kernel
+    def forward_kinematics(
+        steps: wp.array[Step],
+        motions: wp.array[Motion],
+        origins: wp.array[transform],
+        q: wp.array[real],
+        positions: wp.array[vec3],
+        quaternions: wp.array[quat],
+        forces: wp.array[vec3],  # Working space of the adjoint.
+        torques: wp.array[vec3],
+    ) -> None:
+        place_frames(steps, motions, origins, q, positions, quaternions)
+
+    # The gradient for a frame's pose acts like a force and a torque on that frame, and the gradient for a joint is
+    # the effort that those of its subtree put on it. So one sweep from the leaves does it, with no sine or cosine.
+    @wp.kernel
+    def forward_kinematics_backward(
+        steps: wp.array[Step],
+        motions: wp.array[Motion],
+        origins: wp.array[transform],
+        q: wp.array[real],
+        positions: wp.array[vec3],
+        quaternions: wp.array[quat],
+        forces: wp.array[vec3],
+        torques: wp.array[vec3],
+        adj_positions: wp.array[vec3],
+        adj_quaternions: wp.array[quat],
+        adj_origins: wp.array[transform],
+        adj_q: wp.array[real],
+    ) -> None:
+        for countdown in range(steps.shape[0]):
+            i = steps.shape[0] - 1 - countdown
+            step = steps[i]
+            motion = motions[i]
+            slot = step[SLOT]
+            start = step[COORDINATE]
+            rotation = quaternions[slot]
+            force = forces[slot] + adj_positions[slot]
+            torque = torques[slot] + torque_of(adj_quaternions[slot], rotation)
+
+            origin_torque = torque
+            if step[KIND] == HINGE:
+                adj_q[start] += motion[MULTIPLIER] * wp.dot(rotate(rotation, axis_of(motion)), torque)
+            elif step[KIND] == SLIDE:
+                direction = rotate(rotation, axis_of(motion))
+                adj_q[start] += motion[MULTIPLIER] * wp.dot(direction, force)
+                origin_torque = torque + (motion[MULTIPLIER] * q[start] + motion[OFFSET]) * wp.cross(direction, force)
+            elif step[KIND] == BALL:
+                ball = quaternion_at(q, start)
+                local = real(2.0) / wp.length_sq(ball) * rotate(wp.quat_inverse(rotation), torque)
+                adj_ball = ball * quat(local[0], local[1], local[2], real(0.0))
+                for k in range(4):
+                    adj_q[start + k] += adj_ball[k]
+
+            parent = step[PARENT]
+            to_parent = quat(real(0.0), real(0.0), real(0.0), real(1.0))
+            if parent >= 0:
+                to_parent = wp.quat_inverse(quaternions[parent])
+                forces[parent] = forces[parent] + force
+                torques[parent] = torques[parent] + torque + wp.cross(positions[slot] - positions[parent], force)
+            adj_rotation = adjoint_of(rotate(to_parent, origin_torque), wp.transform_get_rotation(origins[i]))
+            adj_origins[i] += transform(rotate(to_parent, force), adj_rotation)
+
+    def per_step(steps: Any) -> int:
+        return steps.shape[0]
+
+    return kernel_op(
+        forward_kinematics,
+        outputs={"positions": per_step, "quaternions": per_step},
+        dim=1,
+        nondiff=("motions",),
+        backward=forward_kinematics_backward,
+        scratch={"forces": per_step, "torques": per_step},
+        check_bounds=False,
+    )
