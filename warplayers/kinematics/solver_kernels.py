@@ -209,7 +209,7 @@ def solver_op(dtype: np.dtype) -> Any:
                 unsettled = bool(True)
                 while unsettled:
                     solve_damped(jacobian, held, error, caution * cost, factor, solution)
-                    unsettled = False
+                    unsettled = bool(False)
                     for column in range(columns):
                         start = unknowns[column][COORDINATE]
                         if unknowns[column][KIND] == BALL:
