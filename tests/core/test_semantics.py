@@ -151,15 +151,22 @@ def test_a_backward_kernel_gives_only_the_gradients_that_are_asked_for():
 
 
 @wp.kernel
-def product_backward(x: wp.array2d[float], work: wp.array2d[float], adj_out: wp.array[float], adj_x: wp.array2d[float]):
+def product_backward(
+    x: wp.array2d[float],
+    work: wp.array2d[float],
+    own: wp.array[float],
+    adj_out: wp.array[float],
+    adj_x: wp.array2d[float],
+):
     i = wp.tid()
     work[i, 0] += x[i, 1]
     work[i, 1] += x[i, 0]
+    own[i] += adj_out[i]
     for j in range(2):
-        adj_x[i, j] += work[i, j] * adj_out[i]
+        adj_x[i, j] += work[i, j] * own[i]
 
 
-@wl.kernel_op(scratch={"work": lambda x: x.shape}, backward=product_backward)
+@wl.kernel_op(scratch={"work": lambda x: x.shape, "own": None}, backward=product_backward)
 @wp.kernel
 def product(x: wp.array2d[float], out: wp.array[float], work: wp.array2d[float]):
     i = wp.tid()

@@ -18,7 +18,12 @@ def resolve(
     given = {name: _describe(op_name, name, values[name]) for name in generic if name in values}
     for overload in warp_internals.overloads(kernel):
         if all(_fits(overload[name], *given[name]) for name in given):
-            return {name: overload[name] for name in annotations}
+            annotations = {name: overload.get(name, annotation) for name, annotation in annotations.items()}
+            pairs = [(generic[name], annotations[name]) for name in given]
+            rest = {
+                name: _like_inputs(op_name, name, generic[name], pairs) for name in generic.keys() - overload.keys()
+            }
+            return annotations | rest
 
     # A Python number takes the width of the arrays beside it, as it does in JAX.
     firm = [dtype for _, dtype, is_weak in given.values() if not is_weak and jax.dtypes.issubdtype(dtype, np.floating)]

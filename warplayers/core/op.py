@@ -13,7 +13,7 @@ import warp as wp
 from warplayers.core import arguments, generics, options, primitive, statics, warp_internals
 from warplayers.core.leaves import INT32_MAX, Leaf, Shape, check_size
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
-from warplayers.core.variant import Call, Settings, Variant
+from warplayers.core.variant import Call, KernelVariant, Settings
 
 
 class Op:
@@ -108,8 +108,10 @@ def _result_type(names: tuple[str, ...]) -> Any:
 
 
 @functools.cache
-def _variant(settings: Settings, types: tuple[tuple[str, Any], ...], constants: tuple[statics.Static, ...]) -> Variant:
-    return Variant(settings, dict(types), constants)
+def _variant(
+    settings: Settings, types: tuple[tuple[str, Any], ...], constants: tuple[statics.Static, ...]
+) -> KernelVariant:
+    return KernelVariant(settings, dict(types), constants)
 
 
 def _wants_portable() -> bool:
@@ -123,7 +125,9 @@ class _KernelOp(Op):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.roles, settings.kernel.func, settings)
         self._settings = settings
-        self._annotations = warp_internals.parameter_types(settings.kernel)
+        declared = warp_internals.parameter_types(settings.backward or settings.kernel)
+        declared |= warp_internals.parameter_types(settings.kernel)
+        self._annotations = {name: declared[name] for name in settings.roles.arguments}
         self._traced = {name: kind for name, kind in self._annotations.items() if name not in self.static_names}
         self._is_generic = any(map(warp_internals.is_generic, self._traced.values()))
 
@@ -146,9 +150,9 @@ class _KernelOp(Op):
                 self._check_made(leaf, shapes.setdefault(leaf, dim))
         variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in shapes.items()})
         call = Call(variant, dim, tuple(shapes[leaf] for leaf in variant.leaves), _wants_portable())
-        return list(zip((variant.leaves[i] for i in variant.results), primitive.apply(call, arrays), strict=True))
+        return primitive.apply(call, arrays)
 
-    def _dim(self, variant: Variant, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
+    def _dim(self, variant: KernelVariant, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
         axes = variant.forward.unit.thread_axes
         if self._settings.dim is not None:
             dim, origin = self._evaluate("the launch", self._settings.dim, shapes, values), "dim= gives"
@@ -221,7 +225,7 @@ def kernel_op(  # type: ignore[misc]
         check_bounds: Whether an index out of range is an error on the CPU, and skipped on CUDA. Without it, such an
             index touches other memory.
         scratch: Working arrays, as a mapping from name to shape. They start at zero for each example, and are not
-            returned. Reverse mode then needs `backward`, which gets fresh ones.
+            returned. Reverse mode then needs `backward`, which gets fresh ones, and may take some of its own.
         trust_adjoint: Differentiate in reverse even what cannot be shown to come out right.
 
     Returns:
@@ -230,21 +234,19 @@ def kernel_op(  # type: ignore[misc]
     """
 
     def make(kernel: wp.Kernel) -> Op:
-        name, names = (
-            _as_kernel("its first argument", kernel).func.__name__,
-            list(warp_internals.parameter_types(kernel)),
-        )
+        name = _as_kernel("its first argument", kernel).func.__name__
+        names = list(warp_internals.parameter_types(kernel))
+        taken = [] if backward is None else list(warp_internals.parameter_types(_as_kernel("backward=", backward)))
+        names += [key for key in taken if key not in names and isinstance(scratch, Mapping) and key in scratch]
         roles = options.roles(
             name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch
         )
-        if backward is not None:
-            known = [*names, *(f"adj_{key}" for key in names if key not in roles.static + roles.scratch)]
-            for key in warp_internals.parameter_types(_as_kernel("backward=", backward)):
-                if key not in known:
-                    raise ValueError(
-                        f"{name}: the backward kernel takes {key!r}, which is neither an argument of the kernel nor "
-                        f"the adjoint of one. {options.unknown_name(key, known)}"
-                    )
+        known = [*names, *(f"adj_{key}" for key in names if key not in roles.static + roles.scratch)]
+        if stray := [key for key in taken if key not in known]:
+            raise ValueError(
+                f"{name}: the backward kernel takes {stray[0]!r}, which is neither an argument of the kernel nor "
+                f"the adjoint of one. {options.unknown_name(stray[0], known)}"
+            )
         if block_dim is not None and not (isinstance(block_dim, int) and 1 <= block_dim <= 1024):
             raise ValueError(f"{name}: block_dim is {block_dim!r}, but must be an int from 1 to 1024.")
         launch = None if dim is None else options.shape_rule(roles, "the launch", dim)

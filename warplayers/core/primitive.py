@@ -10,19 +10,20 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from warplayers.core import programs, sharding
-from warplayers.core.leaves import Shape
+from warplayers.core.leaves import Leaf, Shape
 from warplayers.core.lowering import rule
 from warplayers.core.step import Operands, Step
-from warplayers.core.variant import Call
+from warplayers.core.variant import Call, FunctionVariant
 
 warp_p = Primitive("warp_kernel")
 warp_p.multiple_results = True
 
 
-def apply(call: Call, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array]]:
     """The results of one example."""
     operands = Operands(dict(zip(call.variant.inputs, map(sharding.unsplit, inputs), strict=True)), {})
-    return list(_bind(call, (), operands, dict.fromkeys(call.variant.results, ())).values())
+    results = _bind(call, (), operands, dict.fromkeys(call.variant.results, ()))
+    return [(call.variant.leaves[leaf], array) for leaf, array in results.items()]
 
 
 def _bind(call: Call, batch: Shape, operands: Operands, results: Mapping[int, Shape]) -> dict[int, Any]:
@@ -104,8 +105,10 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, step: Step) -> list[Any]:
             swapped = operands._replace(directions=(*others, given), cotangent=None)
         else:
             swapped = operands._replace(directions=(*others, given))
-        if swapped.cotangent is not None:
-            # Now, so that a refusal points at the user's call of jax.grad.
+        # Now, so that a refusal points at the user's call of jax.grad.
+        if isinstance(variant, FunctionVariant):
+            variant.check_differentiable(tuple(results))
+        elif swapped.cotangent is not None:
             programs.adjoint(step.call, tuple(results), tuple(swapped.cotangent), 0)
         found = _bind(step.call, step.batch, swapped, results)
     groups = [dict.fromkeys(group) for group in (operands.inputs, operands.residuals, *operands.linear)]

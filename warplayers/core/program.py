@@ -13,7 +13,7 @@ from warplayers.core import warp_internals
 from warplayers.core.compiler import adjoint, checks, cost, duals, emit, ir
 from warplayers.core.compiler.access import Accesses, Path
 from warplayers.core.compiler.headers import header
-from warplayers.core.variant import Translation, Variant
+from warplayers.core.variant import KernelVariant, Translation
 
 _SCALARS = {"float16": "wp::half", "bfloat16": "wp::wp_bfloat16", "float32": "float", "float64": "double"}
 """Spelled so that they stay plain in a program over dual numbers."""
@@ -42,7 +42,7 @@ class Program:
 
     def __init__(
         self,
-        variant: Variant,
+        variant: KernelVariant,
         translation: Translation,
         slots: tuple[Slot, ...],
         depth: int,

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import Access, Accesses, Path
 from warplayers.core.program import Program, Slot
-from warplayers.core.variant import Call, Translation, Variant
+from warplayers.core.variant import Call, KernelVariant, Translation
 
 
-def forward(call: Call, depth: int) -> Program:
+def forward(call: Call[KernelVariant], depth: int) -> Program:
     return _forward(call.variant, depth)
 
 
-def adjoint(call: Call, wanted: tuple[int, ...], given: tuple[int, ...], depth: int) -> Program:
+def adjoint(call: Call[KernelVariant], wanted: tuple[int, ...], given: tuple[int, ...], depth: int) -> Program:
     """Gives the gradients of the inputs in `wanted`, from the cotangents of the results in `given`."""
     variant = call.variant
     if variant.backward is None:
@@ -43,10 +43,12 @@ def _written(slot: Slot, accesses: Accesses, path: Path) -> Slot:
 
 
 @functools.cache
-def _forward(variant: Variant, depth: int) -> Program:
+def _forward(variant: KernelVariant, depth: int) -> Program:
     accesses, slots = variant.forward.accesses, []
     for i, leaf in enumerate(variant.leaves):
         slot = Slot(i, leaf.path, "read")
+        if leaf.path[0] not in variant.forward.types:
+            continue
         if leaf.role != "input":
             use = "update" if leaf.role == "inout" else "fill" if leaf.role == "output" else "scratch"
             is_overwritten = accesses.is_stored_once(leaf.path) and accesses.to(leaf.path)[0].is_certain
@@ -55,7 +57,7 @@ def _forward(variant: Variant, depth: int) -> Program:
     return Program(variant, variant.forward, tuple(slots), depth)
 
 
-def _primal_slots(variant: Variant, translation: Translation) -> Iterator[Slot]:
+def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[Slot]:
     for i, leaf in enumerate(variant.leaves):
         if leaf.path[0] in translation.types:
             if leaf.role == "scratch":
@@ -65,7 +67,7 @@ def _primal_slots(variant: Variant, translation: Translation) -> Iterator[Slot]:
 
 
 @functools.cache
-def _generated(variant: Variant, wanted: tuple[int, ...], depth: int) -> Program:
+def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int) -> Program:
     if scratch := variant.settings.roles.scratch:
         raise NotImplementedError(
             f"{variant.name}: reverse mode cannot follow values through the scratch array {scratch[0]!r}. "
@@ -93,7 +95,7 @@ def _generated(variant: Variant, wanted: tuple[int, ...], depth: int) -> Program
 
 
 @functools.cache
-def _handwritten(variant: Variant, wanted: tuple[int, ...], depth: int) -> Program:
+def _handwritten(variant: KernelVariant, wanted: tuple[int, ...], depth: int) -> Program:
     backward = variant.backward
     assert backward is not None
     accesses = backward.accesses

@@ -28,25 +28,13 @@ class Static:
         return isinstance(self.value, warp_internals.HANDLE_TYPES)
 
 
-def static(op_name: str, name: str, annotation: Any, value: Any) -> Static:
+def python_object(op_name: str, name: str, annotation: Any, value: Any) -> Static:
+    """A static argument of a Python function."""
     if any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)):
         raise TypeError(
             f"{op_name}: {name!r} is static, but got a traced value. Pass a Python value (under jax.jit, use "
             f"static_argnames), or take {name!r} out of static=."
         )
-    if isinstance(value, warp_internals.HANDLE_TYPES):
-        if annotation is not wp.uint64:
-            raise TypeError(
-                f"{op_name}: {name!r} got a wp.{type(value).__name__}, so its annotation must be wp.uint64."
-            )
-        # Random, so that a program exported from another process can never find an object of this one.
-        return Static(name, _tokens.setdefault(value, uuid.uuid4().hex), annotation, value)
-    if isinstance(value, wp.Function):
-        return Static(name, value, annotation, value)
-    if warp_internals.composite_form(value) is not None:
-        value = tuple(np.array(value).ravel().tolist())
-    elif type(value) in warp_internals.SCALAR_TYPES:
-        value = value.value
     try:
         hash(value)
     except TypeError:
@@ -54,6 +42,26 @@ def static(op_name: str, name: str, annotation: Any, value: Any) -> Static:
             f"{op_name}: {name!r} is static, but a {type(value).__name__} is not hashable. "
             f"Pass a number or a tuple, or take {name!r} out of static=."
         ) from None
+    spelling = repr(value) if isinstance(value, float | tuple) else ""
+    return Static(name, (type(value), value, spelling), annotation, value)
+
+
+def static(op_name: str, name: str, annotation: Any, value: Any) -> Static:
+    """A static argument of a kernel."""
+    if warp_internals.composite_form(value) is not None:
+        value = tuple(np.array(value).ravel().tolist())
+    elif type(value) in warp_internals.SCALAR_TYPES:
+        value = value.value
+    plain = python_object(op_name, name, annotation, value)
+    if isinstance(value, wp.Function):
+        return plain
+    if plain.is_handle:
+        if annotation is not wp.uint64:
+            raise TypeError(
+                f"{op_name}: {name!r} got a wp.{type(value).__name__}, so its annotation must be wp.uint64."
+            )
+        # Random, so that a program exported from another process can never find an object of this one.
+        return Static(name, _tokens.setdefault(value, uuid.uuid4().hex), annotation, value)
     if warp_internals.is_generic(annotation) and isinstance(value, bool | int | float):
         annotation = wp.bool if isinstance(value, bool) else wp.int32 if isinstance(value, int) else wp.float32
     constant = _constant(op_name, name, annotation, value)

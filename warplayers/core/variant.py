@@ -1,9 +1,9 @@
-"""A kernel with its types and static values settled, and one call of it with its shapes settled too."""
+"""A kernel or function with its types and static values settled, and one call of it with its shapes settled too."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import warp as wp
 
@@ -80,11 +80,11 @@ class Translation:
 
 
 class Variant:
-    def __init__(self, settings: Settings, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
-        self.settings, self.name, self.statics = settings, settings.roles.name, statics
+    """`types` are those of the traced arguments. `inputs`, `results` and `residuals` are positions in `leaves`."""
+
+    def __init__(self, roles: Roles, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
+        self.name, self.types, self.statics = roles.name, dict(types), statics
         self.handles = tuple(static for static in statics if static.is_handle)
-        self.types = dict(types) | {handle.name: wp.uint64 for handle in self.handles}
-        roles = settings.roles
         self.leaves = tuple(
             leaf
             for name, annotation in types.items()
@@ -93,13 +93,56 @@ class Variant:
         for leaf in self.leaves:
             if len(leaf.path) > 1 and not leaf.is_given:
                 raise TypeError(f"{self.name}: the struct {leaf.path[0]!r} cannot be an output. List it in inout=.")
-        if stray := [
-            n for n in roles.nondiff if "." in n and not any(f"{v.name}.".startswith(f"{n}.") for v in self.leaves)
-        ]:
-            raise ValueError(f"{self.name}: nondiff= names {stray[0]!r}, which is no field. Check its spelling.")
+        for name in roles.nondiff:
+            if "." in name and not any(f"{leaf.name}.".startswith(f"{name}.") for leaf in self.leaves):
+                raise ValueError(f"{self.name}: nondiff= names {name!r}, which is no field. Check its spelling.")
         self.inputs = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_given)
         self.results = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_returned)
-        self.forward = Translation(self.name, settings.kernel, self.types, statics)
+
+    @functools.cached_property
+    def residuals(self) -> tuple[int, ...]:
+        """The outputs whose values the adjoint reads."""
+        return ()
+
+
+class FunctionVariant(Variant):
+    def __init__(
+        self,
+        roles: Roles,
+        types: Mapping[str, Any],
+        statics: Sequence[Static],
+        function: Callable[..., None],
+        trust_adjoint: bool,
+    ) -> None:
+        super().__init__(roles, types, statics)
+        self.function, self.trust_adjoint = function, trust_adjoint
+
+    def element_type(self, leaf: int) -> Any:
+        """The Warp type of a leaf, or of its elements."""
+        path = self.leaves[leaf].path
+        annotation = self.types[path[0]]
+        for name in path[1:]:
+            annotation = (warp_internals.struct_fields(annotation) or {})[name]
+        return annotation.dtype if self.leaves[leaf].is_array else annotation
+
+    def check_differentiable(self, wanted: Sequence[int]) -> None:
+        for leaf in (self.leaves[i] for i in wanted):
+            if not leaf.is_array:
+                raise ValueError(
+                    f"{self.name}: {leaf.name!r} is differentiated, but wp.Tape gives no gradient to what is passed by "
+                    f"value. Make it an array of one element, or list it in nondiff=({leaf.name!r},)."
+                )
+
+
+class KernelVariant(Variant):
+    def __init__(self, settings: Settings, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
+        super().__init__(settings.roles, types, statics)
+        self.settings = settings
+        self.types |= {handle.name: wp.uint64 for handle in self.handles}
+        own = warp_internals.parameter_types(settings.kernel)
+        self.forward = Translation(
+            self.name, settings.kernel, {k: t for k, t in self.types.items() if k in own}, statics
+        )
         for leaf in self.leaves:
             if leaf.role == "input":
                 fix = f"Inputs never change. Pass inout=({leaf.path[0]!r},) to get it back, or name it in outputs=."
@@ -135,7 +178,6 @@ class Variant:
 
     @functools.cached_property
     def residuals(self) -> tuple[int, ...]:
-        """The outputs whose values the adjoint reads."""
         outputs = [(i, self.leaves[i].path) for i in self.results if self.leaves[i].role == "output"]
         if self.backward is not None:
             return tuple(i for i, path in outputs if self.backward.accesses.to(path))
@@ -164,9 +206,12 @@ class Variant:
         return self.uses_tiles and (unit.thread_axes > len(dim) or bool(unit.operations() & _LANE_OPERATIONS))
 
 
+VariantT = TypeVar("VariantT", bound=Variant)
+
+
 @dataclasses.dataclass(frozen=True)
-class Call:
-    variant: Variant
+class Call(Generic[VariantT]):
+    variant: VariantT
     dim: Shape
     shapes: tuple[Shape, ...]
     """Of each leaf in one example, without the axes of its elements."""

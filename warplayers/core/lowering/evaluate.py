@@ -41,10 +41,10 @@ def evaluate(launcher: Launcher, step: Step, *flat: jax.Array) -> list[jax.Array
             values |= operands.residuals
         program = programs.adjoint(call, tuple(dict(step.results)), tuple(operands.cotangent), depth)
         found = _run(launcher, step, program, values, {i: dual(i, x) for i, x in operands.cotangent.items()})
-    return [_summed(found[leaf][..., -1] if depth else found[leaf], levels) for leaf, levels in step.results]
+    return [summed(found[leaf][..., -1] if depth else found[leaf], levels) for leaf, levels in step.results]
 
 
-def _summed(array: jax.Array, levels: Shape) -> jax.Array:
+def summed(array: jax.Array, levels: Shape) -> jax.Array:
     axes = [axis for axis, size in enumerate(levels) if size != array.shape[axis]]
     return jnp.sum(array, axis=axes, keepdims=True) if axes else array
 

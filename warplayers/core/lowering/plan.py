@@ -9,7 +9,7 @@ import numpy as np
 
 from warplayers.core.leaves import INT32_MAX, Shape
 from warplayers.core.program import Program, Slot
-from warplayers.core.variant import Call
+from warplayers.core.variant import Call, KernelVariant
 
 MAX_LEVELS = 8
 MESSAGE_BYTES = 1024
@@ -40,7 +40,7 @@ class Buffer:
 @dataclasses.dataclass(frozen=True)
 class Launch:
     program: Program
-    call: Call
+    call: Call[KernelVariant]
     batch: Shape
     buffers: tuple[Buffer, ...]
     """One for each of the program's slots."""

@@ -107,6 +107,7 @@ def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zer
 
     launch.program.compiled(lambda: kernel.module.load_quietly(device, block_dim))
     argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)
-    wp.launch(kernel, (launch.examples, launch.threads * lanes), [argument], device=device, block_dim=block_dim)
+    dim = (launch.examples, launch.threads * lanes)
+    wp.launch(kernel, dim, [argument], device=device, block_dim=block_dim, record_tape=False)
     if message.value:
         raise IndexError(message.value.decode(errors="replace"))
