@@ -1,0 +1,86 @@
+"""Several meshes, each at a pose."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import warplayers as wl
+from tests.raycast import twin
+
+BOX, BALL = wl.Mesh.box([1.0, 0.5, 0.75]), wl.Mesh.sphere(0.5, subdivisions=1)
+# More than one group of eight, with repeats and an empty mesh.
+SCENE = wl.Scene([BOX, BALL, wl.Mesh([], []), BOX, BALL, BOX, BOX, BOX, BALL, BOX])
+_rng = np.random.default_rng(3)
+POSES = wl.Pose(1.5 * _rng.normal(size=(10, 3)).astype(np.float32), _rng.normal(size=(10, 4)).astype(np.float32))
+VERTICES = (SCENE.vertices + _rng.normal(0, 0.02, SCENE.vertices.shape)).astype(np.float32)
+_origins = 2 * twin.rays()[0]
+_targets = POSES.position[np.arange(twin.RAYS) % 10] + _rng.normal(0, 0.3, _origins.shape).astype(np.float32)
+RAYS = _origins, _targets - _origins
+
+
+def test_hits_match_the_twin(lowering):
+    expected = twin.in_float64(lambda *x: twin.cast_scene(SCENE, *x), SCENE.vertices, POSES, *RAYS)
+    assert set(expected.mesh) == {-1, *range(10)} - {2}
+    twin.assert_close(wl.ray_cast(SCENE, *RAYS, poses=POSES), expected, 2e-5)
+
+
+def test_gradients_match_the_twin():
+    ours = lambda x: twin.score(wl.ray_cast(SCENE, *x[2:], vertices=x[0], poses=x[1]))
+    theirs = lambda x: twin.score(twin.cast_scene(SCENE, *x))
+    inputs = (VERTICES, POSES, *RAYS)
+    twin.assert_close(jax.jit(jax.grad(ours))(inputs), twin.in_float64(jax.grad(theirs), inputs), 1e-4)
+
+
+def test_a_batch_of_poses_through_arrays():
+    cast = lambda scene, poses: wl.ray_cast(scene, *RAYS, poses=poses)
+    batch = jax.tree.map(lambda x: np.stack([x, x[::-1]]), POSES)
+    found = jax.jit(jax.vmap(cast, (None, 0)))(SCENE.arrays(), batch)
+    for index in range(2):
+        expected = cast(SCENE, jax.tree.map(lambda x, index=index: x[index], batch))
+        twin.assert_close(jax.tree.map(lambda x, index=index: x[index], found), expected, 1e-5)
+
+
+def test_a_lone_mesh_takes_one_pose():
+    quarter_turn = np.array([0, 0, 0.5**0.5, 0.5**0.5])
+    hits = wl.ray_cast(BOX, [0, 0, 0], [1, 0, 0], poses=wl.Pose(np.array([3.0, 0, 0]), quarter_turn))
+    np.testing.assert_allclose([hits.distance, *hits.normal], [2.75, -1, 0, 0], atol=1e-6)
+    assert hits.mesh == 0
+
+
+def test_without_poses_meshes_stay_where_they_are():
+    hits = wl.ray_cast(wl.Scene([BOX, wl.Mesh(BOX.vertices * 4, BOX.faces)]), [0, 0, 0], np.eye(3), near=0.4)
+    assert hits.mesh.tolist() == [0, 1, 1] and hits.distance.tolist() == [0.5, 1, 1.5]
+
+
+def test_a_mesh_with_a_non_finite_pose_is_not_hit():
+    position = POSES.position.copy()
+    position[0] = np.nan
+    hits = wl.ray_cast(SCENE, *RAYS, poses=POSES._replace(position=position))
+    position[0] = 1e6
+    twin.assert_close(hits, wl.ray_cast(SCENE, *RAYS, poses=POSES._replace(position=position)), 0)
+
+
+def test_no_ray_escapes_a_placed_mesh():
+    scene = wl.Scene([BALL] * 10)
+    poses = POSES._replace(position=POSES.position + 10 * np.arange(10, dtype=np.float32)[:, None])
+    unit = jnp.asarray(poses.quaternion / np.linalg.norm(poses.quaternion, axis=1, keepdims=True))
+    at_vertices = np.einsum("mij,vj->vmi", wl.Pose(poses.position, unit).rotation, BALL.vertices)
+    hits = wl.ray_cast(scene, poses.position, at_vertices, poses=poses)
+    assert (hits.mesh == np.arange(10)).all()
+    np.testing.assert_allclose(hits.distance, 0.5, rtol=1e-5)
+
+
+def test_equal_meshes_share_one_tree():
+    assert wl.Scene([BALL] * 50).arrays().vertices.shape == BALL.vertices.shape
+
+
+def test_bad_scenes():
+    with pytest.raises(TypeError, match="sequence of Mesh"):
+        wl.Scene(BOX)
+    with pytest.raises(ValueError, match="is empty"):
+        wl.Scene([])
+    with pytest.raises(ValueError, match=r"one pose for each mesh makes \(2, 3\) and \(2, 4\)"):
+        wl.ray_cast(wl.Scene([BOX, BALL]), *RAYS, poses=POSES)
+    with pytest.raises(ValueError, match="pass the scene itself"):
+        wl.ray_cast(SCENE.arrays(), *RAYS, VERTICES)
