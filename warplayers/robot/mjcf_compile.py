@@ -33,7 +33,8 @@ def compile_mjcf(mujoco: ModuleType, source: xmlfile.Source) -> Compiled:
     path = Path(xmlfile.label(source)).expanduser().absolute()
     _Survey(path.parent).size(root, path)
     # MuJoCo goes by the extension and reads only UTF-8, so it gets the decoded text under a name that it accepts.
-    name = str(path) if path.suffix == ".xml" else f"{path}.xml"
+    # It would serve that text for a namesake in any folder too, so no included file may have this name.
+    name = f"{path} (decoded).xml"
     try:
         spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
         return _compile(mujoco, spec)
@@ -105,7 +106,10 @@ class _Survey:
 
 def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
     _drop_appearance(spec)
-    spec.compiler.fusestatic = False
+    # These would remove bodies, and geoms whose absent meshes must be traced to their bodies.
+    spec.compiler.fusestatic = spec.compiler.discardvisual = False
+    # Muscles are not read, and finding their ranges takes a simulation that stand-in meshes can upset.
+    spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     # Most files state their inertias, and then no mesh needs to be read.
     needed = {geom.meshname for geom in spec.geoms if _gives_inertia(mujoco, geom) or _is_fitted(mujoco, geom)}
     for mesh in spec.meshes:
@@ -119,9 +123,8 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
             model = attempt.compile()
             break
         except ValueError as error:
-            unopened = re.search(r"Error opening file '(.*)'", str(error))
-            file = Path(unopened[1]).name if unopened else None
-            meshes = [mesh for mesh in spec.meshes if mesh.file and Path(mesh.file).name == file]
+            unopened = re.search(r"Error opening file '(.+)'", str(error))
+            meshes = _meshes_in(unopened[1], spec) if unopened else []
             if not meshes:
                 raise
             for mesh in meshes:
@@ -133,6 +136,15 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
     if unweighed and spec.compiler.settotalmass > 0:
         unweighed = set(range(1, model.nbody))
     return Compiled(model, spec.modelname, {geom.id for geom in unshaped}, unweighed)
+
+
+def _meshes_in(file: str, spec: Any) -> list[Any]:
+    """The meshes that read `file`, a path to which MuJoCo may have added folders, or from which it stripped them."""
+    path = Path(file).parts
+    namesakes = [mesh for mesh in spec.meshes if mesh.file and Path(mesh.file).name == path[-1]]
+    own = [tuple(part for part in Path(os.path.normpath(mesh.file)).parts if part != "..") for mesh in namesakes]
+    longest = max((parts for parts in own if path[-len(parts) :] == parts), key=len, default=None)
+    return [mesh for mesh, parts in zip(namesakes, own, strict=True) if longest in (parts, None)]
 
 
 def _drop_appearance(spec: Any) -> None:
