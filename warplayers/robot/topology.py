@@ -24,18 +24,18 @@ def check_counts(**counts: int) -> None:
             raise ValueError(f"The robot has {count:,} {kind}, and the limit is {MAX_LINKS:,}.")
 
 
+def check_unique(kind: str, parts: Sequence[Link | Joint | Site | Motor]) -> None:
+    if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
+        raise ValueError(f"More than one {kind} has the name {listed(repeated)}. Names must be unique.")
+
+
 def check_names(links: Sequence[Link], joints: Sequence[Joint], sites: Sequence[Site], motors: Sequence[Motor]) -> None:
     if not links:
         raise ValueError("The robot has no links.")
     check_counts(links=len(links), joints=len(joints), sites=len(sites), motors=len(motors))
-    groups: dict[str, Sequence[Link | Joint | Site | Motor]] = {
-        "link or site" if sites else "link": (*links, *sites),
-        "joint": joints,
-        "motor": motors,
-    }
-    for kind, parts in groups.items():
-        if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
-            raise ValueError(f"More than one {kind} has the name {listed(repeated)}. Names must be unique.")
+    check_unique("link or site" if sites else "link", (*links, *sites))
+    check_unique("joint", joints)
+    check_unique("motor", motors)
 
     link_names = dict.fromkeys(link.name for link in links)
     uses = [("joint", joint.name, link) for joint in joints for link in (joint.parent, joint.child)]

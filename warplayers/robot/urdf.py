@@ -10,7 +10,7 @@ from warplayers.robot import checks, xmlfile
 from warplayers.robot.checks import brief, listed
 from warplayers.robot.locking import lock
 from warplayers.robot.parts import Collider, Joint, Link
-from warplayers.robot.topology import check_counts
+from warplayers.robot.topology import check_counts, check_unique
 from warplayers.robot.transforms import ZERO, Vector, from_rpy, rotate_inertia
 from warplayers.robot.xmlfile import Element, children, prefixed
 
@@ -30,9 +30,11 @@ def read_urdf(source: xmlfile.Source, floating_base: bool) -> dict[str, Any]:
         raise ValueError(f"A URDF's top tag is <robot>, but this file's is {brief(robot.tag)}.{hint}")
     _refuse_xacro(robot)
     link_elements, joint_elements = children(robot, "link"), children(robot, "joint")
-    check_counts(links=len(link_elements), joints=len(joint_elements))
+    check_counts(joints=len(joint_elements))
     links = [_link(element) for element in link_elements]
     joints = [_joint(element) for element in joint_elements]
+    check_unique("link", links)
+    check_unique("joint", joints)
 
     incoming: dict[str, str] = {}
     for joint in joints:
@@ -60,11 +62,12 @@ def read_urdf(source: xmlfile.Source, floating_base: bool) -> dict[str, Any]:
 
 
 def _refuse_xacro(robot: Element) -> None:
-    aliases = {key[6:] for key, value in robot.items() if key.startswith("xmlns:") and "xacro" in value}
-    for element in robot.iter():
-        prefix, colon, _ = element.tag.partition(":")
-        if colon and (prefix == "xacro" or prefix in aliases):
-            raise ValueError(f"The file holds the unexpanded xacro tag {brief(element.tag)}. {_RUN_XACRO}")
+    prefixes = {"xacro"} | {key[6:] for key, value in robot.items() if key.startswith("xmlns:") and "xacro" in value}
+    tags = [element.tag for element in robot.iter() if element.tag.rpartition(":")[0] in prefixes]
+    # Early xacro had no prefix. Passing over its tags would load only a part of the robot.
+    tags += [element.tag for element in robot if element.tag in ("include", "macro")]
+    if tags:
+        raise ValueError(f"The file holds the unexpanded xacro tag {brief(tags[0])}. {_RUN_XACRO}")
 
 
 def _child(element: Element, tag: str) -> Element:

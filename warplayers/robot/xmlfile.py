@@ -5,12 +5,14 @@ import contextlib
 import errno
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 from xml.etree import ElementTree
 from xml.parsers import expat
 
 from warplayers.robot.checks import brief
+from warplayers.robot.topology import MAX_LINKS
 
 Source = str | os.PathLike | IO
 
@@ -89,10 +91,16 @@ def parse(text: str) -> Element:
         raise ValueError("The file is empty.")
     parser = expat.ParserCreate()
     stack = [Element("document")]
+    counts: Counter[tuple[str, int]] = Counter()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(stack) > MAX_DEPTH:
             raise ValueError(f"line {parser.CurrentLineNumber}: tags are nested deeper than the limit of {MAX_DEPTH}.")
+        if tag in ("link", "body"):
+            # This stops a huge robot before the rest is parsed. Levels count apart, as extensions reuse the tags.
+            counts[tag, len(stack)] += 1
+            if counts[tag, len(stack)] > MAX_LINKS:
+                raise ValueError(f"The file has more than the limit of {MAX_LINKS:,} <{tag}> tags.")
         element = Element(tag, attributes)
         element.line = parser.CurrentLineNumber
         stack[-1].append(element)
