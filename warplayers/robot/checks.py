@@ -18,7 +18,7 @@ def numbers(value: Any, count: int, what: str, *, infinite: bool = False) -> Vec
     except (TypeError, ValueError):
         valid = False
     if not valid:
-        raise ValueError(f"{what} must be {'a number' if count == 1 else f'{count} numbers'}, but is {brief(value)}.")
+        raise ValueError(f"{what} must be {amount(count)}, but is {brief(value)}.")
     # Adding zero turns -0.0 into 0.0, so that equal values have equal digests.
     result = tuple(x + 0.0 for x in array.reshape(-1).tolist())
     if any(math.isnan(x) or (math.isinf(x) and not infinite) for x in result):
@@ -71,6 +71,10 @@ def instances(values: Any, kind: type, what: str) -> tuple:
         if not isinstance(value, kind):
             raise TypeError(f"{what} must hold only {kind.__name__} objects, but holds {brief(value)}.")
     return values
+
+
+def amount(count: int) -> str:
+    return "a number" if count == 1 else f"{count} numbers"
 
 
 def brief(value: Any) -> str:

@@ -8,12 +8,13 @@ from importlib import resources
 from typing import Any, NoReturn, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from warplayers.robot import checks, xmlfile
 from warplayers.robot.locking import lock
 from warplayers.robot.mjcf import read_mjcf
-from warplayers.robot.parts import Joint, Link, Motor, Site, joint_value, neutral_value
+from warplayers.robot.parts import JOINT_SIZES, Joint, Link, Motor, Site, joint_value, neutral_value
 from warplayers.robot.sampling import random_configuration
 from warplayers.robot.tables import Tables, build_tables
 from warplayers.robot.topology import check_names
@@ -42,6 +43,7 @@ class Robot:
         joint_names: The independent joints (neither fixed nor mimic), in the order of `q`.
         link_names: Every link.
         site_names: Every site.
+        name, links, joints, sites, motors, unsupported: As given, with sequences as tuples.
     """
 
     name: str
@@ -189,11 +191,21 @@ class Robot:
         """Where an independent joint's entries lie in `v`, and in a torque."""
         return self._tables.v_slices[self._independent(joint).name]
 
-    def configuration(self, values: Mapping[str, Any] | None = None) -> np.ndarray:
-        """The flat vector `q`, shape (nq,), with the named joints at `values` and the others neutral."""
-        q = self.neutral.copy()
-        for name, value in self._joint_values({} if values is None else values).items():
+    def configuration(self, values: Mapping[str, Any] | None = None) -> Any:
+        """The flat vector `q`, shape (nq,), with the named joints at `values` and the others neutral.
+
+        It is a float64 NumPy array, or a JAX array if a value is traced, as under `jit`, `grad` or `vmap`.
+        """
+        values = {} if values is None else values
+        if not isinstance(values, Mapping):
+            raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
+        q: Any = self.neutral.copy()
+        traced = {name: value for name, value in values.items() if _is_traced(value)}
+        for name, value in self._joint_values({name: values[name] for name in values if name not in traced}).items():
             q[self.q_slice(name)] = value
+        for name, value in traced.items():
+            q = jnp.asarray(q)
+            q = q.at[self.q_slice(name)].set(_traced_joint_value(self._independent(name), value).astype(q.dtype))
         return q
 
     def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Any:
@@ -216,17 +228,34 @@ class Robot:
         """
         if not isinstance(joints, Mapping):
             names = checks.instances([joints] if isinstance(joints, str) else joints, str, "'joints'")
-            joints = {name: neutral_value(self._independent(name)) for name in names}
+            # Naming a whole gripper is natural, and its followers are locked with their leader anyway.
+            drives, named = self._tables.drives, set(names)
+            followers = {
+                name for name in named & drives.keys() if (leader := drives[name].leader) != name and leader in named
+            }
+            joints = {name: neutral_value(self._independent(name)) for name in names if name not in followers}
         values = self._joint_values(joints)
-        return self._replace(
+        return self.replace(
             joints=lock(self.joints, values),
             motors=[motor for motor in self.motors if self._tables.drives[motor.joint].leader not in values],
-            joint_order=[name for name in self.joint_names if name not in values],
         )
 
     def reorder_joints(self, joint_names: Sequence[str]) -> Self:
         """The same robot with `q` and `v` in this order, which must name each independent joint once."""
-        return self._replace(joint_order=joint_names)
+        return self.replace(joint_order=checks.instances(joint_names, str, "'joint_names'"))
+
+    def replace(self, **changes: Any) -> Self:
+        """A robot with some of the constructor's arguments changed, such as `sites=[*robot.sites, tool]`.
+
+        Unless `joint_order` is given, joints keep their order in `q`, and new ones come last.
+        """
+        arguments = self._arguments() | changes
+        if "joint_order" not in changes:
+            joints = arguments["joints"] = checks.instances(arguments["joints"], Joint, "Robot: 'joints'")
+            place = {name: index for index, name in enumerate(self.joint_names)}
+            names = [joint.name for joint in _independent_joints(joints, None)]
+            arguments["joint_order"] = sorted(names, key=lambda name: place.get(name, len(place)))
+        return type(self)(**arguments)
 
     def _frame(self, link: str) -> int:
         """The row of a link or a site in `_tables.frames`."""
@@ -239,15 +268,10 @@ class Robot:
         return _find_independent(self._joints_by_name, name)
 
     def _joint_values(self, values: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
-        if not isinstance(values, Mapping):
-            raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
         return {
             name: joint_value(self._independent(name), value, f"The value of joint {name!r}")
             for name, value in values.items()
         }
-
-    def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._arguments() | changes)
 
     def _arguments(self) -> dict[str, Any]:
         fields = ("links", "joints", "name", "sites", "motors", "unsupported")
@@ -255,10 +279,9 @@ class Robot:
 
     def __repr__(self) -> str:
         names = checks.listed(self.joint_names, most=8)
-        return (
-            f"Robot({self.name!r}, {len(self.links)} links, {len(self.joint_names)} joints: [{names}], "
-            f"nq={self.nq}, nv={self.nv}, {self._tables.links.mass.sum():.4g} kg)"
-        )
+        links, joints = _counted(self.links, "link"), _counted(self.joint_names, "joint")
+        mass = self._tables.links.mass.sum()
+        return f"Robot({self.name!r}, {links}, {joints}: [{names}], nq={self.nq}, nv={self.nv}, {mass:.4g} kg)"
 
     def __eq__(self, other: object) -> bool:
         return self._digest == other._digest if isinstance(other, Robot) else NotImplemented
@@ -283,6 +306,26 @@ class Robot:
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
+
+
+def _counted(items: Sequence, noun: str) -> str:
+    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
+
+
+def _is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def _traced_joint_value(joint: Joint, value: Any) -> jax.Array:
+    entries, count = jnp.atleast_1d(jnp.asarray(value)), JOINT_SIZES[joint.type][0]
+    if entries.shape != (count,):
+        raise ValueError(
+            f"The value of joint {joint.name!r} must be {checks.amount(count)}, but has shape {entries.shape}. "
+            "To make a batch, use jax.vmap."
+        )
+    if joint.type in ("floating", "spherical"):
+        return jnp.concatenate([entries[:-4], entries[-4:] / jnp.linalg.norm(entries[-4:])])
+    return entries
 
 
 def _find_independent(joints: Mapping[str, Joint], name: Any) -> Joint:
