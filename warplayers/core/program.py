@@ -76,7 +76,7 @@ class Program:
             unit = translation.translate(cuda_arch=cuda_arch, block_dim=block_dim, reverse=is_adjoint)
         unit = self._without_dropped(unit)
         if self.depth:
-            unit = duals.prepare(unit, variant.name, self.depth)
+            unit = duals.prepare(unit, self.depth)
         messages: list[str] = []
 
         def guard(unit: ir.Unit) -> ir.Unit:

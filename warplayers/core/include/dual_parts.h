@@ -68,15 +68,17 @@ template <typename X> WL_DUAL auto join(const X& value, const X& tangent)
 
 template <typename X> WL_DUAL auto as_constant(const X& x) { return join(x, X {}); }
 
-// x without its derivatives, for a built-in whose result is an integer. Other arguments pass by reference.
-template <typename X> WL_DUAL decltype(auto) plain(const X& x) { return plain(const_cast<X&>(x)); }
-
-template <typename X> WL_DUAL decltype(auto) plain(X& x)
+// x without its derivatives.
+template <typename X> WL_DUAL auto plain(const X& x)
 {
-    if constexpr (holds_duals<X>)
-        return tabulate(x, [&](int i) { return primal(component(x, i)); });
-    else
-        return x;
+    return tabulate(x, [&](int i) { return primal(component(x, i)); });
+}
+
+// Makes x the constant `value`.
+template <typename X, typename Plain> WL_DUAL void lift(X& x, const Plain& value)
+{
+    for (int i = 0; i < components<X>::size; ++i)
+        component(x, i) = component(value, i);
 }
 
 // Adds adj_y times the Jacobian of f at x to adj_x. It costs one more level of duals and a call for each component of

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from warplayers.core import programs
+from warplayers.core.compiler import duals
 from warplayers.core.leaves import Shape, check_size
 from warplayers.core.lowering.plan import Buffer, Launch
 from warplayers.core.program import Program, Slot
@@ -53,6 +54,11 @@ def _run(
     launcher: Launcher, step: Step, program: Program, values: Mapping[int, Any], cotangents: Mapping[int, Any]
 ) -> dict[int, jax.Array]:
     call, batch, shared = step.call, step.batch, (1,) * len(step.batch)
+    if program.depth:
+        varying = {leaf for direction in step.directions for leaf in direction} | set(program.wanted or ())
+        varying |= set(call.variant.residuals if program.translation is not call.variant.forward else ())
+        names = frozenset(call.variant.leaves[leaf].path[0] for leaf in varying)
+        duals.check(program.translation.unit, call.variant.name, names)
     buffers, arrays = [], {}
     for slot in program.slots:
         leaf, shape = call.variant.leaves[slot.leaf], call.shapes[slot.leaf]
