@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from warplayers.geometry import Pose, quaternion_to_matrix
 from warplayers.raycast import arguments, tree
-from warplayers.raycast.cast_kernels import search_ops
+from warplayers.raycast.cast_kernels import search_op
 from warplayers.raycast.mesh import Mesh, Scene
 from warplayers.raycast.native import WIDTH
 from warplayers.raycast.surface_kernels import surface_ops
@@ -137,8 +137,7 @@ def _cast(
     poses: Pose | None,
 ) -> RayHits:
     dtype = near.dtype
-    real, word, _ = PRECISIONS[dtype]
-    search, surface = search_ops(real, word), surface_ops(real)
+    surface = surface_ops(PRECISIONS[dtype].real)
     must_fit = vertices is not None or arrays.dtype != dtype
     vertices = (arrays.vertices if vertices is None else vertices).astype(dtype)
     if must_fit:
@@ -155,28 +154,36 @@ def _cast(
 
     directions = jnp.broadcast_to(flat(directions, 3), (math.prod(shape), 3))
     origins = flat(origins, 3)
-    query = lax.stop_gradient((directions, origins, flat(jnp.maximum(near, 0)), flat(far)))
-    query += (topology.children, topology.leaf_faces, arrays.box_bits, arrays.corner_bits)
-    origins = jnp.broadcast_to(origins, directions.shape)
+    is_placed = poses is not None or arrays.is_scene
+    frames = _frames(poses, len(topology.roots) if is_placed else 0, dtype)
+    distance, face, member = _search(arrays, directions, origins, flat(near), flat(far), *frames)
 
-    if poses is None and not arrays.is_scene:
-        distance, face = search.mesh(*query)
-        member, own_face = jnp.minimum(face, 0), face
-        local_rays = origins, directions
-        normal = surface.normal(face, topology.faces, vertices)
-    else:
-        frames = _frames(poses, len(topology.roots), dtype)
-        fixed = lax.stop_gradient(frames)
-        distance, face, member = search.scene(*query, topology.roots, *fixed, _world_boxes(arrays, *fixed))
+    origins = jnp.broadcast_to(origins, directions.shape)
+    local_rays, own_face, normal = (origins, directions), face, surface.normal(face, topology.faces, vertices)
+    if is_placed:
         own_face = jnp.where(face < 0, face, face - topology.first_faces[member])
         local_rays = surface.rays_in_mesh(member, *frames, origins, directions)
-        normal = surface.vectors_in_world(member, frames[1], surface.normal(face, topology.faces, vertices))
+        normal = surface.vectors_in_world(member, frames[1], normal)
 
     hit = face >= 0
     distance = _differentiable(distance, face, topology.faces, vertices, *local_rays)
     barycentric = surface.barycentric(face, topology.faces, vertices, *local_rays)
     hits = RayHits(hit, distance, _position(hit, origins, directions, distance), normal, own_face, barycentric, member)
     return jax.tree.map(lambda field: field.reshape(shape + field.shape[1:]), hits)
+
+
+def _search(arrays: MeshArrays, *rays_and_frames: jax.Array) -> tuple[jax.Array, ...]:
+    """Each ray's distance, face and mesh, with no gradient."""
+    *rays, positions, rotations = lax.stop_gradient(rays_and_frames)
+    real, word, _ = PRECISIONS[arrays.dtype]
+    topology = arrays.topology
+    trees = topology.children, topology.leaf_faces, arrays.box_bits, arrays.corner_bits, topology.roots
+    operands = *rays, *trees, positions, rotations, _world_boxes(arrays, positions, rotations)
+
+    def search(for_cpu: bool) -> tuple[jax.Array, ...]:
+        return tuple(rows.ravel()[: len(rays[0])] for rows in search_op(real, word, for_cpu)(*operands))
+
+    return lax.platform_dependent(cpu=lambda: search(True), default=lambda: search(False))
 
 
 @jax.custom_jvp
@@ -215,7 +222,7 @@ def _frames(poses: Pose | None, count: int, dtype: np.dtype) -> tuple[jax.Array,
 
 def _world_boxes(arrays: MeshArrays, positions: jax.Array, rotations: jax.Array) -> jax.Array:
     """A box round each placed mesh, in groups that are laid out like nodes: `(groups, 6, WIDTH)`."""
-    slots = lax.bitcast_convert_type(arrays.box_bits[arrays.topology.roots], arrays.dtype)
+    slots = lax.bitcast_convert_type(arrays.box_bits[arrays.topology.roots[: len(positions)]], arrays.dtype)
     lower, upper = slots[:, None, :3].min(axis=-1), slots[:, None, 3:].max(axis=-1)
     centre = positions + jnp.sum(rotations * (lower + upper) / 2, axis=-1)
     reach = jnp.abs(positions) + jnp.sum(jnp.abs(lower) + jnp.abs(upper), axis=-1)

@@ -1,75 +1,34 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, empty-body, attr-defined, operator"
-"""The kernels that find which face each ray hits. None of them is differentiated."""
+"""The kernel that finds which face each ray hits. It is not differentiated."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import warp as wp
 
-from warplayers.core import kernel_op
-from warplayers.raycast.native import WIDTH, snippet
-from warplayers.raycast.surface_kernels import ray_in_frame
+from warplayers.core import Op, kernel_op
+from warplayers.raycast.native import snippet
 
-
-class SearchOps(NamedTuple):
-    mesh: Callable[..., Any]
-    scene: Callable[..., Any]
+CPU_BLOCK = 64
+"""The rays that take turns in one thread of a CPU. Their state must fit in its first cache."""
 
 
 @functools.cache
-def search_ops(real: type, word: type, one_lane: bool = False) -> SearchOps:
-    """The searches of one precision. `one_lane` makes a CPU run the form that a GPU runs, so that it can be tested.
+def search_op(real: type, word: type, for_cpu: bool) -> Op:
+    """The search of one precision, in the form that suits a CPU or a GPU. A CPU can run either.
 
-    `origins`, `near` and `far` hold one element for each ray, or one for all.
+    `origins`, `near` and `far` hold one element for each ray, or one for all. With no `world_boxes`, the rays meet the
+    first mesh where it is. The results come in rows, one for each thread, and may end in a few spare entries.
     """
     vec3 = wp.types.vector(3, real)
     mat33 = wp.types.matrix((3, 3), real)
-    options = "#define WARPLAYERS_ONE_LANE\n" if one_lane else ""
+    most = CPU_BLOCK if for_cpu else 1
+    rows = wp.types.matrix((most, 3), wp.float64)
 
-    @wp.func_native(options + snippet("ray.h", "traverse.h"))
-    def closest_hit(
-        children: wp.array2d[int],
-        leaf_faces: wp.array2d[int],
-        boxes: wp.array3d[word],
-        corners: wp.array3d[word],
-        root: int,
-        origin: vec3,
-        direction: vec3,
-        nearest: real,
-        farthest: wp.float64,
-    ) -> wp.vec2d:
-        """The distance and the face, or `farthest` and -1."""
-
-    @wp.func_native(options + snippet("ray.h", "cull.h"))
-    def boxes_entered(
-        boxes: wp.array3d[real], group: int, origin: vec3, direction: vec3, nearest: real, farthest: wp.float64
-    ) -> int:
-        """One bit for each slot."""
-
-    @wp.kernel
-    def search_mesh(
-        directions: wp.array[vec3],
-        origins: wp.array[vec3],
-        near: wp.array[real],
-        far: wp.array[real],
-        children: wp.array2d[int],
-        leaf_faces: wp.array2d[int],
-        boxes: wp.array3d[word],
-        corners: wp.array3d[word],
-        distance: wp.array[real],
-        face: wp.array[int],
-    ) -> None:
-        ray = wp.tid()
-        origin = origins[wp.min(ray, origins.shape[0] - 1)]
-        nearest = near[wp.min(ray, near.shape[0] - 1)]
-        farthest = wp.float64(far[wp.min(ray, far.shape[0] - 1)])
-        found = closest_hit(children, leaf_faces, boxes, corners, 0, origin, directions[ray], nearest, farthest)
-        distance[ray] = real(found[0])
-        face[ray] = int(found[1])
-
-    @wp.kernel
-    def search_scene(
+    @wp.func_native(snippet("ray.h", "stack.h", "traverse.h", BLOCK=most, VECTORISED=int(for_cpu)))
+    def first_hits(
+        first: int,
+        count: int,
         directions: wp.array[vec3],
         origins: wp.array[vec3],
         near: wp.array[real],
@@ -82,38 +41,44 @@ def search_ops(real: type, word: type, one_lane: bool = False) -> SearchOps:
         positions: wp.array[vec3],
         rotations: wp.array[mat33],
         world_boxes: wp.array3d[real],
-        distance: wp.array[real],
-        face: wp.array[int],
-        mesh: wp.array[int],
-    ) -> None:
-        ray = wp.tid()
-        origin = origins[wp.min(ray, origins.shape[0] - 1)]
-        direction = directions[ray]
-        nearest = near[wp.min(ray, near.shape[0] - 1)]
-        best = wp.float64(far[wp.min(ray, far.shape[0] - 1)])
-        best_face = int(-1)
-        best_mesh = int(-1)
-        for group in range(world_boxes.shape[0]):
-            entered = boxes_entered(world_boxes, group, origin, direction, nearest, best)
-            index = group * WIDTH
-            while entered != 0 and index < roots.shape[0]:
-                if (entered & 1) != 0:
-                    position, rotation = wp.vec3d(positions[index]), wp.mat33d(rotations[index])
-                    start, along = ray_in_frame(position, rotation, wp.vec3d(origin), wp.vec3d(direction))
-                    found = closest_hit(
-                        children, leaf_faces, boxes, corners, roots[index], vec3(start), vec3(along), nearest, best
-                    )
-                    if int(found[1]) >= 0 and (found[0] < best or best_mesh < 0):
-                        best = found[0]
-                        best_face = int(found[1])
-                        best_mesh = index
-                entered = entered >> 1
-                index += 1
-        distance[ray] = real(best)
-        face[ray] = best_face
-        mesh[ray] = best_mesh
+    ) -> rows:
+        """The distance, face and mesh for each of `count` rays from `first` on."""
 
-    return SearchOps(
-        mesh=kernel_op(search_mesh, outputs=("distance", "face"), check_bounds=False),
-        scene=kernel_op(search_scene, outputs=("distance", "face", "mesh"), check_bounds=False),
-    )
+    @wp.kernel
+    def search_faces(
+        directions: wp.array[vec3],
+        origins: wp.array[vec3],
+        near: wp.array[real],
+        far: wp.array[real],
+        children: wp.array2d[int],
+        leaf_faces: wp.array2d[int],
+        boxes: wp.array3d[word],
+        corners: wp.array3d[word],
+        roots: wp.array[int],
+        positions: wp.array[vec3],
+        rotations: wp.array[mat33],
+        world_boxes: wp.array3d[real],
+        distance: wp.array2d[real],
+        face: wp.array2d[int],
+        mesh: wp.array2d[int],
+    ) -> None:
+        block = wp.tid()
+        first = block * distance.shape[1]
+        count = wp.min(wp.min(directions.shape[0] - first, distance.shape[1]), most)
+        found = first_hits(
+            first, count, directions, origins, near, far, children, leaf_faces, boxes, corners, roots, positions,
+            rotations, world_boxes,
+        )  # fmt: skip
+        for ray in range(count):
+            distance[block, ray] = real(found[ray, 0])
+            face[block, ray] = int(found[ray, 1])
+            mesh[block, ray] = int(found[ray, 2])
+
+    def block_count(directions: Any) -> int:
+        return -(-directions.shape[0] // most)
+
+    def blocks(directions: Any) -> tuple[int, int]:
+        return block_count(directions), min(directions.shape[0], most)
+
+    outputs = dict.fromkeys(("distance", "face", "mesh"), blocks)
+    return kernel_op(search_faces, outputs=outputs, dim=block_count, check_bounds=False)

@@ -1,19 +1,15 @@
-// One ray's tests against boxes and triangles. Warp pastes this into the body of a function whose arguments include
-// `origin`, so it can declare local types only.
+// One ray's tests against boxes and triangles. Warp pastes this and the headers that follow it into the body of
+// `first_hits` in cast_kernels.py, so they can declare local types only.
 
-typedef decltype(+origin[0]) real;
+typedef decltype(+near.data[0]) real;
+typedef wp::vec_t<3, real> vec3;
 constexpr bool SINGLE = sizeof(real) == 4;
 constexpr real ULP = SINGLE ? 0x1p-23 : 0x1p-52;
+// Rounding must never make a ray miss a box that it touches, so the far end of every interval is stretched by this.
+constexpr real SLACK = 1 + 8 * ULP;
 
 // The tests are written once, over `lanes`: all eight slots at a time on a CPU, and one at a time on a GPU.
-#if defined(__CUDA_ARCH__) || defined(WARPLAYERS_ONE_LANE)
-constexpr int LANES = 1;
-typedef real lanes;
-struct Lanes {
-    static CUDA_CALLABLE lanes magnitude(lanes a) { return wp::abs(a); }
-    static CUDA_CALLABLE unsigned bits(bool flag) { return flag; }
-};
-#else
+#if VECTORISED
 constexpr int LANES = WIDTH;
 typedef real lanes __attribute__((ext_vector_type(WIDTH), aligned(sizeof(real)), may_alias));
 typedef bool flags __attribute__((ext_vector_type(WIDTH)));
@@ -24,15 +20,22 @@ struct Lanes {
         return __builtin_bit_cast(unsigned char, __builtin_convertvector(mask, flags));
     }
 };
+#else
+constexpr int LANES = 1;
+typedef real lanes;
+struct Lanes {
+    static CUDA_CALLABLE lanes magnitude(lanes a) { return wp::abs(a); }
+    static CUDA_CALLABLE unsigned bits(bool flag) { return flag; }
+};
 #endif
 
 struct Ray : Lanes {
-    double exact_origin[3], exact_direction[3], length;
-    bool valid;
-    real start[3], entry_rate[3], exit_rate[3];
-    int entry_row[3], exit_row[3];
-    int x, y, z;  // z is the axis along which the ray moves fastest
-    real shear_x, shear_y;
+    real start[3], rate[3];  // rate is the distance along the ray for each metre along an axis
+    int entry_row[3];  // where a node keeps the walls that face the ray
+    // The axes, turned so that the ray moves fastest along the last.
+    int turned_row[3];
+    real turned_start[3], shear[2];
+    vec3 direction;
 
     static CUDA_CALLABLE lanes load(const real* address) { return *(const lanes*)address; }
     // Both give `b` when `a` is NaN.
@@ -51,51 +54,50 @@ struct Ray : Lanes {
         return slot;
     }
 
-    CUDA_CALLABLE Ray(const wp::vec_t<3, real>& from, const wp::vec_t<3, real>& along)
+    // Returns false for a zero or non-finite ray.
+    CUDA_CALLABLE bool aim(const vec3& from, const vec3& along)
     {
         const real size[3] = { wp::abs(along[0]), wp::abs(along[1]), wp::abs(along[2]) };
         const int second = size[1] > size[0], third = (size[2] > size[0]) & (size[2] > size[1]);
-        z = (second & ~third) | (third << 1);
-        x = (1 << z) & 3;
-        y = (1 << x) & 3;
-        shear_x = along.c[x] / along.c[z];
-        shear_y = along.c[y] / along.c[z];
+        const int z = (second & ~third) | (third << 1), x = (1 << z) & 3, y = (1 << x) & 3;
+        const int turned[3] = { x, y, z };
+        shear[0] = along.c[x] / along.c[z];
+        shear[1] = along.c[y] / along.c[z];
 
-        double squared = 0.0;
+        const vec3 scaled = along / wp::abs(along.c[z]);  // whose square cannot overflow
+        const real length = wp::length(scaled);
+        direction = SINGLE ? along : scaled;
         for (int axis = 0; axis < 3; ++axis) {
             start[axis] = from[axis];
-            exact_origin[axis] = from[axis];
-            // The square of a float32 always fits a double. That of a float64 needs scaling first.
-            exact_direction[axis] = SINGLE ? along[axis] : along[axis] / size[z];
-            squared += exact_direction[axis] * exact_direction[axis];
+            rate[axis] = length / scaled[axis];
+            entry_row[axis] = (rate[axis] < 0) * 3 * WIDTH;
+            turned_row[axis] = turned[axis] * WIDTH;
+            turned_start[axis] = from.c[turned[axis]];
         }
-        length = wp::sqrt(squared);
         // Zero times a number is zero just when the number is finite.
-        valid = (length > 0.0) & (0.0 * length + 0 * from[0] + 0 * from[1] + 0 * from[2] == 0.0);
-
-        for (int axis = 0; axis < 3; ++axis) {
-            const real rate = (real)length / (real)exact_direction[axis];
-            // Rounding must never make the ray miss a box that it touches.
-            entry_rate[axis] = rate * (1 - 4 * ULP);
-            exit_rate[axis] = rate * (1 + 4 * ULP);
-            const int backwards = rate < 0;
-            entry_row[axis] = (axis + 3 * backwards) * WIDTH;
-            exit_row[axis] = (axis + 3 - 3 * backwards) * WIDTH;
-        }
+        return 0 * length + 0 * from[0] + 0 * from[1] + 0 * from[2] == 0;
     }
 
-    // The slots of `boxes` (6, WIDTH) that the ray touches between two distances, and how far it goes to reach each.
+    // Where the ray enters and leaves the boxes from `slot` on, of (6, WIDTH). It touches those that it enters first.
     // A ray that runs inside a box's wall gets 0 * inf there, and ignoring that NaN counts the wall as inside.
-    CUDA_CALLABLE unsigned enter(const real* boxes, real nearest, real farthest, real* entries) const
+    CUDA_CALLABLE void clip(const real* slot, lanes& entry, lanes& exit) const
+    {
+        for (int axis = 0; axis < 3; ++axis) {
+            const real* walls = slot + axis * WIDTH;
+            const size_t facing = (unsigned)entry_row[axis];
+            entry = larger((load(walls + facing) - start[axis]) * rate[axis], entry);
+            exit = smaller((load(walls + (facing ^ 3 * WIDTH)) - start[axis]) * rate[axis], exit);
+        }
+        exit *= SLACK;
+    }
+
+    // One bit for each of `boxes` that the ray touches between two distances.
+    CUDA_CALLABLE unsigned touched(const real* boxes, real nearest, real farthest) const
     {
         unsigned mask = 0;
         for (int slot = 0; slot < WIDTH; slot += LANES) {
             lanes entry = nearest, exit = farthest;
-            for (int axis = 0; axis < 3; ++axis) {
-                entry = larger((load(boxes + entry_row[axis] + slot) - start[axis]) * entry_rate[axis], entry);
-                exit = smaller((load(boxes + exit_row[axis] + slot) - start[axis]) * exit_rate[axis], exit);
-            }
-            *(lanes*)(entries + slot) = entry;
+            clip(boxes + slot, entry, exit);
             mask |= bits(entry <= exit) << slot;
         }
         return mask;
@@ -111,9 +113,9 @@ struct Ray : Lanes {
             lanes u[3], v[3], across = 0, depth = 0;
             for (int corner = 0; corner < 3; ++corner) {
                 const real* point = corners + 3 * corner * WIDTH + slot;
-                const lanes w = load(point + z * WIDTH) - start[z];
-                u[corner] = load(point + x * WIDTH) - start[x] - shear_x * w;
-                v[corner] = load(point + y * WIDTH) - start[y] - shear_y * w;
+                const lanes w = load(point + turned_row[2]) - turned_start[2];
+                u[corner] = load(point + turned_row[0]) - turned_start[0] - shear[0] * w;
+                v[corner] = load(point + turned_row[1]) - turned_start[1] - shear[1] * w;
                 const lanes offset = larger(magnitude(u[corner]), magnitude(v[corner]));
                 across = corner ? larger(offset, across) : offset;
                 depth = corner ? larger(magnitude(w), depth) : magnitude(w);
@@ -136,11 +138,12 @@ struct Ray : Lanes {
             const double apex = corners[axis * WIDTH];
             first[axis] = corners[(3 + axis) * WIDTH] - apex;
             second[axis] = corners[(6 + axis) * WIDTH] - apex;
-            offset[axis] = apex - exact_origin[axis];
-            along[axis] = exact_direction[axis];
+            offset[axis] = apex - start[axis];
+            along[axis] = direction[axis];
         }
         const wp::vec3d normal = wp::cross(first, second), moment = wp::cross(offset, along);
-        const double facing = wp::dot(normal, along), sign = facing < 0.0 ? -1.0 : 1.0, area = wp::abs(facing);
+        const double facing = wp::dot(normal, along), area = wp::abs(facing), length = wp::length(along);
+        const double sign = facing < 0.0 ? -1.0 : 1.0;
         const double u = sign * wp::dot(moment, second), v = -sign * wp::dot(moment, first);
 
         const double span = norm1(first) * norm1(second) * length;

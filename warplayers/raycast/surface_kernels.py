@@ -46,13 +46,6 @@ def pull_on_direction(pull: wp.vec3d, unit: wp.vec3d, length: wp.float64, distan
     return (pull - unit * wp.dot(unit, pull)) * (distance / length)
 
 
-@wp.func
-def ray_in_frame(
-    position: wp.vec3d, rotation: wp.mat33d, origin: wp.vec3d, direction: wp.vec3d
-) -> tuple[wp.vec3d, wp.vec3d]:
-    return (origin - position) * rotation, direction * rotation
-
-
 class SurfaceOps(NamedTuple):
     distance: Callable[..., Any]
     barycentric: Callable[..., Any]
@@ -195,10 +188,9 @@ def surface_ops(real: type) -> SurfaceOps:
         ray = wp.tid()
         index = mesh[ray]
         if index >= 0:
-            position, rotation = wp.vec3d(positions[index]), wp.mat33d(rotations[index])
-            start, along = ray_in_frame(position, rotation, wp.vec3d(origins[ray]), wp.vec3d(directions[ray]))
-            local_origins[ray] = vec3(start)
-            local_directions[ray] = vec3(along)
+            rotation = wp.mat33d(rotations[index])
+            local_origins[ray] = vec3((wp.vec3d(origins[ray]) - wp.vec3d(positions[index])) * rotation)
+            local_directions[ray] = vec3(wp.vec3d(directions[ray]) * rotation)
 
     @wp.kernel
     def vectors_in_world(

@@ -1,0 +1,138 @@
+"""Batches, several devices, and CUDA."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import warplayers as wl
+from tests.cuda import compile_for_cuda
+from tests.raycast import twin
+from warplayers.raycast import cast
+
+BLOB = twin.blob()
+BATCH = 2
+# So far from the mesh's own vertices that a tree fitted to those would miss them.
+VERTICES = np.stack([BLOB.vertices[:, [1, 2, 0]] * [1.5, 1, 0.5] + 0.4, -1.25 * BLOB.vertices]).astype(np.float32)
+ORIGINS, DIRECTIONS = (np.stack(pair) for pair in zip(twin.rays(0), twin.rays(1), strict=True))
+
+
+def total(hits):
+    return jnp.sum(jnp.where(hits.hit, hits.distance, 0) ** 2)
+
+
+def loss(vertices, origins, directions, mesh=BLOB):
+    return total(wl.ray_cast(mesh, origins, directions, vertices))
+
+
+@jax.jit
+@jax.value_and_grad
+def twin_results(vertices, origins, directions):
+    return total(twin.cast(vertices, BLOB.faces, origins, directions))
+
+
+def expected(vertices=(0, 1), rays=(0, 1)):
+    """The twin's loss and gradient for each pair of a set of vertices and a set of rays."""
+    pairs = zip(vertices, rays, strict=True)
+    results = [twin.in_float64(twin_results, VERTICES[i], ORIGINS[j], DIRECTIONS[j]) for i, j in pairs]
+    return jax.tree.map(lambda *x: np.stack(x), *results)
+
+
+def test_vmap_over_rays():
+    found = jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0, 0)))(VERTICES[0], ORIGINS, DIRECTIONS)
+    twin.assert_close(found, expected(vertices=(0, 0)), 1e-5)
+
+
+def test_vmap_over_vertices():
+    found = jax.jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))(VERTICES, ORIGINS[0], DIRECTIONS[0])
+    twin.assert_close(found, expected(rays=(0, 0)), 1e-5)
+
+
+def test_vmap_over_both():
+    found = jax.jit(jax.vmap(jax.value_and_grad(loss)))(VERTICES, ORIGINS, DIRECTIONS)
+    twin.assert_close(found, expected(), 1e-5)
+
+
+def test_vmap_over_single_rays():
+    rays = ORIGINS[0], DIRECTIONS[0]
+    twin.assert_close(jax.vmap(lambda *ray: wl.ray_cast(BLOB, *ray))(*rays), wl.ray_cast(BLOB, *rays), 1e-7)
+
+
+def devices():
+    if jax.device_count() < BATCH:
+        pytest.skip("needs two devices")
+    return jax.devices()[:BATCH]
+
+
+def test_pmap():
+    found = jax.pmap(jax.value_and_grad(loss), devices=devices())(VERTICES, ORIGINS, DIRECTIONS)
+    twin.assert_close(found, expected(), 1e-5)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_shard_map_sums_the_gradient_of_shared_vertices(axis_type):
+    grid = jax.make_mesh((BATCH,), ("rays",), (axis_type,), devices=devices())
+    each = lambda *x: jax.lax.psum(loss(*x), "rays")
+    sharded = jax.shard_map(each, mesh=grid, in_specs=(P(), P("rays"), P("rays")), out_specs=P())
+    rays = jax.device_put((ORIGINS, DIRECTIONS), NamedSharding(grid, P("rays")))
+    with jax.set_mesh(grid):
+        found = jax.jit(jax.value_and_grad(sharded))(VERTICES[0], *rays)
+    twin.assert_close(found, jax.tree.map(lambda x: x.sum(axis=0), expected(vertices=(0, 0))), 1e-5)
+
+
+def test_arrays_pass_through_jit_and_are_not_compiled_in():
+    inputs = VERTICES[0], ORIGINS[0], DIRECTIONS[0]
+    traced = jax.jit(jax.value_and_grad(loss)).trace(*inputs, BLOB.arrays())
+    assert not traced.jaxpr.consts
+    found = traced.lower().compile()(*inputs, BLOB.arrays())
+    twin.assert_close(found, jax.tree.map(lambda x: x[0], expected()), 1e-5)
+
+
+def test_a_mesh_may_first_be_used_inside_a_trace():
+    mesh = wl.Mesh(BLOB.vertices * 2, BLOB.faces)
+    distance = lambda origins: wl.ray_cast(mesh, origins, DIRECTIONS[0]).distance
+    twin.assert_close(jax.jit(distance)(ORIGINS[0] * 2), 2 * wl.ray_cast(BLOB, ORIGINS[0], DIRECTIONS[0]).distance, 0)
+    assert not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(mesh.arrays()))
+
+
+def test_triangles_with_a_non_finite_corner_are_left_out():
+    vertices = VERTICES[0].copy()
+    vertices[::10, 1], vertices[5::20, 2] = np.nan, np.inf
+    sound = np.isfinite(vertices[BLOB.faces]).all(axis=(1, 2))
+    found = wl.ray_cast(BLOB, ORIGINS[0], DIRECTIONS[0], vertices)
+    expected = twin.in_float64(twin.cast, VERTICES[0], BLOB.faces[sound], ORIGINS[0], DIRECTIONS[0])
+    twin.assert_close(found._replace(face=None), expected._replace(face=None), 1e-6)
+
+
+def test_the_gpus_form_of_the_search_finds_the_same_faces(monkeypatch):
+    scene = wl.Scene([BLOB] * 9)
+    poses = wl.Pose(ORIGINS[1, :9], np.concatenate([DIRECTIONS[1, :9], np.ones((9, 1), np.float32)], axis=1))
+    origins, directions = twin.rays(count=5000)
+    directions[:486] = np.repeat(BLOB.vertices, 3, axis=0) - origins[:486]
+
+    def both():
+        cast._cast.clear_cache()
+        hits = wl.ray_cast(BLOB, origins, directions, near=0.5), wl.ray_cast(scene, origins, directions, poses=poses)
+        return [(each.distance, each.face, each.mesh) for each in hits]
+
+    expected = jax.jit(lambda: both())()
+    search_op = cast.search_op
+    monkeypatch.setattr(cast, "search_op", lambda real, word, for_cpu: search_op(real, word, False))
+    try:
+        twin.assert_close(jax.jit(lambda: both())(), expected, 1e-7)
+    finally:
+        cast._cast.clear_cache()
+
+
+def test_every_kernel_compiles_for_cuda():
+    scene = wl.Scene([BLOB])
+
+    def score(vertices, position, origins, directions):
+        poses = wl.Pose(position, jnp.ones((1, 4)))
+        return twin.score(wl.ray_cast(scene, origins, directions, vertices, poses=poses))
+
+    inputs = VERTICES[0], ORIGINS[0, :1], ORIGINS[0], DIRECTIONS[0]
+    text = compile_for_cuda(jax.value_and_grad(score, argnums=range(4)), *inputs)
+    assert "search_faces" in text and "fit_nodes" in text
