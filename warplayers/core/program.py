@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -96,6 +97,7 @@ class Program:
             functions = adjoint.source(unit, request, guard)
 
         code = "\n".join([unit.link.declarations, unit.structs, functions, *self._example(unit)])
+        code = re.sub(r"(var_\w+) = wp::range\(", r"wl::set_range(\1, ", code)
         faults = ", ".join(json.dumps(message).replace("\\u000", "\\00") for message in ["", *messages])
         parts = [
             f"#define WL_SLOTS {len(self.slots) + len(variant.handles)}",
@@ -157,7 +159,7 @@ class Program:
         yield "template <typename Threads> WL_INLINE void wl_example("
         yield "    const wl::Launch<WL_SLOTS>& launch, wp::int64 example, Threads threads, wl::Fault& _fault)\n{"
         yield from emit.indented(
-            [*setup, "auto body = [&](wl::Thread _thread) {", *emit.indented([*before, call, *after])]
+            [*setup, "auto body = [&](wl::Thread _thread) WL_INLINE_LAMBDA {", *emit.indented([*before, call, *after])]
         )
         order = f"{max(unit.thread_axes, 1)}, {str(self._runs_backwards).lower()}"
         run = f"threads.template each<{order}>(launch.grid, body);"

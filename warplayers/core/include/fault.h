@@ -15,8 +15,10 @@ struct Fault {
 
 WL_INLINE bool within(Fault& fault, int site, wp::int64 index, int axis, int length)
 {
+    if (WL_LIKELY(static_cast<wp::uint64>(index) < static_cast<wp::uint64>(length & 0x7fffffff)))
+        return true;
     // Warp counts a negative index from the end.
-    if (static_cast<wp::uint64>(index) + length < 2 * static_cast<wp::uint64>(length))
+    if (index < 0 && index >= -length)
         return true;
     if (!fault.site)
         fault = { site, index, axis, length };

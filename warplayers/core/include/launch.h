@@ -4,7 +4,25 @@
 
 #define WL_INLINE static WP_FORCEINLINE CUDA_CALLABLE
 
+#if defined(__CUDACC__)
+#define WL_INLINE_LAMBDA
+#define WL_LIKELY(condition) (condition)
+#else
+#define WL_INLINE_LAMBDA __attribute__((always_inline))
+#define WL_LIKELY(condition) __builtin_expect(condition, 1)
+#endif
+
 namespace wl {
+
+// `range = wp::range(...)` passes the step and the index in one 64-bit word, and Clang then never sees a counted loop.
+WL_INLINE void set_range(wp::range_t& range, int start, int end, int step = 1)
+{
+    range.start = range.i = start;
+    range.end = end;
+    range.step = step;
+}
+
+WL_INLINE void set_range(wp::range_t& range, int end) { set_range(range, 0, end); }
 
 constexpr int MAX_LEVELS = 8;  // Of nested vmap.
 constexpr int MESSAGE_BYTES = 1024;
@@ -34,12 +52,9 @@ struct Thread {
     int index[4];
 };
 
-WL_INLINE wp::int64 position(const Grid& grid, unsigned levels, wp::int64 example)
+// Inlined for every slot, this loop would be most of a small kernel's code.
+static WP_NOINLINE CUDA_CALLABLE wp::int64 partly_shared_position(const Grid& grid, unsigned levels, wp::int64 example)
 {
-    if (levels == 0)
-        return 0;
-    if (levels + 1 == 1u << grid.levels)
-        return example;
     wp::int64 result = 0, stride = 1;
     for (int level = grid.levels - 1; level >= 0; --level) {
         if (levels >> level & 1) {
@@ -49,6 +64,16 @@ WL_INLINE wp::int64 position(const Grid& grid, unsigned levels, wp::int64 exampl
         example /= grid.batch[level];
     }
     return result;
+}
+
+WL_INLINE wp::int64 position(const Grid& grid, unsigned levels, wp::int64 example)
+{
+    if (levels == 0)
+        return 0;
+    if (levels + 1 == 1u << grid.levels)
+        return example;
+    // A copy, so that the launch's address does not escape and its fields can stay in registers.
+    return partly_shared_position(Grid(grid), levels, example);
 }
 
 template <typename T> WL_INLINE T* locate(const Grid& grid, const Slot& slot, wp::int64 example)
