@@ -48,7 +48,7 @@ def _duration(seconds: float) -> str:
 def table(rows: Iterable[Row]) -> str:
     lines = ["| work | warplayers | peer | its time | ratio | target |", "|---|---|---|---|---|---|"]
     for row in rows:
-        target = "" if row.target is None else f"{row.target:g}" + ("" if row.ratio >= row.target else " (missed)")
+        target = "" if row.target is None else f"{row.target:.3g}" + ("" if row.ratio >= row.target else " (missed)")
         times = f"{_duration(row.our_seconds)} | {row.peer} | {_duration(row.peer_seconds)}"
         lines.append(f"| {row.work} | {times} | {row.ratio:.3g} | {target} |")
     return "\n".join(lines)

@@ -1,0 +1,35 @@
+"""Runs every benchmark, or those named, each in a process of its own, and prints one table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import Row, table
+
+PARTS = ("core", "kinematics", "raycast", "dynamics", "particles")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(PARTS)}")
+    failed = []
+    with tempfile.TemporaryDirectory() as folder:
+        rows = Path(folder) / "rows"
+        rows.touch()
+        for part in parser.parse_args().parts or PARTS:
+            print(f"Measuring {part} ...", file=sys.stderr)
+            environment = os.environ | {"WARPLAYERS_BENCHMARK_ROWS": str(rows)}
+            if subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], env=environment).returncode:
+                failed.append(part)
+        print(table(Row(**json.loads(line)) for line in rows.read_text().splitlines()))
+    if failed:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
