@@ -118,7 +118,7 @@ def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None)
     raise TypeError(f"{op_name}: {name!r} is a {type(value).__name__}, which JAX cannot trace. {fix}")
 
 
-def _kind(dtype: Any) -> str:
+def kind_of(dtype: Any) -> str:
     kinds = {"bool": jnp.bool_, "integer": jnp.integer, "float": jnp.floating}
     return next((name for name, kind in kinds.items() if jnp.issubdtype(dtype, kind)), "other")
 
@@ -133,7 +133,7 @@ def check_width(op_name: str, leaf: Leaf) -> None:
 
 def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
     """Numbers without a width of their own take the kernel's. Any other conversion could hide a mistake."""
-    dtype, wanted = leaf.dtype, _kind(leaf.dtype)
+    dtype, wanted = leaf.dtype, kind_of(leaf.dtype)
     if isinstance(value, jax.Array):
         if value.dtype == dtype:
             return value
@@ -146,7 +146,7 @@ def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
             value = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{op_name}: {leaf.name!r} is ragged. Give all its rows one length.") from error
-        if (_kind(value.dtype) == "integer" or (is_free and not value.size)) and wanted == "integer":
+        if (kind_of(value.dtype) == "integer" or (is_free and not value.size)) and wanted == "integer":
             limits = np.iinfo(dtype)
             if value.size and not limits.min <= int(value.min()) <= int(value.max()) <= limits.max:
                 raise ValueError(
@@ -154,9 +154,9 @@ def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
                     f"{limits.min} to {limits.max}. Use a wider type in the kernel."
                 )
             return jnp.asarray(value.astype(dtype))
-        if _kind(value.dtype) != "other" and jax.dtypes.canonicalize_dtype(value.dtype) == dtype:
+        if kind_of(value.dtype) != "other" and jax.dtypes.canonicalize_dtype(value.dtype) == dtype:
             return jnp.asarray(value, dtype)
-    if is_free and (_kind(value.dtype) == wanted or (_kind(value.dtype), wanted) == ("integer", "float")):
+    if is_free and (kind_of(value.dtype) == wanted or (kind_of(value.dtype), wanted) == ("integer", "float")):
         return jnp.asarray(value, dtype)
     raise TypeError(
         f"{op_name}: {leaf.name!r} has dtype {value.dtype}, but {leaf.annotation} takes {dtype}.\n"

@@ -26,11 +26,11 @@ def resolve(
             return annotations | rest
 
     # A Python number takes the width of the arrays beside it, as it does in JAX.
-    firm = [dtype for _, dtype, is_weak in given.values() if not is_weak and jax.dtypes.issubdtype(dtype, np.floating)]
+    firm = [dtype for _, dtype, is_weak in given.values() if not is_weak]
     found = {}
     for name, (shape, dtype, is_weak) in given.items():
-        if is_weak and firm and jax.dtypes.issubdtype(dtype, np.floating):
-            dtype = firm[0]
+        if is_weak:
+            dtype = next((other for other in firm if arguments.kind_of(other) == arguments.kind_of(dtype)), dtype)
         found[name] = _concrete(op_name, name, generic[name], shape, getattr(wp, dtype.name))
     for name in generic.keys() - given.keys():
         found[name] = _like_inputs(op_name, name, generic[name], [(generic[key], found[key]) for key in given])

@@ -109,5 +109,9 @@ def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zer
     argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)
     dim = (launch.examples, launch.threads * lanes)
     wp.launch(kernel, dim, [argument], device=device, block_dim=block_dim, record_tape=False)
-    if message.value:
-        raise IndexError(message.value.decode(errors="replace"))
+    _report(message.value)
+
+
+def _report(fault: bytes) -> None:
+    if fault:
+        raise IndexError(fault.decode(errors="replace"))

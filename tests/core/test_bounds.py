@@ -1,0 +1,119 @@
+"""An index out of range at run time is an error on the CPU, and is skipped on CUDA."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import warp as wp
+
+import warplayers as wl
+from tests.core.cases import gather
+from tests.cuda import compile_for_cuda
+from warplayers.core.lowering import portable
+
+on_the_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="CUDA reports no index")
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@wp.func
+def look_up(row: wp.array[float], j: int):
+    return row[j]
+
+
+@wl.kernel_op(outputs={"out": 4, "vectors": 1}, dim=1)
+@wp.kernel
+def reach(x: wp.array2d[float], way: int, j: int, out: wp.array[float], vectors: wp.array[wp.vec3]):
+    v = wp.vec3(x[0, 0], x[0, 1], x[0, 2])
+    local = wp.zeros(2, dtype=float)
+    if way == 0:
+        out[0] = x[0, j]
+    elif way == 1:
+        out[j] = x[1, 1]
+    elif way == 2:
+        wp.atomic_add(out, j, x[1, 1])
+    elif way == 3:
+        out[0] = look_up(x[1], j)
+    elif way == 4:
+        out[0] = look_up(x[j], 0)
+    elif way == 5:
+        out[0] = v[j]
+    elif way == 6:
+        vectors[0][j] = x[1, 1]
+    elif way == 7:
+        local[j] = x[1, 1]
+    elif way == 8:
+        out[0] = float(7 // (j - 4))
+
+
+FAULTS = [
+    r"axis 1 of 'x', which has length 3.*\n.*test_bounds.py:\d+: out\[0\] = x\[0, j\]",
+    "axis 0 of 'out', which has length 4",
+    "axis 0 of 'out', which has length 4",
+    r"axis 0 of a view of 'x', which has length 3.*\n.*return row\[j\]",
+    "axis 0 of .*'x', which has length 2",
+    "axis 0 of a vector or matrix, of length 3",
+    "axis 0 of a vector or matrix, of length 3",
+    "axis 0 of an array, which has length 2",
+]
+
+
+@on_the_cpu
+def test_every_way_out_of_range_is_named_and_later_calls_work(lowering):
+    for way, fault in enumerate(FAULTS):
+        for j in (4, -5, 2**31 - 1, -(2**31)):
+            with pytest.raises(Exception, match=f"reach: index {j} is out of range for {fault}"):
+                jax.block_until_ready(reach(X, way, j))
+    with pytest.raises(Exception, match="reach: an integer cannot be divided by 0"):
+        jax.block_until_ready(reach(X, 8, 4))
+    assert [reach(X, way, -1).out[0] for way in (0, 3, 4, 5)] == [2, 5, 3, 2]
+
+
+@on_the_cpu
+@pytest.mark.parametrize("size", [3, 200_000])
+def test_an_example_cannot_reach_the_next(lowering, size):
+    index = jnp.zeros((2, size), int).at[0, -1].set(3)
+    batched = jax.vmap(gather, (0, 0, None))
+    # The gradient alone runs only the adjoint.
+    for function in (batched, jax.jit(jax.grad(lambda *args: batched(*args).sum(), (0, 2)))):
+        with pytest.raises(Exception, match="gather: index 3 is out of range for axis 0 of 'x'"):
+            jax.block_until_ready(function(X, index, 1.0))
+    assert batched(X, index % 3, 1.0)[:, -1].tolist() == [0, 9]
+
+
+@pytest.mark.parametrize("lowering", ["portable"], indirect=True)
+def test_without_a_report_the_access_is_skipped(lowering, monkeypatch):
+    """What CUDA does, which on the CPU is the portable lowering with its report left unread."""
+    monkeypatch.setattr(portable, "_report", lambda message: None)
+    batched, index = jax.vmap(gather, (0, None, None)), np.array([1, 3, -4], np.int32)
+    assert batched(X, index, 1.0).tolist() == [[1, 0, 0], [16, 0, 0]]
+    gradient, _ = jax.grad(lambda x, gain: batched(x, index, gain).sum(), (0, 1))(X, 1.0)
+    assert gradient.tolist() == [[0, 2, 0], [0, 8, 0]]
+    assert not jax.vmap(reach, (None, 0, None))(X, jnp.arange(5), 4).out.any()
+
+
+def test_the_checks_compile_for_cuda():
+    compile_for_cuda(lambda x: reach(x, 0, 0), X)
+
+
+@wp.kernel
+def row_sums(x: wp.array2d[float], out: wp.array[float]):
+    i = wp.tid()
+    out[i] = x[i, 0]
+    for j in range(1, x.shape[1]):
+        out[i] += x[i, j]
+
+
+@wp.kernel
+def shifted(x: wp.array2d[float], out: wp.array[float]):
+    i = wp.tid()
+    out[i] = x[i, i + 1]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "check_bounds", "checks"), [(row_sums, True, False), (shifted, True, True), (shifted, False, False)]
+)
+def test_only_doubtful_indices_are_checked(kernel, check_bounds, checks, monkeypatch):
+    programs = []
+    monkeypatch.setattr(portable, "observers", [programs.append])
+    jax.jit(wl.kernel_op(kernel, check_bounds=check_bounds)).trace(X).lower(lowering_platforms=("cuda",))
+    assert ("wl::within(" in programs[0].source(None, 1)[0]) == checks

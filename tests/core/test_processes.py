@@ -1,0 +1,124 @@
+"""What only a new process can show: silence, flat memory, caches, and exported programs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+PRELUDE = """
+import json, sys
+import jax, jax.numpy as jnp, numpy as np, warp as wp
+
+def settings():
+    return [jax.config.values, {k: repr(v) for k, v in vars(wp.config).items() if not k.startswith("_")}]
+
+before = settings()
+import warplayers as wl
+
+def make(power):
+    @wp.kernel
+    def raised(x: wp.array[float], gain: float, out: wp.array[float]):
+        out[wp.tid()] = gain * wp.pow(x[wp.tid()], power)
+
+    return wl.kernel_op(raised)
+
+x = jnp.array([1.0, 2.0, 3.0])
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(program, *args, **environment):
+        script = tmp_path / f"program_{abs(hash(program))}.py"
+        if not script.exists():
+            script.write_text(PRELUDE + program)
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])} | environment
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, script, *args], cwd=tmp_path, env=environment, text=True, **pipes)
+
+    return start
+
+
+def result_of(process):
+    output, errors = process.communicate(timeout=600)
+    assert process.returncode == 0, errors
+    # Warp's native library says this by itself.
+    assert [line for line in errors.splitlines() if "CUDA" not in line] == []
+    return json.loads(output)
+
+
+def test_four_processes_share_an_empty_kernel_cache_print_nothing_and_need_no_compiler(start, tmp_path):
+    program = """
+gradient = jax.grad(lambda x: make(2.0)(x, 1.0).sum())(x)
+changed = [k for now, old in zip(settings(), before) for k in old if now[k] != old[k] and k != "kernel_cache_dir"]
+print(json.dumps([gradient.tolist(), changed]))
+"""
+    cache = str(tmp_path / "kernels")
+    backends = ["native", "native", "native", "portable"]
+    processes = [start(program, WARP_CACHE_PATH=cache, WARPLAYERS_BACKEND=name, PATH="") for name in backends]
+    assert [result_of(process) for process in processes] == [[[2, 4, 6], []]] * 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_flat_over_eager_calls(start):
+    program = """
+op, sizes = make(2.0), []
+for call in range(21_001):
+    result = op(x, float(call)).block_until_ready()
+    if call in (1000, 21_000):
+        sizes.append(int(open("/proc/self/statm").read().split()[1]) * 4096)
+print(json.dumps([sizes[1] - sizes[0], result.tolist()]))
+"""
+    growth, result = result_of(start(program))
+    assert growth < 2**21
+    assert result == [21_000, 84_000, 189_000]
+
+
+def test_a_second_process_hits_the_persistent_cache(start, lowering):
+    program = """
+jax.config.update("jax_compilation_cache_dir", "programs")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+ops = {power: make(float(power)) for power in sys.argv[1:]}
+events, results = [], {}
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
+for power, op in ops.items():
+    results[power] = jax.jit(op)(x, 1.0).tolist()
+print(json.dumps([results, events.count("cache_hits")]))
+"""
+    expected = {"2": [1, 4, 9], "3": [1, 8, 27]}
+    assert result_of(start(program, "2", "3")) == [expected, 0]
+    assert result_of(start(program, "3", "2")) == [expected, 2]
+
+
+def test_an_exported_program_runs_its_own_kernel_or_none(start, lowering):
+    save = """
+from jax import export
+function = jax.jit(make(2.0))
+text = function.lower(x, 1.0).as_text()
+targets = [line.split("custom_call @")[1].split("(")[0] for line in text.splitlines() if "custom_call @" in line]
+checks = [export.DisabledSafetyCheck.custom_call(target) for target in targets]
+open("exported", "wb").write(export.export(function, disabled_checks=checks)(x, 1.0).serialize())
+print(json.dumps(len(targets)))
+"""
+    load = """
+from jax import export
+def attempt():
+    try:
+        return export.deserialize(bytearray(open("exported", "rb").read())).call(x, 1.0).tolist()
+    except Exception as error:
+        return str(error)
+make(3.0)(x, 1.0).block_until_ready()
+first = attempt()
+jax.jit(make(2.0)).lower(x, 1.0)
+print(json.dumps([first, attempt()]))
+"""
+    assert result_of(start(save)) == 1
+    output, _ = start(load).communicate(timeout=600)
+    refusal, values = json.loads(output)
+    is_native = lowering == "native" and jax.default_backend() == "cpu"
+    assert ("this process has not compiled" if is_native else "warplayers_raised_") in refusal
+    assert values == [1, 4, 9]

@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import pytest
+import warp as wp
+
+import warplayers as wl
+from tests.core.cases import assert_close, gradient_of
+from tests.cuda import compile_for_cuda
+
+TILE = 4
+
+
+@wl.kernel_op(
+    dim=lambda a, b: (a.shape[0] // TILE, b.shape[1] // TILE), outputs={"out": lambda a, b: (a.shape[0], b.shape[1])}
+)
+@wp.kernel
+def layer(a: wp.array2d[float], b: wp.array2d[float], out: wp.array2d[float]):
+    i, j = wp.tid()
+    total = wp.tile_zeros((TILE, TILE), dtype=float)
+    for k in range(a.shape[1] // TILE):
+        left = wp.tile_load(a, (TILE, TILE), (i * TILE, k * TILE))
+        right = wp.tile_load(b, (TILE, TILE), (k * TILE, j * TILE))
+        wp.tile_matmul(left, right, total)
+    wp.tile_store(out, wp.tile_map(wp.sin, total), (i * TILE, j * TILE))
+
+
+@wl.kernel_op(dim=lambda x: x.shape[0], outputs={"out": lambda x: x.shape, "sums": None}, block_dim=32)
+@wp.kernel
+def rows(x: wp.array2d[float], out: wp.array2d[float], sums: wp.array[float]):
+    i = wp.tid()
+    row = wp.tile_load(x[i], TILE)
+    wp.tile_store(out[i], wp.tile_map(wp.mul, row, row))
+    wp.tile_store(sums, wp.tile_sum(row), i)
+
+
+def rows_twin(x):
+    return x * x, x.sum(axis=1)
+
+
+X = jax.random.uniform(jax.random.key(0), (4, 8, TILE))
+
+
+def test_a_tiled_matrix_product(lowering):
+    a, b = jax.random.uniform(jax.random.key(0), (3, 8, 8)), jax.random.uniform(jax.random.key(1), (8, 12))
+    assert_close(*(gradient_of(jax.vmap(f, (0, None)))(a, b) for f in (layer, lambda a, b: jnp.sin(a @ b))))
+
+
+def test_tile_store_leaves_the_callers_cotangent_alone(lowering):
+    result, pull_back = jax.vjp(rows, X[0])
+    assert_close(result, rows_twin(X[0]))
+    cotangent = jax.tree.map(jnp.ones_like, result)
+    assert_close(pull_back(cotangent), 2 * X[0] + 1)
+    assert (cotangent.out == 1).all() and (cotangent.sums == 1).all()
+
+
+def test_devices_take_turns_at_a_tile_kernel():
+    x = jax.random.uniform(jax.random.key(0), (jax.device_count(), 20_000, TILE))
+    ours, twin = (jax.pmap(lambda x, f=f: (f(x), gradient_of(f)(x)[1])) for f in (rows, rows_twin))
+    for _ in range(3):
+        assert_close(ours(x), twin(x))
+
+
+def test_compiles_for_cuda():
+    compile_for_cuda(gradient_of(jax.vmap(rows)), X)
+
+
+@wp.kernel
+def block_sums(x: wp.array[float], total: wp.array[float]):
+    i = wp.tid()
+    wp.tile_atomic_add(total, wp.tile_sum(wp.tile(x[i] * x[i])))
+
+
+def test_a_tile_of_threads(lowering):
+    op = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=1)
+    assert_close(*(gradient_of(f)(X[0, 0]) for f in (op, lambda x: jnp.sum(x * x))))
+
+
+def test_a_kernel_whose_result_may_depend_on_its_lanes_is_refused_on_the_cpu():
+    op = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=32)
+    with pytest.raises(NotImplementedError, match=r"block_sums: .* threads within a block.*block_dim=1"):
+        jax.jit(op).trace(jnp.ones(64)).lower(lowering_platforms=("cpu",))
+    with pytest.raises(ValueError, match="no multiple of block_dim=32"):
+        compile_for_cuda(op, jnp.ones(40))
+
+
+def test_a_tile_kernel_needs_dim():
+    @wl.kernel_op
+    @wp.kernel
+    def copy(x: wp.array2d[float], out: wp.array2d[float]):
+        i = wp.tid()
+        wp.tile_store(out[i], wp.tile_load(x[i], TILE))
+
+    with pytest.raises(ValueError, match="copy: the kernel uses tiles. Pass dim="):
+        copy(X[0])
