@@ -49,10 +49,11 @@ class Program:
         depth: int,
         *,
         wanted: tuple[int, ...] | None = None,
+        request: adjoint.Request | None = None,
         dropped: frozenset[Path] = frozenset(),
     ) -> None:
         self.variant, self.translation, self.slots, self.depth = variant, translation, slots, depth
-        self.wanted, self.dropped = wanted, dropped
+        self.wanted, self.request, self.dropped = wanted, request, dropped
         self.uses_tiles = translation.unit.uses_tiles
         self.cost = cost.per_thread(translation.unit) * 3**depth * (1 if wanted is None else 3)
         self._cpu_source = self._generate(None, 1)
@@ -85,16 +86,11 @@ class Program:
                 unit, messages[:] = checks.with_checks(unit, Accesses(unit), variant.name)
             return unit
 
-        if self.wanted is None:
+        if self.request is None:
             guarded = guard(unit)
             functions = emit.reachable(guarded, unit.kernel.name, functools.partial(adjoint.define, guarded))
         else:
-            paths = {role: [leaf.path for leaf in variant.leaves if leaf.role == role] for role in ("inout", "output")}
-            wanted = [variant.leaves[i].path for i in self.wanted]
-            request = adjoint.Request(
-                variant.name, wanted, paths["inout"], paths["output"], variant.settings.trust_adjoint
-            )
-            functions = adjoint.source(unit, request, guard)
+            functions = adjoint.source(unit, self.request, guard)
 
         code = "\n".join([unit.link.declarations, unit.structs, functions, *self._example(unit)])
         code = re.sub(r"(var_\w+) = wp::range\(", r"wl::set_range(\1, ", code)

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 
 from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import Access, Accesses, Path
+from warplayers.core.compiler.adjoint import Request
 from warplayers.core.program import Program, Slot
 from warplayers.core.variant import Call, KernelVariant, Translation
 
@@ -18,7 +20,7 @@ def adjoint(call: Call[KernelVariant], wanted: tuple[int, ...], given: tuple[int
     """Gives the gradients of the inputs in `wanted`, from the cotangents of the results in `given`."""
     variant = call.variant
     if variant.backward is None:
-        return _generated(variant, wanted, depth)
+        return _generated(variant, wanted, depth, math.prod(call.dim) == 1)
     for leaf in (variant.leaves[i] for i in wanted + given):
         if f"adj_{leaf.path[0]}" not in variant.backward.types or (len(leaf.path) > 1 and not leaf.is_array):
             fix = (
@@ -67,7 +69,7 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 
 
 @functools.cache
-def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int) -> Program:
+def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int, is_one_thread: bool) -> Program:
     if scratch := variant.settings.roles.scratch:
         raise NotImplementedError(
             f"{variant.name}: reverse mode cannot follow values through the scratch array {scratch[0]!r}. "
@@ -91,7 +93,17 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int) -> P
             slots.append(dataclasses.replace(slot, use="read" if is_kept else "update"))
         elif leaf.is_float and (i in wanted or (has_rules and leaf.is_array)):
             slots.append(dataclasses.replace(slot, is_additive=not (has_rules and leaf.is_array)))
-    return Program(variant, variant.forward, tuple(slots), depth, wanted=wanted)
+    paths = {role: [leaf.path for leaf in variant.leaves if leaf.role == role] for role in ("inout", "output")}
+    request = Request(
+        variant.name,
+        wanted=[variant.leaves[i].path for i in wanted],
+        inout=paths["inout"],
+        outputs=paths["output"],
+        trusted=variant.settings.trust_adjoint,
+        final=[variant.leaves[i].path for i in variant.residuals],
+        is_one_thread=is_one_thread,
+    )
+    return Program(variant, variant.forward, tuple(slots), depth, wanted=wanted, request=request)
 
 
 @functools.cache

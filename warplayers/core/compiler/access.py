@@ -102,7 +102,7 @@ class Accesses:
 
     def __init__(self, unit: ir.Unit) -> None:
         self.all: list[Access] = []
-        self._unit = unit
+        self.unit = unit
         self._arrays = [
             path
             for name in unit.kernel.parameters
@@ -137,7 +137,7 @@ class Accesses:
 
     def is_stored_once(self, path: Path) -> bool:
         """Whether all that happens to the array is that each thread may store the element at its own index."""
-        own = tuple(map(ThreadIndex, range(self._unit.thread_axes)))
+        own = tuple(map(ThreadIndex, range(self.unit.thread_axes)))
         return [(a.kind, a.indices, a.is_in_loop, a.is_element) for a in self.to(path)] == [("store", own, False, True)]
 
     def certain_indices(self) -> Iterator[tuple[Access, int, int | ThreadIndex]]:
@@ -160,7 +160,7 @@ def _references(values: Iterable[_Value]) -> frozenset[_Reference]:
     return frozenset().union(*(value for value in values if isinstance(value, frozenset)))
 
 
-def _snippet_assigns(snippet: ir.Snippet, name: str) -> bool:
+def snippet_assigns(snippet: ir.Snippet, name: str) -> bool:
     element = rf"\b{name}(\.data)?\s*\[[^;=]*\]|\bindex\(\s*{name}\b[^;=]*\)"
     return bool(re.search(rf"({element})\s*[-+*/|&^]?=(?!=)|(atomic_\w+|array_store)\(\s*{name}\b", snippet.body))
 
@@ -254,7 +254,7 @@ class _Frame:
         operation, first = statement.operation, _references(arguments[:1])
         if operation in ELEMENT_OPERATIONS or operation == "view":
             return self.subscript(statement, arguments)
-        if operation in ("call", "grad") and statement.function in self.found._unit.functions:
+        if operation in ("call", "grad") and statement.function in self.found.unit.functions:
             return self.call(statement, arguments)
         if operation == "field":
             return self.field(statement, first)
@@ -323,7 +323,7 @@ class _Frame:
         )
 
     def call(self, statement: ir.Statement, arguments: list[_Value]) -> _Value:
-        callee = self.found._unit.functions[statement.function]
+        callee = self.found.unit.functions[statement.function]
         kinds = [callee.variables[name].type for name in callee.parameters]
         if not any(kind.holds_arrays or kind.is_pointer for kind in kinds) and not _references(arguments):
             return None
@@ -332,7 +332,7 @@ class _Frame:
         for name, argument in zip(callee.parameters, arguments, strict=False):
             references = self.blurred(_references([argument]))
             self.record(references, "opaque", statement)
-            if _snippet_assigns(callee.snippet, name[4:]):
+            if snippet_assigns(callee.snippet, name[4:]):
                 self.record(references, "update", statement)
         return self.blurred(_references(arguments)) if any(kind.holds_arrays for kind in callee.returns) else None
 

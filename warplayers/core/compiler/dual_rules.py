@@ -89,7 +89,7 @@ def _from_rule(function: ir.Function, name: str, order: int) -> ir.Function:
         statement(f"{'var_0 = ' * (len(results) == 1)}{value}({', '.join(leading)});", "call", value)
     ]
     zeros = " ".join(f"{v.type.code} row_{v.name} = {{}};" for v in operands.values())
-    pull = f"adj_{rule}({', '.join([*leading, *(f'row_{operand}' for operand in operands)])});"
+    pull = f"adj_{rule}({', '.join([*parameters, *(f'row_{operand}' for operand in operands)])});"
     changes = " ".join(
         f"wp::add_change(y, {v.name}{part}, row_{v.name}{part});"
         for v in parameters.values()

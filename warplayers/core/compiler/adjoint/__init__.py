@@ -1,0 +1,110 @@
+"""Writes the adjoint of a kernel. docs/gradients.md says what it covers.
+
+Warp supplies the derivative of each built-in. What holds them together is ours, since that is where Warp's own adjoint
+goes wrong: loops, values that are overwritten, and results that are read back. In the order of their work:
+
+- normal_form: inlines the calls through which storage changes.
+- effects, activity: what each statement reads and writes, and which of that is differentiated.
+- read_back, indices: where to find the values that the kernel read from its own results.
+- steps, rules, builtins: how to run one statement again, and how to undo it.
+- liveness, loops, sweep: which statements to run again, in which order, and the C++ that does so.
+"""
+
+import functools
+from collections.abc import Callable
+
+from warplayers.core.compiler import emit, ir
+from warplayers.core.compiler.access import Accesses, Path
+from warplayers.core.compiler.adjoint import effects, normal_form, read_back, rules
+from warplayers.core.compiler.adjoint.activity import Activity
+from warplayers.core.compiler.adjoint.request import Request
+from warplayers.core.compiler.adjoint.steps import Steps
+from warplayers.core.compiler.adjoint.sweep import Writer, result_adjoints
+from warplayers.core.compiler.headers import header
+
+__all__ = ["Request", "define", "reads_result", "source"]
+
+
+def reads_result(accesses: Accesses, path: Path, *, is_inout: bool = False) -> bool:
+    """Whether the adjoint needs an array's values from after the launch. For an `inout` they replace the first ones."""
+    if is_inout:
+        return {access.statement.operation for access in accesses.to(path)} in ({"atomic_min"}, {"atomic_max"})
+    rules = [f for f in accesses.unit.functions.values() if f.custom_adjoint or f.custom_replay]
+    may_be_read_by_rule = any(f.variables[name].type.holds_arrays for f in rules for name in f.parameters)
+    return may_be_read_by_rule or bool(accesses.kinds(path) - {"store", "add"})
+
+
+def source(unit: ir.Unit, request: Request, guard: Callable[[ir.Unit], ir.Unit]) -> str:
+    """The C++ of `adj_<kernel>`, with all that it calls. `guard` adds the bounds checks to a unit."""
+    unit = guard(unit)
+    return header("reverse.h") + emit.reachable(unit, f"adj_{unit.kernel.name}", _Adjoints(unit, request).define)
+
+
+def define(unit: ir.Unit, prefix: str, function: ir.Function) -> str:
+    """For a kernel that runs forward: a function's C++ as it is, or as the `replay_` or `adj_` that `wp.grad` calls."""
+    if not prefix:
+        return emit.forward(unit, function)
+    request = Request(unit.kernel.label, (), (), (), trusted=True)
+    return header("reverse.h") + _Adjoints(unit, request).define(prefix, function)
+
+
+class _Adjoints:
+    def __init__(self, unit: ir.Unit, request: Request) -> None:
+        self.unit, self.request = unit, request
+        normal = normal_form.normalized(unit)
+        self.effects = effects.of_unit(normal, (*request.inout, *request.outputs))
+        self.activity = Activity(normal, self.effects, request)
+        self.writer = functools.cache(self._writer)
+        self.needs = functools.cache(lambda function: self.writer(function.name, True).needs())
+
+    def _writer(self, name: str, is_adjoint: bool) -> Writer:
+        found = self.effects[name]
+        replays = read_back.Replays(found, self.request) if name == self.unit.kernel.name else None
+        steps = Steps(found, self.activity if is_adjoint else None, replays.steps if replays else {}, self.needs)
+        extra = dict(replays.declarations) if replays else {}
+        for statement in found.statements:
+            if statement.operation in ("atomic_min", "atomic_max"):
+                code = found.function.variables[statement.results[0]].type.code
+                extra[rules.winner(statement)] = f"{code} {rules.winner(statement)} = {{}};"
+        return Writer(steps, self.request, extra)
+
+    def define(self, prefix: str, function: ir.Function) -> str:
+        if not prefix:
+            return emit.forward(self.unit, function)
+        return self._replay(function) if prefix == "replay_" else self._adjoint(function)
+
+    def _replay(self, function: ir.Function) -> str:
+        name = f"replay_{function.name}"
+        if function.snippet is not None:
+            renamed = function.snippet.definition.replace(f" {function.name}(", f" {name}(", 1)
+            return function.snippet.replay_definition or renamed
+        if function.custom_replay is not None:
+            return emit.forward(self.unit, function.custom_replay)
+        writer = self.writer(function.name, False)
+        parameters = emit.leading_parameters(self.unit, writer.function)
+        return emit.definition(self.unit, function, name, parameters, writer.replay(), emit.result_type(function))
+
+    def _adjoint(self, function: ir.Function) -> str:
+        if function.snippet is not None:
+            arrays = [name for name in function.parameters if function.variables[name].type.kind == "array"]
+            attached = "".join(f"{emit.adjoint_name(name)} = wl::gradient_of({name[4:]});\n" for name in arrays)
+            return function.snippet.adjoint_definition.replace("{\n", "{\n" + attached, 1)
+        if function.custom_adjoint is not None:
+            return self._custom_adjoint(function, function.custom_adjoint)
+        writer = self.writer(function.name, True)
+        function = writer.function
+        parameters = emit.leading_parameters(self.unit, function)
+        parameters += [emit.parameter(function, name, as_adjoint=True) for name in function.parameters]
+        parameters += [f"{t.code}& {name}" for t, name in zip(function.returns, result_adjoints(function), strict=True)]
+        return emit.definition(self.unit, function, f"adj_{function.name}", parameters, writer.adjoint())
+
+    def _custom_adjoint(self, function: ir.Function, rule: ir.Function) -> str:
+        primals, results = rule.parameters[: len(function.parameters)], rule.parameters[len(function.parameters) :]
+        parameters = [*emit.THREAD_PARAMETERS[1:] * function.takes_fault, *(emit.parameter(rule, x) for x in primals)]
+        parameters += [emit.parameter(rule, name, as_adjoint=True) for name in primals]
+        parameters += [emit.parameter(rule, name, by_reference=True) for name in results]
+        # The rule gets copies of the arrays' adjoints, which the caller leaves empty.
+        arrays = [name for name in primals if rule.variables[name].type.kind == "array"]
+        copies = [f"auto {emit.adjoint_name(name)} = wl::gradient_of({name});" for name in arrays]
+        body = ["{", *emit.indented([*copies, *emit.body(rule)]), "}"]
+        return emit.definition(self.unit, function, f"adj_{function.name}", parameters, body)
