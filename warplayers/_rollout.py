@@ -85,13 +85,13 @@ def _vary_like_result(step: Callable[[Any], Any], state: Any) -> Any:
     """Under `shard_map`, a first state that all devices share must be marked as varying wherever a later one is."""
     leaves, structure = jax.tree.flatten(state)
     while True:
-        results = jax.make_jaxpr(step)(structure.unflatten(leaves)).out_avals
+        results = jax.make_jaxpr(step)(jax.tree.unflatten(structure, leaves)).out_avals
         missing = [
             tuple(result.manual_axis_type.varying - jax.typeof(leaf).manual_axis_type.varying)
             for leaf, result in zip(leaves, results, strict=False)  # The scan explains a mismatch better.
         ]
         if not any(missing) or len(results) != len(leaves):
-            return structure.unflatten(leaves)
+            return jax.tree.unflatten(structure, leaves)
         leaves = [lax.pcast(leaf, axes, to="varying") for leaf, axes in zip(leaves, missing, strict=True)]
 
 
