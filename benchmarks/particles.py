@@ -1,10 +1,15 @@
 """A cloth of 32 by 32 particles for 100 steps, against the same step in plain JAX over an edge list.
 
-The peer is written in several ways, and compiled with and without XLA's fusion emitters. Its best time is reported.
+The cloth has neighbour, shear and bend springs, two pinned corners and no obstacles. The gradient is that of the last
+positions by every stiffness and the first state. The peer is written in several ways, each compiled with and without
+XLA's fusion emitters, and its best time is reported.
+
+warplayers finds that a grid's springs lie in a few bands, and vectorises along them. The rows for shuffled particles
+show the same cloth without that structure, as any other graph runs.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -17,59 +22,71 @@ SIDE, STEPS, DT = 32, 100, 1e-3
 CLOTH = wl.ParticleSystem.cloth(SIDE, SIDE, stiffness=200.0, damping=0.05, pinned=[0, SIDE - 1])
 
 
-def our_step(stiffness: jax.Array, state: wl.ParticleState) -> wl.ParticleState:
-    return wl.particle_step(CLOTH, state, dt=DT, stiffness=stiffness)
+def shuffled(system: wl.ParticleSystem) -> wl.ParticleSystem:
+    order = np.random.default_rng(0).permutation(len(system.positions))
+    springs = np.argsort(order)[system.springs]
+    return system.replace(positions=system.positions[order], pinned=system.pinned[order], springs=springs, faces=())
 
 
-def plain_step(stiffness: jax.Array, state: wl.ParticleState, *, one_scatter: bool) -> wl.ParticleState:
+def our_step(system: wl.ParticleSystem, stiffness: jax.Array, state: wl.ParticleState) -> wl.ParticleState:
+    return wl.particle_step(system, state, dt=DT, stiffness=stiffness)
+
+
+def plain_step(
+    system: wl.ParticleSystem, stiffness: jax.Array, state: wl.ParticleState, *, one_scatter: bool = False
+) -> wl.ParticleState:
     x, v = state
-    first, second = CLOTH.springs.T
+    first, second = system.springs.T
     span = x[second] - x[first]
     length = jnp.linalg.norm(span, axis=1)
     direction = span / length[:, None]
     rate = jnp.sum((v[second] - v[first]) * direction, axis=1)
-    pull = (stiffness * (length - CLOTH.rest_length) + CLOTH.damping * rate)[:, None] * direction
+    pull = (stiffness * (length - system.rest_length) + system.damping * rate)[:, None] * direction
     if one_scatter:
         force = jax.ops.segment_sum(jnp.concatenate([pull, -pull]), np.concatenate([first, second]), len(x))
     else:
         force = jnp.zeros_like(x).at[first].add(pull).at[second].add(-pull)
-    v = jnp.where(CLOTH.pinned[:, None], 0.0, v + DT * (force / CLOTH.mass[:, None] + CLOTH.gravity))
+    v = jnp.where(system.pinned[:, None], 0.0, v + DT * (force / system.mass[:, None] + system.gravity))
     return wl.ParticleState(x + DT * v, v)
 
 
-def simulate(step: Callable, stiffness: jax.Array, state: wl.ParticleState) -> jax.Array:
-    return jax.lax.scan(lambda state, _: (step(stiffness, state), None), state, length=STEPS)[0].x
+def simulate(step: Callable, system: wl.ParticleSystem, stiffness: jax.Array, state: wl.ParticleState) -> jax.Array:
+    return jax.lax.scan(lambda state, _: (step(system, stiffness, state), None), state, length=STEPS)[0].x
 
 
-def gradient(step: Callable, stiffness: jax.Array, state: wl.ParticleState) -> tuple:
-    return jax.grad(lambda *args: jnp.sum(simulate(step, *args) ** 2), (0, 1))(stiffness, state)
+def gradient(step: Callable, system: wl.ParticleSystem, stiffness: jax.Array, state: wl.ParticleState) -> tuple:
+    return jax.grad(lambda *args: jnp.sum(simulate(step, system, *args) ** 2), (0, 1))(stiffness, state)
 
 
-def main() -> None:
+def compare(name: str, system: wl.ParticleSystem, targets: tuple[float | None, float | None]) -> Iterator[Row]:
     # A crumpled start, so that every spring works and every gradient is far from zero.
-    x, v = CLOTH.initial_state()
-    args = jnp.asarray(CLOTH.stiffness), wl.ParticleState(x + 0.002 * jax.random.normal(jax.random.key(0), x.shape), v)
-    steps = {f"scatters={2 - one}": functools.partial(plain_step, one_scatter=one) for one in (False, True)}
+    x, v = system.initial_state()
+    state = wl.ParticleState(x + 0.002 * jax.random.normal(jax.random.key(0), x.shape), v)
+    args = system, jnp.asarray(system.stiffness), state
+    steps = [plain_step, functools.partial(plain_step, one_scatter=True)]
+    works = {
+        "forward": (simulate, steps),
+        "with gradient": (gradient, [*steps, jax.checkpoint(plain_step, prevent_cse=False)]),
+    }
 
-    rows = []
-    for work, run, target in (("forward", simulate, 4), ("with gradient", gradient, 3)):
-        variants = (
-            steps if run is simulate else steps | {"remat": jax.checkpoint(steps["scatters=2"], prevent_cse=False)}
-        )
+    for (work, (run, peers)), target in zip(works.items(), targets, strict=True):
         compiled = {"ours": jax.jit(functools.partial(run, our_step)).lower(*args).compile()}
-        for name, step in variants.items():
+        for number, step in enumerate(peers):
             lowered = jax.jit(functools.partial(run, step)).lower(*args)
             for emitters in (True, False):
-                compiled[f"{name}, {emitters=}"] = lowered.compile({"xla_cpu_use_fusion_emitters": emitters})
+                compiled[f"{number}, {emitters=}"] = lowered.compile({"xla_cpu_use_fusion_emitters": emitters})
         ours = jax.tree.leaves(compiled["ours"](*args))
         for peer in compiled.values():
             for left, right in zip(ours, jax.tree.leaves(peer(*args)), strict=True):
                 np.testing.assert_allclose(left, right, atol=2e-3 * np.abs(right).max())
-        times = best_times({name: functools.partial(call, *args) for name, call in compiled.items()})
+        times = best_times({key: functools.partial(call, *args) for key, call in compiled.items()})
         our_time = times.pop("ours")
-        name = f"cloth, {SIDE} by {SIDE}, {len(CLOTH.springs)} springs, {STEPS} steps, {work}"
-        rows.append(Row(name, "plain JAX over an edge list", our_time, min(times.values()), target))
-    report(rows)
+        yield Row(f"{name}, {work}", "plain JAX over an edge list", our_time, min(times.values()), target)
+
+
+def main() -> None:
+    name = f"cloth, {SIDE} by {SIDE}, {STEPS} steps"
+    report([*compare(name, CLOTH, (4, 3)), *compare(f"{name}, particles shuffled", shuffled(CLOTH), (None, None))])
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def test_the_damped_oscillator_converges_to_the_analytic_one(x64):
 
 
 def test_springs_conserve_linear_and_angular_momentum(x64):
-    system, inputs = twin.scene()
+    system, inputs = twin.scene(banded=False)
     system = system.replace(planes=(), spheres=(), pinned=(), gravity=WEIGHTLESS, drag=0.0)
 
     def momenta(state):

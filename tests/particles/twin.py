@@ -46,18 +46,23 @@ def contact(x, v, gap, normal, friction, h):
     return x - jnp.minimum(gap, 0.0)[:, None] * normal, v + impulse[:, None] * normal - braking[:, None] * slip
 
 
-def scene(count=60, seed=0):
+def scene(banded, count=60, seed=0):
     """A random graph among two planes and two spheres. Particles fly, land, stick, slide, and start inside."""
     random = np.random.default_rng(seed)
     first = random.integers(count, size=2 * count)
     springs = np.stack([first, (first + random.integers(1, count, size=2 * count)) % count], axis=1)
+    if banded:  # With gaps, doubled springs, and either end first.
+        first = random.integers(count - 7, size=2 * count)
+        springs = np.stack([first, first + random.choice([1, 7], 2 * count)], axis=1)
+        springs = random.permuted(np.concatenate([np.unique(springs, axis=0), springs[:1]]), axis=1)
+    size = len(springs)
     system = wl.ParticleSystem(
         random.uniform(-0.15, 0.15, (count, 3)),
         springs,
         mass=random.uniform(0.5, 2.0, count),
-        stiffness=random.uniform(20.0, 80.0, 2 * count),
-        damping=random.uniform(0.1, 1.0, 2 * count),
-        rest_length=random.uniform(0.05, 0.3, 2 * count),
+        stiffness=random.uniform(20.0, 80.0, size),
+        damping=random.uniform(0.1, 1.0, size),
+        rest_length=random.uniform(0.05, 0.3, size),
         friction=random.uniform(0.1, 1.5, count),
         pinned=[0, 7],
         gravity=(1.0, -2.0, -9.0),
@@ -69,7 +74,7 @@ def scene(count=60, seed=0):
     inputs = {
         "state": wl.ParticleState(system.positions, random.normal(size=(count, 3)) * 2.0),
         "force": random.normal(size=(count, 3)),
-        "actuation": random.uniform(-0.2, 0.2, 2 * count),
+        "actuation": random.uniform(-0.2, 0.2, size),
         "dt": np.float64(0.03),
     }
     for name in ("stiffness", "damping", "rest_length", "mass", "friction"):

@@ -48,7 +48,8 @@ def per_element(name: str, value: ArrayLike, count: int, element: str, *, positi
     array = _finite(name, value)
     if array.shape not in ((), (count,)):
         raise ValueError(
-            f"ParticleSystem: '{name}' has the shape {array.shape}.\nGive one number, or one for each {element}: ({count},)."
+            f"ParticleSystem: '{name}' has the shape {array.shape}.\n"
+            f"Give one number, or one for each {element}: ({count},)."
         )
     _check_sign(name, array, positive)
     return np.full(count, array)

@@ -13,7 +13,9 @@ from jax.typing import ArrayLike
 
 from warplayers._layer_spec import Params, normalise_learn, normalise_timing, set_fields
 from warplayers._rollout import rollout
-from warplayers.particles.kernels import integrate_op, spring_force_op
+from warplayers.particles.layout import spring_layout
+from warplayers.particles.motion_kernels import integrate_op
+from warplayers.particles.spring_kernels import spring_force_op
 from warplayers.particles.stability import warn_if_unstable
 from warplayers.particles.system import QUANTITIES, ParticleState, ParticleSystem
 
@@ -93,7 +95,7 @@ class ParticleStepSpec:
         return {name: jnp.zeros(getattr(self.system, name).shape) for name in self.learn}
 
     def physical(self, params: Params) -> dict[str, jax.Array]:
-        return {name: jnp.asarray(getattr(self.system, name)) for name in QUANTITIES} | self._learned(params)
+        return {name: _nominal(self.system, name) for name in QUANTITIES} | self._learned(params)
 
     def apply(
         self, params: Params, state: ParticleState, force: ArrayLike | None, actuation: ArrayLike | None
@@ -103,7 +105,12 @@ class ParticleStepSpec:
         )
 
     def _learned(self, params: Params) -> dict[str, jax.Array]:
-        return {name: jnp.exp(params[name]) * getattr(self.system, name) for name in self.learn}
+        return {name: jnp.exp(params[name]) * _nominal(self.system, name) for name in self.learn}
+
+
+def _nominal(system: ParticleSystem, name: str) -> jax.Array:
+    # Through a copy: JAX remembers the precision that it gave a NumPy array, even after x64 mode is switched.
+    return jnp.asarray(getattr(system, name).copy())
 
 
 def _is_traced(values: Any) -> bool:
@@ -159,25 +166,34 @@ def _advance(
     is_double = jnp.result_type(*state, float) == jnp.float64
     dtype, real = (jnp.float64, wp.float64) if is_double else (jnp.float32, wp.float32)
 
-    def pick(name: str, default: np.ndarray) -> jax.Array:
-        return jnp.broadcast_to(jnp.asarray(arrays.get(name, default), dtype), default.shape)
+    def pick(name: str) -> Any:
+        nominal = getattr(system, name).astype(dtype)
+        return jnp.broadcast_to(arrays[name].astype(dtype), nominal.shape) if name in arrays else nominal
 
-    stiffness, damping, rest_length, mass, friction = (pick(name, getattr(system, name)) for name in QUANTITIES)
+    stiffness, damping, rest_length, mass, friction = map(pick, QUANTITIES)
     if "actuation" in arrays:
         rest_length = rest_length * (1.0 + arrays["actuation"].astype(dtype))
-    external = pick("force", np.zeros_like(system.positions))
-    setting = {
-        "pinned": system.pinned,
-        "colliders": _colliders(system).astype(dtype),
-        "plane_count": np.int32(len(system.planes)),
-        "gravity": system.gravity.astype(dtype),
-        "drag": np.asarray(system.drag, dtype),
-        "dt": dt.astype(dtype) / substeps,
-    }
+    layout, colliders = spring_layout(system), _colliders(system).astype(dtype)
+    springs = [layout.arrange(values) for values in (stiffness, damping, rest_length)]
+    spring_force = functools.partial(spring_force_op(real, layout.is_banded), layout.spring >= 0, layout.ends)
+    integrate = functools.partial(
+        integrate_op(real, has_colliders=len(colliders) > 0),
+        mass=mass,
+        friction=friction,
+        pinned=system.pinned,
+        colliders=colliders,
+        plane_count=len(system.planes),
+        gravity=system.gravity.astype(dtype),
+        drag=system.drag,
+        dt=dt.astype(dtype) / substeps,
+    )
 
     def substep(state: ParticleState) -> ParticleState:
-        internal = spring_force_op(real)(*state, system.springs, stiffness, damping, rest_length)
-        return ParticleState(*integrate_op(real)(*state, internal, external, mass, friction, **setting))
+        firsts = [vectors.ravel() for vectors in state]
+        seconds = [jnp.pad(flat, (0, 3 * layout.overhang)) for flat in firsts]
+        on_first, on_second = spring_force(*firsts, *seconds, *springs)
+        force = (on_first + on_second[: len(on_first)]).reshape(-1, 3)
+        return ParticleState(*integrate(*state, force + arrays["force"].astype(dtype) if "force" in arrays else force))
 
     state = ParticleState(state.x.astype(dtype), state.v.astype(dtype))
     return substep(state) if substeps == 1 else rollout(substep, state, length=substeps, checkpoint=False).final

@@ -201,7 +201,7 @@ class ParticleSystem:
 
     def initial_state(self) -> ParticleState:
         """The particles at rest in `positions`, in float32, or in float64 when JAX's x64 mode is on."""
-        x = jnp.asarray(self.positions)
+        x = jnp.asarray(self.positions.copy())
         return ParticleState(x, jnp.zeros_like(x))
 
     @functools.cached_property

@@ -1,103 +1,18 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined, no-untyped-def"
-"""One substep in two launches: a thread for each spring, then a thread for each particle."""
+"""The second half of a substep: forces and contacts move the particles."""
 
 import functools
-from typing import Any
 
 import warp as wp
 
-from warplayers.core import kernel_op
+from warplayers.core import Op, kernel_op
 
 # A vector shorter than a nanometre has no direction. Powers of its inverse length would overflow float32.
 TINY_SQUARED = 1e-18
 
 
 @functools.cache
-def spring_force_op(real: type) -> Any:
-    """The op that sums the springs' forces on each particle, for `wp.float32` or `wp.float64`."""
-    vec3 = wp.vec3d if real is wp.float64 else wp.vec3f
-
-    # With d the span from a spring's first end to its second, the first end feels `pull * d`, where
-    #     pull = stiffness * (1 - rest_length / |d|) + damping * rate,    rate = d . d' / |d|^2.
-    # Written so, a spring of zero rest length is exactly linear, also where its ends meet.
-
-    @wp.kernel
-    def spring_force(
-        x: wp.array[vec3],
-        v: wp.array[vec3],
-        springs: wp.array[wp.vec2i],
-        stiffness: wp.array[real],
-        damping: wp.array[real],
-        rest_length: wp.array[real],
-        force: wp.array[vec3],
-    ):
-        spring = wp.tid()
-        ends = springs[spring]
-        first, second = ends[0], ends[1]
-        span = x[second] - x[first]
-        squared = wp.dot(span, span)
-        inverse = real(0.0)
-        if squared > real(TINY_SQUARED):
-            inverse = real(1.0) / wp.sqrt(squared)
-        rate = wp.dot(span, v[second] - v[first]) * inverse * inverse
-        pull = stiffness[spring] * (real(1.0) - rest_length[spring] * inverse) + damping[spring] * rate
-        wp.atomic_add(force, first, pull * span)
-        wp.atomic_add(force, second, -pull * span)
-
-    @wp.kernel
-    def spring_force_backward(
-        x: wp.array[vec3],
-        v: wp.array[vec3],
-        springs: wp.array[wp.vec2i],
-        stiffness: wp.array[real],
-        damping: wp.array[real],
-        rest_length: wp.array[real],
-        adj_force: wp.array[vec3],
-        adj_x: wp.array[vec3],
-        adj_v: wp.array[vec3],
-        adj_stiffness: wp.array[real],
-        adj_damping: wp.array[real],
-        adj_rest_length: wp.array[real],
-    ):
-        spring = wp.tid()
-        ends = springs[spring]
-        first, second = ends[0], ends[1]
-        span = x[second] - x[first]
-        span_rate = v[second] - v[first]
-        squared = wp.dot(span, span)
-        inverse = real(0.0)
-        if squared > real(TINY_SQUARED):
-            inverse = real(1.0) / wp.sqrt(squared)
-        k = stiffness[spring]
-        c = damping[spring]
-        rate = wp.dot(span, span_rate) * inverse * inverse
-        slack = rest_length[spring] * inverse
-        pull = k * (real(1.0) - slack) + c * rate
-
-        adj_first = adj_force[first] - adj_force[second]
-        adj_pull = wp.dot(adj_first, span)
-        scaled = adj_pull * inverse * inverse
-        adj_span_rate = (scaled * c) * span
-        adj_span = pull * adj_first + (scaled * (k * slack - real(2.0) * c * rate)) * span + (scaled * c) * span_rate
-        wp.atomic_add(adj_x, first, -adj_span)
-        wp.atomic_add(adj_x, second, adj_span)
-        wp.atomic_add(adj_v, first, -adj_span_rate)
-        wp.atomic_add(adj_v, second, adj_span_rate)
-        adj_stiffness[spring] += adj_pull * (real(1.0) - slack)
-        adj_damping[spring] += adj_pull * rate
-        adj_rest_length[spring] += -adj_pull * k * inverse
-
-    return kernel_op(
-        spring_force,
-        outputs={"force": lambda x: x.shape[0]},
-        dim=lambda springs: springs.shape[0],
-        backward=spring_force_backward,
-        check_bounds=False,
-    )
-
-
-@functools.cache
-def integrate_op(real: type) -> Any:
+def integrate_op(real: type, has_colliders: bool) -> Op:
     """The op that applies forces and contacts and moves the particles, for `wp.float32` or `wp.float64`."""
     vec3, vec4 = (wp.vec3d, wp.vec4d) if real is wp.float64 else (wp.vec3f, wp.vec4f)
 
@@ -189,8 +104,7 @@ def integrate_op(real: type) -> Any:
     def integrate(
         x: wp.array[vec3],
         v: wp.array[vec3],
-        internal: wp.array[vec3],
-        external: wp.array[vec3],
+        force: wp.array[vec3],
         mass: wp.array[real],
         friction: wp.array[real],
         pinned: wp.array[wp.bool],
@@ -206,12 +120,13 @@ def integrate_op(real: type) -> Any:
         position = x[particle]
         velocity = vec3()
         if not pinned[particle]:
-            acceleration = (internal[particle] + external[particle]) * (real(1.0) / mass[particle]) + gravity
+            acceleration = force[particle] * (real(1.0) / mass[particle]) + gravity
             velocity = (v[particle] + dt * acceleration) * (real(1.0) / (real(1.0) + dt * drag))
-            for index in range(colliders.shape[0]):
-                gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
-                kick = normal_kick(velocity, gap, normal, dt)
-                position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
+            if wp.static(has_colliders):
+                for index in range(colliders.shape[0]):
+                    gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
+                    kick = normal_kick(velocity, gap, normal, dt)
+                    position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
         x_next[particle] = position + dt * velocity
         v_next[particle] = velocity
 
@@ -219,8 +134,7 @@ def integrate_op(real: type) -> Any:
     def integrate_backward(
         x: wp.array[vec3],
         v: wp.array[vec3],
-        internal: wp.array[vec3],
-        external: wp.array[vec3],
+        force: wp.array[vec3],
         mass: wp.array[real],
         friction: wp.array[real],
         pinned: wp.array[wp.bool],
@@ -234,8 +148,7 @@ def integrate_op(real: type) -> Any:
         adj_v_next: wp.array[vec3],
         adj_x: wp.array[vec3],
         adj_v: wp.array[vec3],
-        adj_internal: wp.array[vec3],
-        adj_external: wp.array[vec3],
+        adj_force: wp.array[vec3],
         adj_mass: wp.array[real],
         adj_friction: wp.array[real],
         adj_dt: wp.array[real],
@@ -245,40 +158,40 @@ def integrate_op(real: type) -> Any:
         if not pinned[particle]:
             inverse_mass = real(1.0) / mass[particle]
             kept = real(1.0) / (real(1.0) + dt * drag)
-            pushed = (internal[particle] + external[particle]) * inverse_mass
+            pushed = force[particle] * inverse_mass
             free_velocity = (v[particle] + dt * (pushed + gravity)) * kept
             adj_velocity = adj_v_next[particle] + dt * adj_position
             adj_duration = wp.dot(adj_position, v_next[particle])
 
-            # Contacts are undone from the last to the first. Few touch at once, so each is found by a replay.
-            pending = colliders.shape[0]
-            while pending > 0:
-                position = x[particle]
-                velocity = free_velocity
-                last = int(-1)
-                last_position = position
-                last_velocity = velocity
-                for index in range(pending):
-                    gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
-                    kick = normal_kick(velocity, gap, normal, dt)
-                    if gap < real(0.0) or kick > real(0.0):
-                        last = index
-                        last_position = position
-                        last_velocity = velocity
-                        position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
-                if last >= 0:
-                    gap, normal, curvature = surface(last_position, colliders[last], last < plane_count)
-                    adj_position, adj_velocity, by_friction, by_dt = collide_backward(
-                        last_velocity, gap, normal, curvature, friction[particle], dt, adj_position, adj_velocity
-                    )
-                    adj_friction[particle] += by_friction
-                    adj_duration += by_dt
-                pending = last
+            if wp.static(has_colliders):
+                # Contacts are undone from the last to the first. Few touch at once, so each is found by a replay.
+                pending = colliders.shape[0]
+                while pending > 0:
+                    position = x[particle]
+                    velocity = free_velocity
+                    last = int(-1)
+                    last_position = position
+                    last_velocity = velocity
+                    for index in range(pending):
+                        gap, normal, _curvature = surface(position, colliders[index], index < plane_count)
+                        kick = normal_kick(velocity, gap, normal, dt)
+                        if gap < real(0.0) or kick > real(0.0):
+                            last = index
+                            last_position = position
+                            last_velocity = velocity
+                            position, velocity = collide(position, velocity, gap, normal, kick, friction[particle])
+                    if last >= 0:
+                        gap, normal, curvature = surface(last_position, colliders[last], last < plane_count)
+                        adj_position, adj_velocity, by_friction, by_dt = collide_backward(
+                            last_velocity, gap, normal, curvature, friction[particle], dt, adj_position, adj_velocity
+                        )
+                        adj_friction[particle] += by_friction
+                        adj_duration += by_dt
+                    pending = last
 
             adj_start = kept * adj_velocity
             adj_v[particle] += adj_start
-            adj_internal[particle] += (dt * inverse_mass) * adj_start
-            adj_external[particle] += (dt * inverse_mass) * adj_start
+            adj_force[particle] += (dt * inverse_mass) * adj_start
             adj_mass[particle] += -dt * inverse_mass * wp.dot(adj_start, pushed)
             wp.atomic_add(adj_dt, 0, adj_duration + wp.dot(adj_start, pushed + gravity - drag * free_velocity))
         adj_x[particle] += adj_position
