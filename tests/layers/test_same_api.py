@@ -1,0 +1,55 @@
+"""The three frameworks offer the same classes with the same arguments."""
+
+import inspect
+
+import equinox as eqx
+import flax.linen as nn
+import pytest
+from flax import nnx
+
+from tests.layers.frameworks import layers
+
+BASES = {"equinox": eqx.Module, "linen": nn.Module, "nnx": nnx.Module}
+# What each framework adds in its own way: a source of randomness, a place in the tree, parameters to start from.
+OWN_KEYWORDS = {"equinox": {"key", "params"}, "linen": {"parent", "name"}, "nnx": {"rngs"}}
+
+
+def classes(framework):
+    return {name: value for name, value in vars(layers(framework)).items() if not name.startswith("_")}
+
+
+def arguments(framework, function):
+    return [
+        (p.name, p.kind, p.default, p.annotation)
+        for p in inspect.signature(function).parameters.values()
+        if p.name not in OWN_KEYWORDS[framework] or (p.name == "params" and p.kind != p.KEYWORD_ONLY)
+    ]
+
+
+def methods(framework, cls):
+    names = {name for name in dir(cls) if not name.startswith("_") and not hasattr(BASES[framework], name)}
+    return {name: getattr(cls, name) for name in {*names, "__call__"} if inspect.isfunction(getattr(cls, name))}
+
+
+@pytest.mark.parametrize("framework", ["linen", "nnx"])
+def test_the_same_classes(framework):
+    assert classes(framework).keys() == classes("equinox").keys()
+
+
+@pytest.mark.parametrize("name", classes("equinox"))
+def test_the_same_arguments_methods_and_defaults(name):
+    found = {}
+    for framework, base in BASES.items():
+        cls = classes(framework)[name]
+        assert issubclass(cls, base) and cls.__doc__
+        assert all(method.__doc__ for method in methods(framework, cls).values())
+        found[framework] = {key: arguments(framework, method) for key, method in methods(framework, cls).items()}
+        if name != "KernelModule":
+            found[framework]["__init__"] = arguments(framework, cls.__init__)
+    assert found["linen"] == found["equinox"]
+    assert found["nnx"] == found["equinox"]
+
+
+@pytest.mark.parametrize("name", classes("equinox"))
+def test_equinox_layers_take_the_key_that_sequential_passes(name):
+    assert inspect.signature(classes("equinox")[name].__call__).parameters["key"].default is None
