@@ -124,6 +124,11 @@ class _Listener(codegen.Adjoint):
     static_variables: tuple[codegen.Var, ...] = ()
     unrolled = 1
 
+    @staticmethod
+    def has_manual_ref_adjoint(func: wp.Function) -> Any:
+        """Warp's own adjoint cannot pass a `wp.ref`. Ours can."""
+        return True
+
     def where(self, line: int | None = None) -> ir.Location:
         line = (self.lineno or 0) if line is None else line
         return ir.Location(self.filename, self.fun_lineno + line, self.source_lines[line].strip())
