@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import math
+import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -96,10 +98,12 @@ class Mesh(_Geometry):
     def load(cls, path: str | os.PathLike[str], scale: float = 1.0) -> "Mesh":
         """Reads an OBJ, STL, PLY or glTF file, or another format of `trimesh`. Needs the `mesh` extra.
 
-        Polygons become triangles, and several objects become one mesh, each where the file places it. Vertices at
-        the same place in one object become one, so that a surface holds together when they move. Axes stay as they
-        are in the file, and lengths are multiplied by `scale`.
+        Polygons become triangles, and several objects become one mesh, each where the file places it. OBJ and PLY
+        files keep their vertices and their order. In other formats, vertices at the same place become one, so that
+        the surface holds together when they move. Axes stay as in the file, and lengths are multiplied by `scale`.
         """
+        if not isinstance(scale, numbers.Real) or not 0 < float(scale) < math.inf:
+            raise ValueError(f"Mesh.load: 'scale' must be one positive number, but is {scale!r}.")
         vertices, faces = read_triangles(Path(path))
         try:
             return cls(vertices * scale, faces)
