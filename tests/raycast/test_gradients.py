@@ -70,3 +70,16 @@ def test_gradients_hold_at_any_scale(scale):
 def test_an_empty_mesh_has_zero_gradients():
     total = lambda origins: twin.score(wl.ray_cast(wl.Mesh([], []), origins, INPUTS[2]))
     assert not jax.jit(jax.grad(total))(INPUTS[1]).any()
+
+
+TANGENTS = tuple(np.random.default_rng(4).normal(size=x.shape).astype(np.float32) for x in INPUTS)
+
+
+def test_forward_mode(lowering):
+    def tangents(cast, inputs, along):
+        fields = lambda x: [getattr(cast(*x), name) for name in ("distance", "position", "normal", "barycentric")]
+        return jax.jvp(fields, (inputs,), (along,))[1]
+
+    found = jax.jit(lambda *x: tangents(lambda v, o, d: wl.ray_cast(BLOB, o, d, v), *x))(INPUTS, TANGENTS)
+    expected = twin.in_float64(lambda *x: tangents(lambda v, *r: twin.cast(v, BLOB.faces, *r), *x), INPUTS, TANGENTS)
+    twin.assert_close(found, expected, 1e-5)
