@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench
+.PHONY: demo test lint notebooks bench api
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/inverse_kinematics.py
@@ -21,6 +21,9 @@ notebooks: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
+
+api: $(VENV)/.dev
+	$(BIN)/python docs/write_api.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,17 @@
-"""The layers, as equinox modules."""
+"""The layers, as Equinox modules."""
 
-from warplayers.equinox._dynamics import *
-from warplayers.equinox._kernel import *
-from warplayers.equinox._kinematics import *
-from warplayers.equinox._particles import *
-from warplayers.equinox._raycast import *
+from warplayers.equinox._dynamics import RigidBodyStep
+from warplayers.equinox._kernel import KernelLayer, KernelModule
+from warplayers.equinox._kinematics import ForwardKinematics, InverseKinematics
+from warplayers.equinox._particles import ParticleStep
+from warplayers.equinox._raycast import RayCast
+
+__all__ = [
+    "ForwardKinematics",
+    "InverseKinematics",
+    "KernelLayer",
+    "KernelModule",
+    "ParticleStep",
+    "RayCast",
+    "RigidBodyStep",
+]

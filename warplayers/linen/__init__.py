@@ -1,7 +1,22 @@
-"""The layers, as linen modules."""
+"""The layers, as Flax Linen modules."""
 
-from warplayers.linen._dynamics import *
-from warplayers.linen._kernel import *
-from warplayers.linen._kinematics import *
-from warplayers.linen._particles import *
-from warplayers.linen._raycast import *
+# ruff: noqa: E402
+from warplayers._extras import require as _require
+
+_require("flax", extra="flax", needed_by="warplayers.linen")
+
+from warplayers.linen._dynamics import RigidBodyStep
+from warplayers.linen._kernel import KernelLayer, KernelModule
+from warplayers.linen._kinematics import ForwardKinematics, InverseKinematics
+from warplayers.linen._particles import ParticleStep
+from warplayers.linen._raycast import RayCast
+
+__all__ = [
+    "ForwardKinematics",
+    "InverseKinematics",
+    "KernelLayer",
+    "KernelModule",
+    "ParticleStep",
+    "RayCast",
+    "RigidBodyStep",
+]

@@ -1,7 +1,22 @@
-"""The layers, as nnx modules."""
+"""The layers, as Flax NNX modules."""
 
-from warplayers.nnx._dynamics import *
-from warplayers.nnx._kernel import *
-from warplayers.nnx._kinematics import *
-from warplayers.nnx._particles import *
-from warplayers.nnx._raycast import *
+# ruff: noqa: E402
+from warplayers._extras import require as _require
+
+_require("flax", extra="flax", needed_by="warplayers.nnx")
+
+from warplayers.nnx._dynamics import RigidBodyStep
+from warplayers.nnx._kernel import KernelLayer, KernelModule
+from warplayers.nnx._kinematics import ForwardKinematics, InverseKinematics
+from warplayers.nnx._particles import ParticleStep
+from warplayers.nnx._raycast import RayCast
+
+__all__ = [
+    "ForwardKinematics",
+    "InverseKinematics",
+    "KernelLayer",
+    "KernelModule",
+    "ParticleStep",
+    "RayCast",
+    "RigidBodyStep",
+]
