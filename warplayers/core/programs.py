@@ -77,7 +77,8 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int, is_o
         )
     unit, accesses = variant.forward.unit, variant.forward.accesses
     # A hand-written rule may do anything with the gradient of an array, and needs one to be there.
-    has_rules = any(
+    # So do Warp's own rules for the data of an index volume.
+    has_rules = bool(unit.operations() & {"volume_sample_index", "volume_sample_grad_index"}) or any(
         (function.custom_adjoint or (function.snippet and function.snippet.has_adjoint))
         and any(function.variables[name].type.holds_arrays for name in function.parameters)
         for function in unit.functions.values()

@@ -101,7 +101,7 @@ class Variant:
 
     @functools.cached_property
     def residuals(self) -> tuple[int, ...]:
-        """The outputs whose values the adjoint reads."""
+        """The results whose values the adjoint reads."""
         return ()
 
 
@@ -178,10 +178,11 @@ class KernelVariant(Variant):
 
     @functools.cached_property
     def residuals(self) -> tuple[int, ...]:
-        outputs = [(i, self.leaves[i].path) for i in self.results if self.leaves[i].role == "output"]
+        results = [(i, self.leaves[i].path, self.leaves[i].role == "inout") for i in self.results]
         if self.backward is not None:
-            return tuple(i for i, path in outputs if self.backward.accesses.to(path))
-        return tuple(i for i, path in outputs if adjoint.reads_result(self.forward.accesses, path))
+            return tuple(i for i, path, is_inout in results if not is_inout and self.backward.accesses.to(path))
+        accesses = self.forward.accesses
+        return tuple(i for i, path, is_inout in results if adjoint.reads_result(accesses, path, is_inout=is_inout))
 
     @functools.cached_property
     def uses_tiles(self) -> bool:

@@ -87,8 +87,8 @@ class _Adjoints:
     def _adjoint(self, function: ir.Function) -> str:
         if function.snippet is not None:
             arrays = [name for name in function.parameters if function.variables[name].type.kind == "array"]
-            attached = "".join(f"{emit.adjoint_name(name)} = wl::gradient_of({name[4:]});\n" for name in arrays)
-            return function.snippet.adjoint_definition.replace("{\n", "{\n" + attached, 1)
+            head, _, body = function.snippet.adjoint_definition.partition("{\n")
+            return "\n".join([f"{head}{{", "{", *(_gradient_of(name[4:], name) for name in arrays), body, "}"])
         if function.custom_adjoint is not None:
             return self._custom_adjoint(function, function.custom_adjoint)
         writer = self.writer(function.name, True)
@@ -103,8 +103,11 @@ class _Adjoints:
         parameters = [*emit.THREAD_PARAMETERS[1:] * function.takes_fault, *(emit.parameter(rule, x) for x in primals)]
         parameters += [emit.parameter(rule, name, as_adjoint=True) for name in primals]
         parameters += [emit.parameter(rule, name, by_reference=True) for name in results]
-        # The rule gets copies of the arrays' adjoints, which the caller leaves empty.
         arrays = [name for name in primals if rule.variables[name].type.kind == "array"]
-        copies = [f"auto {emit.adjoint_name(name)} = wl::gradient_of({name});" for name in arrays]
-        body = ["{", *emit.indented([*copies, *emit.body(rule)]), "}"]
+        body = ["{", *emit.indented([*(_gradient_of(name, name) for name in arrays), *emit.body(rule)]), "}"]
         return emit.definition(self.unit, function, f"adj_{function.name}", parameters, body)
+
+
+def _gradient_of(array: str, parameter: str) -> str:
+    """Shows a hand-written rule an array's gradient as an array. It hides the parameter, which must stay empty."""
+    return f"auto {emit.adjoint_name(parameter)} = wl::gradient_of({array});"

@@ -8,13 +8,13 @@ COMPONENT_STORES = re.compile(r"assign_inplace|transform_set_(translation|rotati
 
 FLAT = re.compile(
     r"sign|step|nonzero|round|rint|trunc|floor|ceil|floordiv|expression|len|print|printf|zeros|empty|expect_\w+"
-    r"|tile_(zeros|ones|empty)"
+    r"|tile_(zeros|ones|empty)|mesh_query_furthest_point_no_sign"
 )
-"""Their derivative is zero wherever they have one."""
+"""Their derivative is zero wherever they have one. The furthest point is a vertex, though Warp treats it as the nearest."""
 
 LINEAR = re.compile(
     r"add|sub|neg|pos|copy|where|assign|assign_copy|extract|tuple|transpose|trace|diag|get_diag|skew|b?float\d*|frac"
-    r"|vector|matrix|matrix_from_(cols|rows)|quaternion|transformation|spatial_(vector|top|bottom)|degrees|radians"
+    r"|vector|matrix_from_(cols|rows)|quaternion|transformation|spatial_(vector|top|bottom)|degrees|radians"
     r"|transform_[gs]et_\w+|(transform_|tile_)?(assign|add|sub)_inplace"
     r"|address|load|store|field|set_field|array_store|atomic_(add|sub|exch)|part_\w+"
     r"|tile|untile|tile_(load|store|atomic_add)(_indexed)?|tile_(sum|assign|extract|astype|scatter_\w+)"

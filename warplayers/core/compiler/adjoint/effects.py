@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from warplayers.core.compiler import ir
-from warplayers.core.compiler.access import ELEMENT_OPERATIONS, Path, array_paths
+from warplayers.core.compiler.access import ELEMENT_OPERATIONS, FOREIGN, Path, array_paths
 from warplayers.core.compiler.adjoint import builtins, normal_form
 
 Places: TypeAlias = frozenset[str]
@@ -191,7 +191,8 @@ class Effects:
         if operation == "store":
             return Effect(uses, changes=self.targets(arguments[0]))
         if operation in ELEMENT_OPERATIONS or _STORES.fullmatch(operation) or _ADDS.fullmatch(operation):
-            elements, adds = self.elements(arguments[0]), _ADDS.fullmatch(operation) is not None
+            elements = self.elements(arguments[0]) or frozenset({place_of(FOREIGN)})
+            adds = _ADDS.fullmatch(operation) is not None
             is_blind = (
                 adds or _STORES.fullmatch(operation) or re.fullmatch(r"atomic_(and|or|xor|exch)|part_atomic", operation)
             )

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeAlias
 
 from warplayers.core.compiler import ir
 
@@ -57,7 +58,7 @@ class Polynomial:
             total += product
         return total
 
-    def is_never_negative(self) -> bool:
+    def is_never_negative(self, positive: Collection[Symbol]) -> bool:
         """Puts the worst bound in place of each symbol, from the innermost outwards. False means "not shown"."""
         if self.constant is not None:
             return self.constant >= 0
@@ -66,9 +67,9 @@ class Polynomial:
             return False
         rest = _collected(term for term in self.terms if last not in term[0])
         slope = _collected((tuple(s for s in f if s is not last), c) for f, c in self.terms if last in f)
-        for bound, sign in ((last.lowest, slope), (last.highest, ZERO - slope)):
-            if bound is not None and sign.is_never_negative():
-                return (rest + slope * bound).is_never_negative()
+        for bound, sign in ((ONE if last in positive else last.lowest, slope), (last.highest, ZERO - slope)):
+            if bound is not None and sign.is_never_negative(positive):
+                return (rest + slope * bound).is_never_negative(positive)
         return False
 
 
@@ -82,13 +83,13 @@ def _collected(terms: Iterable[tuple[tuple[Symbol, ...], int]]) -> Polynomial:
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 _LAST = 1 << 60
 
-Indices = tuple[Polynomial | None, ...]
+Indices: TypeAlias = tuple[Polynomial, ...]
 
 
 class Elsewhere:
     """The symbols as they are in another trip or thread.
 
-    Those for which `differs` holds are not known to be the same there. `moved` lies at least `distance` away.
+    Those for which `differs` holds may be anything within their bounds. `moved` gives how far one has gone at least.
     """
 
     def __init__(self, differs: Callable[[Symbol], bool], moved: Callable[[Symbol], int] = lambda symbol: 0) -> None:
@@ -110,14 +111,15 @@ class Elsewhere:
         return Polynomial.of(Symbol(_LAST + 1 + symbol.number, lowest=lowest, highest=highest))
 
 
-def may_meet(there: Indices, here: Indices, elsewhere: Elsewhere | None = None) -> bool:
+def may_meet(there: Indices, here: Indices, positive: Collection[Symbol], elsewhere: Elsewhere | None = None) -> bool:
+    def are_negative(*values: Polynomial) -> bool:
+        return all((ZERO - value - ONE).is_never_negative(positive) for value in values)
+
     for first, second in zip(there, here, strict=False):
-        if first is None or second is None:
-            continue
         difference = (first if elsewhere is None else first.substituted(elsewhere)) - second
-        if (difference - ONE).is_never_negative() or (ZERO - difference - ONE).is_never_negative():
-            # Warp counts a negative index from the end, so only indices of one sign are sure to differ.
-            both = (first, second)
-            if all(x.is_never_negative() for x in both) or all((ZERO - x - ONE).is_never_negative() for x in both):
-                return False
+        # Warp counts a negative index from the end, so only indices of one sign are sure to differ.
+        if (are_negative(difference) or are_negative(ZERO - difference)) and (
+            are_negative(first, second) or (first.is_never_negative(positive) and second.is_never_negative(positive))
+        ):
+            return False
     return True

@@ -9,7 +9,7 @@ from warplayers.core.compiler import emit, ir
 from warplayers.core.compiler.access import FOREIGN, IN_PLACE, LOCAL, Accesses
 from warplayers.core.compiler.adjoint import builtins
 
-_NAME = re.compile(r"\b(var|adj)_(\w+)")
+_NAME = re.compile(r"(?<!::)\b(var|adj)_(\w+)")
 INLINED = "call"
 """Starts the label of a loop of one trip, which stands for a function that returns early."""
 
@@ -86,7 +86,7 @@ class _Inliner:
         number = next(self.numbers)
 
         def rename(code: str) -> str:
-            return _NAME.sub(lambda m: f"{m[1]}_{number}_{m[2]}" if f"var_{m[2]}" in callee.variables else m[0], code)
+            return _NAME.sub(lambda m: f"{m[1]}_{number}in_{m[2]}" if f"var_{m[2]}" in callee.variables else m[0], code)
 
         for variable in callee.variables.values():
             name = rename(variable.name)

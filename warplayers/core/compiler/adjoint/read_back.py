@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from warplayers.core.compiler import ir
 from warplayers.core.compiler.adjoint import rules
 from warplayers.core.compiler.adjoint.effects import Effects, is_global, named, place_of
-from warplayers.core.compiler.adjoint.indices import Elsewhere, Indices, may_meet
+from warplayers.core.compiler.adjoint.indices import Elsewhere, Indices, Symbol
 from warplayers.core.compiler.adjoint.request import Obstacle, Request
 from warplayers.core.compiler.adjoint.steps import Step, own
 from warplayers.core.compiler.adjoint.touches import Touch, Touches
@@ -57,26 +57,14 @@ class Replays:
         return [other for other in among if not other.places.isdisjoint(touch.places)]
 
     def _crosses_threads(self, first: Touch, second: Touch) -> bool:
-        return any(
-            may_meet(
-                first.indices,
-                second.indices,
-                Elsewhere(lambda symbol: not symbol.is_uniform, lambda s, t=thread, d=sign: d * (s is t)),  # type: ignore[misc]
-            )
-            for thread in self._threads
-            for sign in (-1, 1)
-        )
+        return any(first.may_meet(second, _other_thread(axis, side)) for axis in self._threads for side in (-1, 1))
 
     def _carriers(self, earlier: Touch, later: Touch) -> Iterator[ir.Loop | None]:
         """The loops from one trip of which to a later one the two may meet. None stands for a single trip."""
-        if earlier.order < later.order and not _excludes(earlier, later) and may_meet(earlier.indices, later.indices):
+        if earlier.order < later.order and not _excludes(earlier, later) and earlier.may_meet(later):
             yield None
-        for loop in (loop for loop in earlier.loops if loop in later.loops):
-            before = Elsewhere(
-                lambda symbol, loop=loop: _varies(symbol.loops, loop),  # type: ignore[misc]
-                lambda symbol, loop=loop: -symbol.counts[1] if symbol.counts and symbol.counts[0] is loop else 0,  # type: ignore[misc]
-            )
-            if may_meet(earlier.indices, later.indices, before):
+        for loop in earlier.loops:
+            if loop in later.loops and earlier.may_meet(later, _earlier_trip(loop)):
                 yield loop
 
     def _precedes(self, earlier: Touch, later: Touch) -> bool:
@@ -92,7 +80,7 @@ class Replays:
             return "memory"
         racer = next((write for write in writes if self._crosses_threads(write, read)), None)
         if racer is None and not any(self._precedes(write, read) for write in writes) and not read.is_write:
-            if read.places.isdisjoint(self._final):
+            if read.places.isdisjoint(self._final | self._outputs):
                 return "memory"
             if operation == "load" and read.places <= self._outputs:
                 return "zero"
@@ -119,7 +107,7 @@ class Replays:
         """Whether the copy of the read's element shows all that the write does to it after `store`."""
         is_same = write.is_element and (write.places, write.indices) == (read.places, read.indices)
         is_same &= write.statement.operation in (*_UPDATES, "store", "part_store", "part_add")
-        loops = {loop for index in read.indices if index is not None for s in index.symbols for loop in s.loops}
+        loops = {loop for index in read.indices for s in index.symbols for loop in s.loops}
         for loop in self._carriers(write, read):
             if store is not None and (write.order < store.order if loop is None else loop in store.loops):
                 continue
@@ -162,6 +150,17 @@ class Replays:
 
 
 _LOADS = ("load", "tile_load", "tile_load_indexed")
+
+
+def _other_thread(axis: Symbol, side: int) -> Elsewhere:
+    return Elsewhere(lambda symbol: not symbol.is_uniform, lambda symbol: side if symbol is axis else 0)
+
+
+def _earlier_trip(loop: ir.Loop) -> Elsewhere:
+    def moved(symbol: Symbol) -> int:
+        return -symbol.counts[1] if symbol.counts and symbol.counts[0] is loop else 0
+
+    return Elsewhere(lambda symbol: _varies(symbol.loops, loop), moved)
 
 
 def _varies(loops: frozenset[ir.Loop], loop: ir.Loop) -> bool:

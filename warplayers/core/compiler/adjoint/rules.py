@@ -80,7 +80,12 @@ def reverse(statement: ir.Statement, context: Context) -> Reverse:
     if (ours := _plain(statement, context)) is not None:
         return ours, None
     cleared = tuple(f"wl::clear({adjoint_name(name)});" for name in builtins.filled_arguments(statement))
-    return (*statement.reverse, *cleared), _missing(statement, context)
+    lines = () if builtins.FLAT.fullmatch(operation) else statement.reverse
+    if operation.startswith("mesh_query_"):
+        # Warp's rule takes a miss for a hit on face 0, which can give NaN.
+        found = statement.results[0] + ("" if cleared else ".result")
+        lines = tuple(f"if ({found}) {line}" for line in lines)
+    return (*lines, *cleared), _missing(statement, context)
 
 
 def _plain(statement: ir.Statement, context: Context) -> tuple[str, ...] | None:
@@ -148,6 +153,11 @@ def _tile(statement: ir.Statement, context: Context) -> Reverse:
         reason = "Warp's adjoint of tile_matmul leaves out alpha and beta."
         ways = ("Multiply the product by the factor in a statement of its own.",)
         return statement.reverse, Obstacle("a factor of wp.tile_matmul", statement.location, reason, ways, False)
+    if operation.startswith("tile_atomic_add") and not context.active.isdisjoint(statement.results):
+        return statement.reverse, unreplayable_write(statement)
+    if operation == "untile" and "tile_shared_t" in kinds[0]:
+        reason = "Warp's adjoint of untile is right only for a tile in registers."
+        return statement.reverse, Obstacle("wp.untile of a shared tile", statement.location, reason, (), False)
     if "wp::mod" in arguments:
         return statement.reverse, _without_adjoint("mod", statement, has_forward_mode=False)
     return statement.reverse, _missing(statement, context, has_forward_mode=False)

@@ -92,6 +92,10 @@ class Steps:
         for name in effect.kills:
             if self.effects.is_local_array(name):
                 step = dataclasses.replace(step, replay=f"{step.replay} wl::attach({name}, {adjoint_name(name)});")
+        if statement.operation == "view":
+            # A view forgets that its array's gradient is read-only, and a store's reverse would clear it.
+            flags = f"{statement.results[0]}.flags = {statement.arguments[0]}.flags;"
+            step = dataclasses.replace(step, replay=f"{step.replay} {flags}")
         pointer = next(filter(self._has_shadow, statement.results), None)
         if pointer is not None and builtins.is_differentiable(self.variables[pointer].type):
             return self._with_shadow(statement, step, pointer)

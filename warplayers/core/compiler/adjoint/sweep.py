@@ -6,6 +6,7 @@ A jump out of the block leads to the place in the reverse that belongs to it.
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias
 
@@ -52,8 +53,7 @@ class Writer:
 
     def mentioned(self, lines: list[str], prefix: str) -> list[str]:
         """The variables whose values (`var`) or adjoints (`adj`) the lines mention, in the order of declaration."""
-        text = " ".join(lines)
-        found = named(text if prefix == "var" else text.replace("var_", "").replace("adj_", "var_"))
+        found = {f"var_{name}" for name in re.findall(rf"\b{prefix}_(\w+)", " ".join(lines))}
         return [name for name in (*self.steps.variables, *self.extra) if name in found]
 
     def declared(self, lines: list[str], only: Places | None) -> list[str]:

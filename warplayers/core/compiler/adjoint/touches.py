@@ -9,7 +9,7 @@ from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import ELEMENT_OPERATIONS
 from warplayers.core.compiler.adjoint import normal_form
 from warplayers.core.compiler.adjoint.effects import Effects, Places
-from warplayers.core.compiler.adjoint.indices import ONE, ZERO, Indices, Polynomial, Symbol
+from warplayers.core.compiler.adjoint.indices import ONE, ZERO, Elsewhere, Indices, Polynomial, Symbol, may_meet
 
 _PURE = re.compile(r"floordiv|div|mod|min|max|clamp|abs|bit_\w+|[lr]shift|u?int\d*|field|load|extract|len|address|view")
 
@@ -29,6 +29,13 @@ class Touch:
     order: int
     within: tuple[object, ...]
     """The loops and the sides of branches around it, from the outside in."""
+    positive: frozenset[Symbol]
+    """The lengths of the loops around it, since it would not be reached otherwise."""
+
+    def may_meet(self, other: "Touch", elsewhere: Elsewhere | None = None) -> bool:
+        """With `elsewhere`, this one happens in another trip or thread."""
+        positive = other.positive | {symbol for symbol in self.positive if symbol.is_uniform}
+        return may_meet(self.indices, other.indices, positive, elsewhere)
 
     @property
     def loops(self) -> tuple[ir.Loop, ...]:
@@ -50,6 +57,7 @@ class Touches:
         self._numbers = itertools.count()
         self.threads = [Symbol(next(self._numbers), lowest=ZERO) for _ in range(4)]
         self._within: tuple[object, ...] = ()
+        self._lengths: dict[object, Symbol] = {}
         self._values: dict[str, Polynomial] = {}
         self._expressions: dict[Hashable, Polynomial] = {}
         self._ranges: dict[str, list[Polynomial]] = {}
@@ -151,6 +159,9 @@ class Touches:
     def _counter(self, start: Polynomial, stop: Polynomial, step: int) -> Symbol:
         lowest, highest = (start, stop - ONE) if step > 0 else (stop + ONE, start)
         loop = next(node for node in reversed(self._within) if isinstance(node, ir.Loop))
+        for symbol in stop.symbols:
+            if step > 0 and start == ZERO and stop == Polynomial.of(symbol):
+                self._lengths[loop] = symbol
         return self._unknown(lowest=lowest, highest=highest, counts=(loop, step))
 
     def _evaluate(self, statement: ir.Statement, values: list[Polynomial]) -> Polynomial | None:
@@ -220,20 +231,9 @@ class Touches:
         is_element = indices is not None and len(effect.loads & self._places | effect.changes) == 1
         if operation in ("tile_load", "tile_store", "tile_atomic_add"):
             indices = self._tile(statement)
-        order = next(self._numbers)
-        self.all.append(
-            Touch(
-                statement,
-                reads | writes,
-                indices or (),
-                bool(reads),
-                bool(writes),
-                element,
-                is_element,
-                order,
-                self._within,
-            )
-        )
+        positive = frozenset(self._lengths[scope] for scope in self._within if scope in self._lengths)
+        what = (reads | writes, indices or (), bool(reads), bool(writes), element, is_element)
+        self.all.append(Touch(statement, *what, len(self.all), self._within, positive))
 
     def _tile(self, statement: ir.Statement) -> Indices | None:
         tile = statement.results[0] if statement.operation == "tile_load" else statement.arguments[-1]
@@ -244,4 +244,4 @@ class Touches:
             return None
         lanes = [Polynomial.of(self._unknown(lowest=ZERO, highest=Polynomial.of(n - 1))) for n in lengths]
         pairs = zip(offsets[-len(lanes) :], lanes, strict=True)
-        return offsets[: -len(lanes)] + tuple(offset and offset + lane for offset, lane in pairs)
+        return offsets[: -len(lanes)] + tuple(offset + lane for offset, lane in pairs)

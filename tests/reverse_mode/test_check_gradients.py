@@ -1,0 +1,79 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import warp as wp
+
+import warplayers as wl
+from tests.reverse_mode.comparison import numbers
+
+Floats = wp.array[float]
+
+
+@wp.kernel
+def wave(x: Floats, gain: float, repeats: int, y: Floats):
+    i = wp.tid()
+    y[i] = float(repeats) * wp.sin(gain * x[i])
+
+
+@wp.kernel
+def slightly_wrong(x: Floats, gain: float, repeats: int, adj_y: Floats, adj_x: Floats, adj_gain: Floats):
+    i = wp.tid()
+    slope = float(repeats) * wp.cos(gain * x[i]) * adj_y[i]
+    adj_x[i] += slope * gain
+    wp.atomic_add(adj_gain, 0, slope * x[i] * 1.05)
+
+
+def test_right_gradients_pass():
+    wl.check_gradients(wl.kernel_op(wave), numbers(50), 3.0, 2)
+
+
+def test_names_the_input_and_the_size_of_the_error():
+    op = wl.kernel_op(wave, backward=slightly_wrong)
+    with pytest.raises(AssertionError) as error:
+        wl.check_gradients(op, numbers(50), 3.0, 2)
+    head, forward, differences = str(error.value).splitlines()
+    assert "wave" in head
+    assert forward.startswith("  gain: ") and "forward mode" in forward and "(4.76% off)" in forward
+    assert differences.startswith("  gain: ") and "finite differences" in differences
+    wl.check_gradients(op, numbers(50), 3.0, 2, tolerance=0.2)
+
+
+def skewed(factor):
+    @jax.custom_vjp
+    def identity(x):
+        return x
+
+    identity.defvjp(lambda x: (x, None), lambda _, cotangent: (factor * cotangent,))
+    return identity
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1.0, 1e4])
+def test_differences_alone_at_any_scale(scale):
+    def function(factor):
+        return lambda params: {"y": jnp.tanh(params["a"] / scale) * skewed(factor)(params["b"]), "n": 3}
+
+    params = {"a": numbers(200) * scale, "b": numbers(200, seed=1) * scale}
+    wl.check_gradients(function(1.0), params)
+    with pytest.raises(AssertionError, match=r"wrong for\n  params\['b'\]: [^\n]*finite differences[^\n]*$"):
+        wl.check_gradients(function(1.03), params)
+
+
+def test_float64_is_stricter(x64):
+    x = np.linspace(0, 1, 5)
+    wl.check_gradients(jnp.exp, x)
+    with pytest.raises(AssertionError):
+        wl.check_gradients(lambda x: jnp.exp(skewed(1.0001)(x)), x)
+
+
+@pytest.mark.parametrize(("factor", "message"), [(0.0, r"100\.00% off"), (np.nan, "3 entries that are not finite")])
+def test_lost_gradients(factor, message):
+    with pytest.raises(AssertionError, match=message):
+        wl.check_gradients(skewed(factor), numbers(3))
+
+
+def test_nothing_to_check_is_an_error():
+    with pytest.raises(ValueError, match="floating-point"):
+        wl.check_gradients(jnp.sin, 3)
+    with pytest.raises(ValueError, match="not finite"):
+        wl.check_gradients(jnp.log, -1.0)

@@ -1,0 +1,168 @@
+"""Hand-written rules inside a kernel, and the built-ins whose adjoint Warp lacks."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import warp as wp
+
+import warplayers as wl
+from tests.cuda import compile_for_cuda
+from tests.reverse_mode.comparison import assert_same_gradient, numbers
+
+Floats, Ints = wp.array[float], wp.array[int]
+
+
+def test_frac_and_mod():
+    @wl.kernel_op
+    @wp.kernel
+    def remainders(a: Floats, b: Floats, y: wp.array[wp.vec2]):
+        i = wp.tid()
+        y[i] = wp.vec2(wp.frac(a[i]), a[i] % b[i]) + wp.vec2(a[i], -a[i]) % wp.vec2(b[i], 0.7)
+
+    def twin(a, b):
+        return jnp.stack([jnp.fmod(a, 1) + jnp.fmod(a, b), jnp.fmod(a, b) + jnp.fmod(-a, 0.7)], -1)
+
+    assert_same_gradient(remainders, twin, numbers(4) * 5, numbers(4, seed=1))
+
+
+@wp.func_native("return 3.0f * x;")
+def tripled(x: float) -> float: ...
+
+
+@wp.func_native("return 2.0f * x;", adj_snippet="adj_x += 2.0f * adj_ret;")
+def doubled(x: float) -> float: ...
+
+
+@wp.kernel
+def snippets(a: Floats, b: Floats, y: Floats):
+    i = wp.tid()
+    y[i] = doubled(a[i]) * tripled(b[i])
+
+
+def test_snippet_is_refused_only_where_a_gradient_reaches_it():
+    op, x = wl.kernel_op(snippets), numbers(3)
+    assert_same_gradient(lambda a: op(a, x), lambda a: 6 * a * x, x)
+    with pytest.raises(NotImplementedError, match=r"(?s)snippets: .*native snippet tripled.*adj_snippet"):
+        jax.grad(lambda b: op(x, b).sum())(x)
+
+
+@wp.func
+def gathered(values: Floats, index: int):
+    return values[index]
+
+
+@wp.func_grad(gathered)
+def adj_gathered(values: Floats, index: int, adj_result: float):
+    wp.adjoint[values][index] += 10.0 * adj_result
+
+
+@wp.func
+def rounded(x: float):
+    return wp.round(x)
+
+
+@wp.func_grad(rounded)
+def adj_rounded(x: float, adj_result: float):
+    wp.adjoint[x] += adj_result
+
+
+def test_rules_are_followed_in_a_loop():
+    @wl.kernel_op(dim=1)
+    @wp.kernel
+    def ruled(x: Floats, y: Floats):
+        p = float(1.0)
+        for j in range(x.shape[0]):
+            p *= rounded(gathered(x, j))
+        y[0] = p
+
+    np.testing.assert_array_equal(jax.grad(lambda x: ruled(x)[0])(np.float32([2.1, 3.9, 3.2])), [120, 60, 80])
+
+
+@wp.func
+def reserve(count: Ints, slots: Ints, i: int):
+    slot = wp.atomic_add(count, 0, 1)
+    slots[i] = slot
+    return slot
+
+
+@wp.func_replay(reserve)
+def replay_reserve(count: Ints, slots: Ints, i: int):
+    return slots[i]
+
+
+def test_replay_rule_recovers_an_atomic_result():
+    @wl.kernel_op(outputs={"count": 1, "slots": None, "kept": None})
+    @wp.kernel
+    def compact(x: Floats, count: Ints, slots: Ints, kept: Floats):
+        i = wp.tid()
+        if x[i] > 1.0:
+            kept[reserve(count, slots, i)] = x[i] * x[i]
+
+    x = np.float32([2, 0.5, 3])
+    result, pull_back = jax.vjp(lambda x: compact(x).kept, x)
+    np.testing.assert_array_equal(pull_back(result)[0], [16, 0, 54])
+
+
+def test_mesh_queries():
+    corners = np.float32([[-9, -9, 2], [9, -9, 3], [0, 9, 4]])
+    mesh = wp.Mesh(wp.array(corners, dtype=wp.vec3), wp.array([0, 1, 2], dtype=int))
+
+    @wl.kernel_op(static="mesh")
+    @wp.kernel
+    def probe(origins: wp.array[wp.vec3], directions: wp.array[wp.vec3], mesh: wp.uint64, y: wp.array[wp.vec4]):
+        i = wp.tid()
+        hit = wp.mesh_query_ray(mesh, origins[i], directions[i], 100.0)
+        near = wp.mesh_query_point(mesh, origins[i], 100.0)
+        if hit.result and near.result:
+            landed = wp.mesh_eval_position(mesh, hit.face, hit.u, hit.v)
+            nearest = wp.mesh_eval_position(mesh, near.face, near.u, near.v)
+            y[i] = wp.vec4(hit.t, landed[0], nearest[0], nearest[1] * hit.normal[2])
+
+    def twin(origins, directions):
+        normal = np.cross(corners[1] - corners[0], corners[2] - corners[0])
+        normal /= np.linalg.norm(normal)
+        height = (corners[0] - origins) @ normal
+        t, nearest = height / (directions @ normal), origins + height[:, None] * normal
+        y = jnp.stack([t, origins[:, 0] + t * directions[:, 0], nearest[:, 0], nearest[:, 1] * normal[2]], -1)
+        return jnp.where(t[:, None] > 0, y, 0)
+
+    origins, directions = numbers(3, 3) - 1, np.float32([[0.1, 0.2, 1], [0.3, -0.1, 2], [0, 0, -1]])
+    assert_same_gradient(lambda *rays: probe(*rays, mesh), twin, origins, directions, tolerance=1e-4)
+    compile_for_cuda(jax.grad(lambda x: probe(x, directions, mesh).sum()), origins)
+
+
+def bits(x: Floats, y: wp.array[wp.vec2h]):
+    y[0] = wp.cast(x[0], wp.vec2h)
+
+
+def raw_pointer(x: Floats, y: Floats):
+    y[0] = wp.array(ptr=x.ptr, shape=(1,), dtype=float)[0]
+
+
+def octaves(x: Floats, y: wp.array[wp.vec2]):
+    y[0] = wp.curlnoise(wp.rand_init(1), wp.vec2(0.3, 0.4), wp.uint32(2), 2.0, x[0])
+
+
+def exchanged(x: Floats, y: Floats):
+    wp.atomic_cas(y, 0, 0.0, x[0])
+
+
+def slope(x: Floats, y: Floats):
+    y[0] = wp.grad(wp.sin)(x[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "construct"),
+    [
+        (bits, "wp.cast"),
+        (raw_pointer, "raw pointer"),
+        (octaves, "curlnoise"),
+        (exchanged, "atomic_cas"),
+        (slope, "wp.grad"),
+    ],
+)
+def test_what_has_no_adjoint_is_refused(body, construct):
+    op = wl.kernel_op(wp.kernel(body), dim=1)
+    with pytest.raises(NotImplementedError, match=rf"{body.__name__}: .*{construct}"):
+        jax.make_jaxpr(jax.grad(lambda x: op(x).sum().astype(float)))(numbers(1))
