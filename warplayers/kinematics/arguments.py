@@ -52,8 +52,9 @@ def checked_geometry(
 
 
 def in_one_precision(*arrays: Any) -> tuple[Any, ...]:
-    """The arrays in float64 if one of them is, and else in float32. None stays None."""
-    wide = any(array is not None and array.dtype == np.float64 for array in arrays)
+    """The arrays in float64 if one of them is, and else in float32. Integers follow the rest. None stays None."""
+    floats = [array.dtype for array in arrays if array is not None and jnp.isdtype(array.dtype, "real floating")]
+    wide = np.float64 in (floats or [jnp.result_type(float)])
     return tuple(None if array is None else array.astype(np.float64 if wide else np.float32) for array in arrays)
 
 

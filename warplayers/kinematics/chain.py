@@ -13,7 +13,7 @@ from warplayers.geometry import quaternion_rotate
 from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND, PARENT, SLIDE, SLOT
 from warplayers.robot import Robot
 from warplayers.robot.tables import Motion
-from warplayers.robot.transforms import IDENTITY, ZERO, Transform, Vector, compose, rotate
+from warplayers.robot.transforms import IDENTITY, NO_ROTATION, ZERO, Transform, Vector, compose, rotate
 
 Links = str | Iterable[str] | None
 
@@ -46,7 +46,7 @@ class Chain:
     robot: Robot
     links: str | tuple[str, ...]
     folded: bool  # Whether fixed frames that nobody asked for are merged into their children's origins.
-    steps: np.ndarray = dataclasses.field(compare=False, repr=False)  # (S, 5)
+    steps: np.ndarray = dataclasses.field(compare=False, repr=False)  # (S, 6)
     motions: np.ndarray = dataclasses.field(compare=False, repr=False)  # (S, 5)
     nominal_origins: np.ndarray = dataclasses.field(compare=False, repr=False)  # (S, 7)
     joints: np.ndarray = dataclasses.field(compare=False, repr=False)  # (S,)
@@ -89,7 +89,7 @@ class Chain:
 
     @functools.cached_property
     def terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """The terms of the links' Jacobians (T, 5), and their axes (T, 3), scaled by the mimic multipliers."""
+        """The terms of the links' Jacobians (T, 6), and their axes (T, 3), scaled by the mimic multipliers."""
         by_slot = {step[SLOT]: (step, motion) for step, motion in zip(self.steps.tolist(), self.motions, strict=True)}
         terms, axes = [], []
         for link in range(self.link_count):
@@ -97,13 +97,13 @@ class Chain:
             while slot >= 0:
                 step, motion = by_slot[slot]
                 if step[KIND] == BALL:
-                    terms += [(HINGE, slot, link, step[COORDINATE], step[COLUMN] + i) for i in range(3)]
+                    terms += [(HINGE, slot, link, step[COORDINATE], step[COLUMN] + i, 0) for i in range(3)]
                     axes += _AXES
                 elif step[KIND] != FIXED:
-                    terms.append((step[KIND], slot, link, step[COORDINATE], step[COLUMN]))
+                    terms.append((step[KIND], slot, link, step[COORDINATE], step[COLUMN], 0))
                     axes.append(motion[:3] * motion[3])
                 slot = step[PARENT]
-        return np.array(terms, np.int32).reshape(-1, 5), np.reshape(axes, (-1, 3))
+        return np.array(terms, np.int32).reshape(-1, 6), np.reshape(axes, (-1, 3))
 
 
 def normalise_links(owner: str, robot: Robot, links: Links) -> str | tuple[str, ...]:
@@ -162,12 +162,22 @@ def build_chain(robot: Robot, links: str | tuple[str, ...], folded: bool) -> Cha
         slots[index] = len(slots)
     for index in range(len(steps)):
         slots.setdefault(index, len(slots))
-    rows = [(s.kind, slots[i], slots.get(s.parent, -1), s.coordinate, s.column) for i, s in enumerate(steps)]
+    rows = [
+        (s.kind, slots[i], slots.get(s.parent, -1), s.coordinate, s.column, not folded or s.origin[1] != NO_ROTATION)
+        for i, s in enumerate(steps)
+    ]
+
+    # In order of depth, neighbouring steps seldom wait for each other's results, so a CPU overlaps them.
+    depths = {-1: 0}
+    for index, step in enumerate(steps):
+        depths[index] = depths[step.parent] + 1
+    order = sorted(range(len(steps)), key=depths.__getitem__)
+    steps = [steps[index] for index in order]
     return Chain(
         robot,
         links,
         folded,
-        steps=np.array(rows, np.int32),
+        steps=np.array(rows, np.int32)[order],
         motions=np.array([(*step.axis, step.multiplier, step.offset) for step in steps]),
         nominal_origins=np.array([step.origin[0] + step.origin[1] for step in steps]),
         joints=np.array([step.joint for step in steps]),

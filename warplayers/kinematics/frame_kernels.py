@@ -5,6 +5,7 @@ A *step* places one frame: `world_from_frame = world_from_parent * origin * moti
 """
 
 import functools
+from importlib import resources
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,15 +14,22 @@ import warp as wp
 
 # The kinds of step.
 FIXED, HINGE, SLIDE, BALL = range(4)
-# The entries of a step's integer row: its kind; where its frame and its parent's are stored (-1 is the world); and
-# where its coordinates start in q and in v.
-KIND, SLOT, PARENT, COORDINATE, COLUMN = range(5)
-Step = wp.types.vector(5, wp.int32)
+# The entries of a step's integer row: its kind; where its frame and its parent's are stored (-1 is the world);
+# where its coordinates start in q and in v; and whether its origin may have a rotation.
+KIND, SLOT, PARENT, COORDINATE, COLUMN, TILTED = range(6)
+Step = wp.types.vector(6, wp.int32)
 # A step's motion row holds its axis, and then these: it moves by `multiplier * q[coordinate] + offset`.
 MULTIPLIER, OFFSET = 3, 4
 # A *term* is what one velocity of one step adds to one link's Jacobian. Its row is a step's row, with the kind HINGE
 # or SLIDE, and with the link's slot in place of the parent's.
 LINK = PARENT
+
+
+def kernel(function: Any) -> wp.Kernel:
+    """`wp.kernel`, with the faster arithmetic of simd.h. Under it, a negative index does not wrap around."""
+    header = resources.files(__package__).joinpath("simd.h").read_text(encoding="utf-8")
+    options = {"extra_build_options": wp.ModuleBuildOptions(extra_cpu_preamble=header)}
+    return wp.kernel(function, module="unique", module_options=options, enable_backward=False)
 
 
 @functools.cache
@@ -30,27 +38,6 @@ def frame_algebra(dtype: np.dtype) -> Any:
     real = wp.dtype_from_numpy(dtype)
     vec3, quat = wp.types.vector(3, real), wp.types.quaternion(real)
     transform, Motion = wp.types.transformation(real), wp.types.vector(5, real)
-    single = real is wp.float32
-
-    @wp.func
-    def rotate(rotation: quat, vector: vec3) -> vec3:
-        axis = vec3(rotation[0], rotation[1], rotation[2])
-        twice = wp.cross(axis + axis, vector)
-        return vector + rotation[3] * twice + wp.cross(axis, twice)
-
-    @wp.func
-    def turn(axis: vec3, angle: real) -> quat:
-        half = real(0.5) * angle
-        if wp.static(single):
-            # Within half a turn, Chebyshev fits are exact to float32 and several times cheaper than the C library.
-            t = half * half
-            if t < 2.56:
-                s = -0.16666667 + t * (8.3333327e-3 + t * (-1.9841065e-4 + t * (2.753489e-6 - t * 2.4044434e-8)))
-                c = -0.5 + t * (4.1666658e-2 + t * (-1.3888624e-3 + t * (2.4772546e-5 - t * 2.6251312e-7)))
-                sine = half + half * t * s
-                return quat(axis[0] * sine, axis[1] * sine, axis[2] * sine, 1.0 + t * c)
-        sine = wp.sin(half)
-        return quat(axis[0] * sine, axis[1] * sine, axis[2] * sine, wp.cos(half))
 
     @wp.func
     def axis_of(motion: Motion) -> vec3:
@@ -81,37 +68,51 @@ def frame_algebra(dtype: np.dtype) -> Any:
         positions: wp.array[vec3],
         quaternions: wp.array[quat],
     ) -> None:
-        for i in range(steps.shape[0]):
+        # Two short loops overlap their iterations better than one long one. The first turns each frame on its parent.
+        # Both are `while` loops, which compile to tighter code than Warp's `range`.
+        i = int(0)
+        while i < steps.shape[0]:
             step = steps[i]
             motion = motions[i]
-            position = wp.transform_get_translation(origins[i])
-            rotation = wp.transform_get_rotation(origins[i])
             if step[KIND] == HINGE:
-                rotation = rotation * turn(axis_of(motion), motion[MULTIPLIER] * q[step[COORDINATE]] + motion[OFFSET])
-            elif step[KIND] == SLIDE:
-                travel = motion[MULTIPLIER] * q[step[COORDINATE]] + motion[OFFSET]
-                position = position + rotate(rotation, axis_of(motion) * travel)
+                angle = motion[MULTIPLIER] * q[step[COORDINATE]] + motion[OFFSET]
+                turn = wp.quat_from_axis_angle(axis_of(motion), angle)
+                if step[TILTED] == 0:
+                    quaternions[step[SLOT]] = turn
+                else:
+                    quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i]) * turn
             elif step[KIND] == BALL:
                 ball = quaternion_at(q, step[COORDINATE])
-                rotation = rotation * (ball / wp.length(ball))
-            if step[PARENT] >= 0:
+                quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i]) * (ball / wp.length(ball))
+            else:
+                quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i])
+            i += 1
+        i = int(0)
+        while i < steps.shape[0]:
+            step = steps[i]
+            slot = step[SLOT]
+            position = wp.transform_get_translation(origins[i])
+            if step[KIND] == SLIDE:
+                travel = motions[i][MULTIPLIER] * q[step[COORDINATE]] + motions[i][OFFSET]
+                position = position + wp.quat_rotate(quaternions[slot], travel * axis_of(motions[i]))
+            if step[PARENT] < 0:
+                positions[slot] = position
+            else:
                 parent = quaternions[step[PARENT]]
-                position = positions[step[PARENT]] + rotate(parent, position)
-                rotation = parent * rotation
-            positions[step[SLOT]] = position
-            quaternions[step[SLOT]] = rotation
+                positions[slot] = positions[step[PARENT]] + wp.quat_rotate(parent, position)
+                quaternions[slot] = parent * quaternions[slot]
+            i += 1
 
     @wp.func
     def term_twist(term: Step, axis: vec3, positions: wp.array[vec3], quaternions: wp.array[quat]) -> tuple[vec3, vec3]:
         """The linear and angular velocity that a term gives its link, in the world's axes."""
-        direction = rotate(quaternions[term[SLOT]], axis)
+        direction = wp.quat_rotate(quaternions[term[SLOT]], axis)
         if term[KIND] == SLIDE:
             return direction, vec3()
         return wp.cross(direction, positions[term[LINK]] - positions[term[SLOT]]), direction
 
     return SimpleNamespace(
         types=(real, vec3, quat, transform, Motion),
-        rotate=rotate,
         axis_of=axis_of,
         quaternion_at=quaternion_at,
         torque_of=torque_of,

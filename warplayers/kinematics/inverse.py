@@ -227,7 +227,7 @@ def _errors(chain: Chain, problem: _Problem, q: jax.Array) -> jax.Array:
 class _Unknowns(NamedTuple):
     """The velocities that move the links, numbered from zero."""
 
-    rows: np.ndarray  # (columns, 5) as the kernel describes them.
+    rows: np.ndarray  # (columns, 6) as the kernel describes them.
     terms: np.ndarray  # The chain's terms, in these columns.
     solved: np.ndarray  # (nq,) whether an entry of q is one of them.
     reach: np.ndarray  # (nq,) how far a restart strays where there is no limit.
@@ -249,7 +249,7 @@ def _unknowns(chain: Chain) -> _Unknowns:
     columns = sorted(by_column)
     terms = chain.terms[0].copy()
     terms[:, COLUMN] = np.searchsorted(columns, terms[:, COLUMN])
-    return _Unknowns(np.array([by_column[column] for column in columns], np.int32).reshape(-1, 5), terms, solved, reach)
+    return _Unknowns(np.array([by_column[column] for column in columns], np.int32).reshape(-1, 6), terms, solved, reach)
 
 
 def _limits(robot: Robot, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

@@ -49,7 +49,8 @@ def plot_robot(
     at = dict(zip(names, positions, strict=True))
     gap = np.full(3, np.nan)
     bones = [(at[joint.parent], at[joint.child], gap) for joint in robot.joints if joint.parent is not None]
-    ax.plot(*np.reshape(bones, (-1, 3)).T, color=color, linewidth=2.5, solid_capstyle="round")
+    if bones:  # An empty line would stretch the view to the unit cube.
+        ax.plot(*np.reshape(bones, (-1, 3)).T, color=color, linewidth=2.5, solid_capstyle="round")
     ax.plot(*positions.T, "o", color=color, markerfacecolor="white", markersize=4)
 
     for link, position, rotation in zip(robot.links, positions, rotations, strict=True):

@@ -20,6 +20,7 @@ from warplayers.kinematics.frame_kernels import (
     SLOT,
     Step,
     frame_algebra,
+    kernel,
 )
 
 
@@ -28,9 +29,9 @@ def jacobian_op(dtype: np.dtype) -> Any:
     """`layout` is an empty array of shape (links, nv, 0): it sizes the result without compiling sizes in."""
     algebra = frame_algebra(dtype)
     real, vec3, quat, _, _ = algebra.types
-    rotate, adjoint_of, term_twist = algebra.rotate, algebra.adjoint_of, algebra.term_twist
+    adjoint_of, term_twist = algebra.adjoint_of, algebra.term_twist
 
-    @wp.kernel
+    @kernel
     def link_jacobian(
         terms: wp.array[Step],
         axes: wp.array[vec3],
@@ -48,7 +49,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
                 jacobian[link, k, column] = jacobian[link, k, column] + linear[k]
                 jacobian[link, k + 3, column] = jacobian[link, k + 3, column] + angular[k]
 
-    @wp.kernel
+    @kernel
     def link_jacobian_backward(
         terms: wp.array[Step],
         axes: wp.array[vec3],
@@ -63,7 +64,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
             link = term[LINK]
             slot = term[SLOT]
             j = term[COLUMN]
-            direction = rotate(quaternions[slot], axes[i])
+            direction = wp.quat_rotate(quaternions[slot], axes[i])
             adj_linear = vec3(adj_jacobian[link, 0, j], adj_jacobian[link, 1, j], adj_jacobian[link, 2, j])
             adj_direction = adj_linear
             if term[KIND] != SLIDE:
@@ -88,7 +89,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
 def velocity_op(dtype: np.dtype) -> Any:
     algebra = frame_algebra(dtype)
     real, vec3, quat, _, Motion = algebra.types
-    rotate, axis_of, adjoint_of = algebra.rotate, algebra.axis_of, algebra.adjoint_of
+    axis_of, adjoint_of = algebra.axis_of, algebra.adjoint_of
 
     @wp.func
     def local_rate(step: Step, motion: Motion, v: wp.array[real]) -> vec3:
@@ -98,7 +99,7 @@ def velocity_op(dtype: np.dtype) -> Any:
             return vec3(v[start], v[start + 1], v[start + 2])
         return axis_of(motion) * (motion[MULTIPLIER] * v[start])
 
-    @wp.kernel
+    @kernel
     def link_velocity(
         steps: wp.array[Step],
         motions: wp.array[Motion],
@@ -118,7 +119,7 @@ def velocity_op(dtype: np.dtype) -> Any:
                 spin = angular[parent]
                 velocity = linear[parent] + wp.cross(spin, positions[slot] - positions[parent])
             if step[KIND] != FIXED:
-                rate = rotate(quaternions[slot], local_rate(step, motions[i], v))
+                rate = wp.quat_rotate(quaternions[slot], local_rate(step, motions[i], v))
                 if step[KIND] == SLIDE:
                     velocity = velocity + rate
                 else:
@@ -126,7 +127,7 @@ def velocity_op(dtype: np.dtype) -> Any:
             linear[slot] = velocity
             angular[slot] = spin
 
-    @wp.kernel
+    @kernel
     def link_velocity_backward(
         steps: wp.array[Step],
         motions: wp.array[Motion],
@@ -151,9 +152,9 @@ def velocity_op(dtype: np.dtype) -> Any:
             if step[KIND] != FIXED:
                 rotation = quaternions[slot]
                 adj_rate = wp.where(step[KIND] == SLIDE, adj_velocity, adj_spin)
-                rate = rotate(rotation, local_rate(step, motion, v))
+                rate = wp.quat_rotate(rotation, local_rate(step, motion, v))
                 adj_quaternions[slot] += adjoint_of(wp.cross(rate, adj_rate), rotation)
-                adj_local = rotate(wp.quat_inverse(rotation), adj_rate)
+                adj_local = wp.quat_rotate(wp.quat_inverse(rotation), adj_rate)
                 if step[KIND] == BALL:
                     for k in range(3):
                         adj_v[step[COLUMN] + k] += adj_local[k]
