@@ -126,3 +126,42 @@ def test_bad_arguments(arguments, error, message):
 
 def test_cuda():
     compile_for_cuda(jax.vmap(jax.value_and_grad(our_score, (0, 1)), (0, None)), jnp.stack([Q, Q]), ORIGINS)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [(jax.jacfwd, jax.jacrev), (jax.jacrev, jax.jacrev), (jax.jacrev, jax.jacfwd), (jax.jacfwd, jax.jacfwd)],
+)
+def test_hessians(x64, outer, inner):
+    def of_both(x):
+        return our_score(x[: ROBOT.nq], x[ROBOT.nq :].reshape(-1, 7))
+
+    x = np.concatenate([Q * 1.3, ORIGINS.ravel()])
+    expected = reference.differences(jax.jit(jax.grad(of_both)), x)
+    np.testing.assert_allclose(jax.jit(outer(inner(of_both)))(x), expected, atol=1e-6)
+
+
+def test_forward_mode_and_hessians_in_float32(lowering):
+    arm = wl.Robot.sample("arm")
+    q = np.float32([0.0, 0.3, -3.5, 0.0, 1.0, 2.0, 7.0])
+    tool = lambda q: wl.forward_kinematics(arm, q, "tool").position
+    expected = lambda q: reference.poses(arm, q, ["tool"])[0][0]
+    np.testing.assert_allclose(jax.jacfwd(tool)(q), reference.differences(expected, q), atol=2e-6)
+    second = reference.differences(lambda q: reference.differences(expected, q, 1e-4), q, 1e-4)
+    np.testing.assert_allclose(jax.jit(jax.hessian(tool))(q), second, atol=2e-6)
+
+
+def test_precision_follows_the_arguments(x64):
+    arm = wl.Robot.sample("arm")
+    for given, expected in ((int, np.float64), (np.float16, np.float32), (np.float32, np.float32)):
+        assert wl.forward_kinematics(arm, np.ones(7, given)).position.dtype == expected
+
+
+def test_a_batch_split_over_devices():
+    if jax.device_count() < 2:
+        pytest.skip("needs two devices")
+    mesh, spec = jax.make_mesh((2,), ("batch",)), jax.P("batch")
+    qs, gradient = jnp.asarray(ROBOT.random_configuration(0, 4)), jax.vmap(jax.grad(our_score), (0, None))
+    split = jax.shard_map(gradient, mesh=mesh, in_specs=(spec, jax.P()), out_specs=spec)
+    found = jax.jit(split)(jax.device_put(qs, jax.NamedSharding(mesh, spec)), ORIGINS)
+    np.testing.assert_allclose(found, jax.jit(gradient)(qs, ORIGINS), atol=1e-5)
