@@ -280,3 +280,30 @@ def test_static_values_are_constants():
     x = jnp.arange(4.0)
     assert window(x, 1, (0.0, 0.5), False).tolist() == [1.5, 3.5, 6.5, 8.5]
     assert window(x, np.int64(0), wp.vec2(0.0, 1.0), True).tolist() == [-1, -2, -3, -4]
+
+
+def test_static_values_can_size_arrays_choose_code_and_be_assigned_to():
+    @wl.kernel_op(static=("size", "left", "step"))
+    @wp.kernel
+    def counted(x: wp.array[float], size: int, left: int, step: wp.vec2, out: wp.array[float]):
+        i = wp.tid()
+        local = wp.zeros(size, dtype=float)
+        if wp.static(size > 1):
+            local[1] = x[i]
+        while left > 0:
+            step[0] += 1.0
+            left -= 1
+        out[i] = local[size - 1] + step[0]
+
+    assert [counted(jnp.ones(2), size, 3, (1.0, 0.0)).tolist() for size in (1, 2)] == [[4, 4], [5, 5]]
+
+
+def test_a_global_that_changes_cannot_set_a_gradient_apart_from_its_value():
+    source = "GAIN = 2.0\n@wp.kernel\ndef gained(x: wp.array[float], y: wp.array[float]):\n    y[0] = GAIN * x[0]\n"
+    source += "@wp.kernel\ndef back(adj_x: wp.array[float], adj_y: wp.array[float]):\n    adj_x[0] += GAIN * adj_y[0]\n"
+    kernel = define(source, "gained")
+    scope = kernel.func.__globals__
+    ops = [wl.kernel_op(kernel, outputs={"y": 1}, backward=backward) for backward in (None, scope["back"])]
+    assert [op(jnp.ones(1))[0] for op in ops] == [2, 2]
+    scope["GAIN"] = 3.0
+    assert [jax.value_and_grad(lambda x, op=op: op(x)[0])(jnp.ones(1)) for op in ops] == [(2, 2), (2, 2)]

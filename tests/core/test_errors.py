@@ -190,3 +190,22 @@ def test_an_unknown_backend(monkeypatch):
     monkeypatch.setenv("WARPLAYERS_BACKEND", "fast")
     with pytest.raises(ValueError, match="WARPLAYERS_BACKEND is 'fast'"):
         op(**GOOD)
+
+
+def test_a_static_argument_that_wp_static_mistakes_for_an_outer_name():
+    @wp.kernel(module="unique")
+    def shadowed(x: wp.array[float], GOOD: int, out: wp.array[float]):
+        out[0] = wp.static(float(bool(GOOD)))
+
+    with pytest.raises(ValueError, match=r"(?s)shadowed: .*took 'GOOD' from outside the kernel.*Rename"):
+        wl.kernel_op(shadowed, static="GOOD")(np.ones(1), 0)
+
+
+def test_local_arrays_that_would_overflow_the_stack():
+    @wp.kernel(module="unique")
+    def greedy(x: wp.array[float], out: wp.array[float]):
+        local = wp.zeros(2_000_000, dtype=wp.vec3)
+        out[0] = local[int(x[0])][0]
+
+    with pytest.raises(ValueError, match=r"(?s)greedy: its local arrays take 24,000,000 bytes.*scratch="):
+        wl.kernel_op(greedy)(np.ones(1))

@@ -92,3 +92,25 @@ def test_a_tile_kernel_needs_dim():
 
     with pytest.raises(ValueError, match="copy: the kernel uses tiles. Pass dim="):
         copy(X[0])
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="CUDA reports no index")
+def test_offsets_and_indices_are_checked():
+    @wl.kernel_op(dim=1, outputs={"out": TILE})
+    @wp.kernel
+    def shuffle(x: wp.array[float], at: wp.vec4i, out: wp.array[float]):
+        tile = wp.tile_load(x, TILE, at[0], storage="shared")
+        tile[0] = tile[at[1]]
+        wp.tile_store(out, wp.tile_view(tile, (at[2],), (2,)), at[3])
+
+    x, batched = jnp.arange(8.0).reshape(2, TILE), jax.vmap(shuffle, (0, None))
+    assert batched(x, (1, -2, 0, 1)).tolist() == [[0, 3, 2, 0], [0, 7, 6, 0]]
+    assert not batched(x, (2**31 - 1, 0, 2, 0)).any()
+    for at, message in [
+        ((-1, 0, 0, 0), "a tile cannot start at -1"),
+        ((0, 4, 0, 0), "index 4 is out of range for axis 0 of a tile"),
+        ((0, 0, 3, 0), "index 3 is out of range for axis 0 of a tile. It must be below 3"),
+        ((0, 0, 0, -9), "a tile cannot start at -9"),
+    ]:
+        with pytest.raises(Exception, match=f"shuffle: {message}"):
+            jax.block_until_ready(batched(x, at))

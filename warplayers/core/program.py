@@ -74,8 +74,8 @@ class Program:
     def _generate(self, cuda_arch: int | None, block_dim: int) -> tuple[str, ir.LinkInputs]:
         variant, translation, is_adjoint = self.variant, self.translation, self.wanted is not None
         unit = translation.unit
-        if is_adjoint or cuda_arch:
-            unit = translation.translate(cuda_arch=cuda_arch, block_dim=block_dim, reverse=is_adjoint)
+        if self.uses_tiles and (is_adjoint or cuda_arch):
+            unit = translation.for_tiles(cuda_arch=cuda_arch, block_dim=block_dim, reverse=is_adjoint)
         unit = self._without_dropped(unit)
         if self.depth:
             unit = duals.prepare(unit, self.depth)

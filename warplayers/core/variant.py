@@ -15,6 +15,8 @@ from warplayers.core.options import Roles, ShapeRule
 from warplayers.core.statics import Static
 
 _LANE_OPERATIONS = {"tile", "untile", "tile_from_thread", "block_dim"}
+_MOST_LOCAL_BYTES = 2**17
+"""A second derivative takes several times as much, and CUDA allows a thread 512 KiB."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +38,25 @@ class Translation:
     def __init__(self, op_name: str, kernel: wp.Kernel, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
         self.op_name, self.kernel, self.types = op_name, kernel, types
         self.constants = {s.name: (s.annotation, s.value) for s in statics if not s.is_handle}
-        self.unit = self.translate()
+        self.unit = self._translate()
         self.accesses = Accesses(self.unit)
+        if (size := self.unit.local_array_bytes) > _MOST_LOCAL_BYTES:
+            raise ValueError(
+                f"{op_name}: its local arrays take {size:,} bytes, but a thread's stack has room for "
+                f"{_MOST_LOCAL_BYTES:,}.\n  {self.unit.kernel.location}\nPass working arrays in, with scratch=."
+            )
 
-    def translate(self, **target: Any) -> ir.Unit:
+    def for_tiles(self, **target: Any) -> ir.Unit:
+        """Tile operations are translated differently for CUDA, and for an adjoint."""
+        unit = self._translate(**target)
+        if not self.unit.float_constants <= unit.float_constants:
+            raise ValueError(
+                f"{self.op_name}: a Python value that the kernel reads has changed since its first call. "
+                "Make it an argument, or define the kernel again."
+            )
+        return unit
+
+    def _translate(self, **target: Any) -> ir.Unit:
         try:
             return warp_internals.translate(self.kernel, self.types, self.constants, **target)
         except Exception as error:
@@ -147,12 +164,10 @@ class KernelVariant(Variant):
             if leaf.role == "input":
                 fix = f"Inputs never change. Pass inout=({leaf.path[0]!r},) to get it back, or name it in outputs=."
                 self.forward.check_unwritten(leaf.path, fix)
+        # Now, so that both kernels see the same values of Python's globals.
+        self.backward = None if settings.backward is None else self._translate_backward(settings.backward)
 
-    @functools.cached_property
-    def backward(self) -> Translation | None:
-        kernel = self.settings.backward
-        if kernel is None:
-            return None
+    def _translate_backward(self, kernel: wp.Kernel) -> Translation:
         annotations = warp_internals.parameter_types(kernel)
         types = dict(self._backward_types(annotations))
         translation = Translation(self.name, kernel, types, [s for s in self.statics if s.name in annotations])

@@ -137,6 +137,8 @@ class _Listener(codegen.Adjoint):
         self.lines = []
         for name, (annotation, value) in self.statics.items():
             self.symbols[name] = value if isinstance(value, wp.Function) else self.add_var(annotation, constant=value)
+            if folding.is_assigned(name, node):
+                self.symbols[name] = self.add_builtin_call("copy", [self.symbols[name]])
         self.static_variables = tuple(self.symbols[name] for name in self.statics)
         super().emit_FunctionDef(node)
 
@@ -262,6 +264,7 @@ def translate(
     The keyword arguments matter to tile operations alone.
     """
     initialize()
+    folding.check_unshadowed(statics, kernel.adj.resolved_static_expressions)
     variant = copy.copy(kernel)
     variant.options = {"enable_backward": reverse}
     variant.adj = translator = copy.copy(kernel.adj)

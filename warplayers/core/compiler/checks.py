@@ -8,6 +8,8 @@ from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import ELEMENT_OPERATIONS, FOREIGN, LOCAL, Access, Accesses, Below, Length
 
 _COMPONENT_OPERATIONS = re.compile(r"extract|index|indexref|\w+_inplace")
+_TILE_TRANSFERS = re.compile(r"tile_(load|store|atomic_add)")
+_TILE_PARTS = re.compile(r"assign|tile_(extract|view|assign|\w+_inplace|scatter_\w+)")
 # include/fault.h puts numbers in place of these bytes.
 _INDEX, _AXIS, _LENGTH = "\1", "\2", "\3"
 
@@ -32,6 +34,11 @@ def _substituted(statement: ir.Statement, variable: str, expression: str) -> ir.
 def _callees(function: ir.Function) -> set[str]:
     rules = filter(None, (function, function.custom_adjoint, function.custom_replay))
     return {statement.function for rule in rules for statement in ir.statements(rule.body) if statement.function}
+
+
+def _tile_shape(kind: ir.Type | None) -> tuple[int, ...]:
+    match = re.search(r"tile_shape_t<([\d, ]+)>", kind.code) if kind and kind.kind == "tile" else None
+    return tuple(map(int, match[1].split(","))) if match else ()
 
 
 class _Guards:
@@ -62,6 +69,8 @@ class _Guards:
                 # The other form may take the element's alignment from the array.
                 code = f"{node.results[0]} = wp::load({node.arguments[0]});"
                 return (dataclasses.replace(node, code=code, replay=code),)
+            if _TILE_TRANSFERS.fullmatch(node.operation) or _TILE_PARTS.fullmatch(node.operation):
+                node = self.tile(node, function)
             if _COMPONENT_OPERATIONS.fullmatch(node.operation):
                 owner = function.type_of(node.arguments[0])
                 indices = node.arguments[1 : -1 if node.operation.endswith("_inplace") else None]
@@ -139,6 +148,27 @@ class _Guards:
                 statement = _edited(statement, edit)
             else:
                 statement = _substituted(statement, index, f"{function.variables[index].type.code}({checked})")
+        return statement
+
+    def tile(self, statement: ir.Statement, function: ir.Function) -> ir.Statement:
+        """Warp tests where a tile ends in its array, but not where it starts, nor an index into it."""
+        first, *rest = (function.variables.get(name) for name in statement.arguments)
+        indices = [variable for variable in rest if variable is not None and variable.type.is_integer]
+        if _TILE_TRANSFERS.fullmatch(statement.operation):
+            for index in dict.fromkeys(i.name for i in indices if type(i.constant) is not int or i.constant < 0):
+                site = self.site(statement, f"a tile cannot start at {_INDEX}, ahead of its array. Mend the offset.")
+                statement = _substituted(statement, index, f"wl::tile_start({site}, {index})")
+            return statement
+        limits = _tile_shape(first and first.type)
+        if statement.operation in ("tile_view", "tile_assign"):
+            part = _tile_shape(function.type_of([*statement.results, *statement.arguments[1:]][0]))
+            part = (1,) * (len(limits) - len(part)) + part
+            limits = tuple(whole - size + 1 for whole, size in zip(limits, part, strict=False))
+        for axis, (variable, limit) in enumerate(zip(indices, limits, strict=False)):
+            if type(variable.constant) is not int or not 0 <= variable.constant < limit:
+                problem = f"index {_INDEX} is out of range for axis {_AXIS} of a tile. It must be below {_LENGTH}."
+                checked = f"wl::tile_index({self.site(statement, problem)}, {variable.name}, {axis}, {limit})"
+                statement = _substituted(statement, variable.name, checked)
         return statement
 
     def division(self, statement: ir.Statement, function: ir.Function) -> ir.Statement:

@@ -1,8 +1,8 @@
-"""Integer arithmetic on static arguments, worked out early so that `range(-radius, radius + 1)` can unroll."""
+"""How a kernel's source uses static arguments. Arithmetic on them is worked out early, so that loops can unroll."""
 
 import ast
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -28,3 +28,25 @@ def integer_value(node: ast.expr, symbols: Mapping[str, Any], statics: Sequence[
             left, right = (integer_value(side, symbols, statics) for side in (node.left, node.right))
             return None if left is None or right is None else _OPERATORS[type(node.op)](left, right)
     return None
+
+
+def is_assigned(name: str, function: ast.AST) -> bool:
+    """Whether the function assigns to the name, or to a part of it."""
+    for node in ast.walk(function):
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            while isinstance(node, ast.Subscript | ast.Attribute):
+                node = node.value
+            if isinstance(node, ast.Name) and node.id == name:
+                return True
+    return False
+
+
+def check_unshadowed(names: Collection[str], resolved: Iterable[str]) -> None:
+    """`resolved` holds the source of each `wp.static` that Warp worked out when the kernel was defined."""
+    for code in resolved:
+        for node in ast.walk(ast.parse(code.strip())):
+            if isinstance(node, ast.Name) and node.id in names:
+                raise ValueError(
+                    f"In wp.static({code}), Warp took {node.id!r} from outside the kernel, and not from the static "
+                    "argument of that name. Rename one of them."
+                )

@@ -6,6 +6,7 @@ how loops carry values (`assign`) and how components are set.
 """
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -49,6 +50,12 @@ class Type:
     @property
     def is_integer(self) -> bool:
         return self.kind == "scalar" and "int" in self.scalar
+
+    @property
+    def bytes(self) -> int:
+        """Of a scalar, composite or struct, without padding."""
+        width = int(re.sub(r"\D", "", self.scalar) or 8) // 8
+        return sum(field.bytes for _, field in self.fields) or width * math.prod(self.shape)
 
     @property
     def holds_floats(self) -> bool:
@@ -207,6 +214,19 @@ class Unit:
     @property
     def uses_tiles(self) -> bool:
         return any(variable.type.kind == "tile" for f in self.all_functions() for variable in f.variables.values())
+
+    @property
+    def local_array_bytes(self) -> int:
+        total = 0
+        for variable in (v for f in self.all_functions() for v in f.variables.values() if v.declaration):
+            if (match := re.match(r"wp::fixedarray_t<(\d+)", variable.type.code)) and variable.type.element:
+                total += int(match[1]) * variable.type.element.bytes
+        return total
+
+    @property
+    def float_constants(self) -> set[str]:
+        variables = (variable for function in self.all_functions() for variable in function.variables.values())
+        return {str(v.constant) for v in variables if v.constant is not None and v.type.holds_floats}
 
     def rewritten(self, rewrite: Callable[[Function], Function]) -> "Unit":
         """Applies `rewrite` to the kernel, to each function and to their custom rules."""

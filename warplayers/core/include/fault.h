@@ -30,6 +30,24 @@ template <typename Index> WL_INLINE int component(Fault& fault, int site, Index 
     return within(fault, site, index, axis, length) ? static_cast<int>(index) : 0;
 }
 
+WL_INLINE int tile_index(Fault& fault, int site, int index, int axis, int length)
+{
+    if (index >= 0 && index < length)
+        return index;
+    if (!fault.site)
+        fault = { site, index, axis, length };
+    return 0;
+}
+
+// Past the end of its array a tile reads zeros and writes nothing, so that is where a bad one is sent.
+WL_INLINE int tile_start(Fault& fault, int site, int offset)
+{
+    constexpr int past_the_end = 0x7ff00000;  // With room for the tile, so that no index overflows.
+    if (offset < 0 && !fault.site)
+        fault = { site, offset, 0, 0 };
+    return offset < 0 || offset > past_the_end ? past_the_end : offset;
+}
+
 // A CPU traps on these two divisions.
 template <typename T> WL_INLINE T divisor(Fault& fault, int site, T dividend, T divisor)
 {
