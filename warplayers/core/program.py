@@ -78,7 +78,7 @@ class Program:
             unit = translation.for_tiles(cuda_arch=cuda_arch, block_dim=block_dim, reverse=is_adjoint)
         unit = self._without_dropped(unit)
         if self.depth:
-            unit = duals.prepare(unit, self.depth)
+            unit = duals.prepare(unit, self.depth, is_adjoint)
         messages: list[str] = []
 
         def guard(unit: ir.Unit) -> ir.Unit:
@@ -99,9 +99,9 @@ class Program:
             f"#define WL_SLOTS {len(self.slots) + len(variant.handles)}",
             "#define WL_USES_TILES" * self.uses_tiles,
             header("fault.h"),
-            duals.preamble(code, self.depth) if self.depth else "",
+            duals.preamble(code, self.depth),
             warp_internals.CAST_MACROS,
-            duals.over_duals(code, self.depth) if self.depth else code,
+            duals.over_duals(code, self.depth),
             f"#if !defined(__CUDACC__)\nstatic const char* const wl_faults[] = {{{faults}}};\n#endif",
             header("entry.h"),
         ]

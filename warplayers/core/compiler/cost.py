@@ -15,6 +15,13 @@ _VERY_SLOW = re.compile(r"(mesh|bvh|volume|hash_grid)_\w+|p?noise|curlnoise|svd\
 _FREE = {"load", "field", "tid", "assign", "copy", "float", "int", "extract", "where", "expression"}
 
 
+def trips(loop: ir.Loop) -> int | None:
+    """The constant that the loop counts up to, if it has one."""
+    first = loop.body[0] if loop.body else None
+    bound = re.fullmatch(r"var_\w+ >= (\d+)", first.condition) if isinstance(first, ir.Branch) else None
+    return int(bound[1]) if bound else None
+
+
 def per_thread(unit: ir.Unit) -> int:
     """In simple operations, of which a core does a few in a nanosecond."""
 
@@ -29,9 +36,7 @@ def per_thread(unit: ir.Unit) -> int:
 
     def of_node(node: ir.Node, function: ir.Function) -> int:
         if isinstance(node, ir.Loop):
-            first = node.body[0] if node.body else None
-            bound = re.fullmatch(r"var_\w+ >= (\d+)", first.condition) if isinstance(first, ir.Branch) else None
-            return (int(bound[1]) if bound else _TRIPS) * of_block(node.body, function)
+            return (trips(node) or _TRIPS) * of_block(node.body, function)
         if isinstance(node, ir.Branch):
             return 1 + max(of_block(node.body, function), of_block(node.otherwise, function))
         if isinstance(node, ir.Jump) or node.operation in _FREE:

@@ -27,6 +27,9 @@ def active_statements(unit: ir.Unit, arguments: Collection[str]) -> set[ir.State
         read = ir.variables_read(statement)
         shared = [name for name in (*read, *statement.results) if _is_shared(function.type_of(name))]
         callee = unit.functions.get(statement.function)
+        if callee is not None and statement.operation == "grad":
+            # wp.grad takes a derivative of its own, whether or not the arguments vary.
+            varying_in(callee, frozenset(callee.parameters))
         gives_reference = any(name in shared for name in statement.results)
         names = []
         if varying.intersection(shared) and (gives_reference or callee is None):

@@ -91,8 +91,8 @@ def on_plain_values(unit: ir.Unit, function: ir.Function) -> ir.Function:
             for name in floats
         ]
         # Any argument may be a place for a result. It has no tangent to lose, or the kernel would have been refused.
-        changed = statement.results if statement.operation in DISCRETE else floats
-        changed = [name for name in changed if name in floats and function.variables[name].constant is None]
+        filled = statement.results if statement.operation in DISCRETE else floats
+        changed = [name for name in filled if name in floats and function.variables[name].constant is None]
         return " ".join(["{", *before, code, *(f"wp::lift({name}, plain_{name});" for name in changed), "}"])
 
     def rewrite(node: ir.Node) -> ir.Block:

@@ -2,14 +2,11 @@
 //
 // Everything here lives in namespace wp. Warp's templates are already parsed by now, so argument-dependent lookup is
 // the only way for them to find these overloads. Most vector, matrix, quaternion and transform built-ins then need no
-// code of their own.
+// code of their own. compiler/duals.py adds the other dual_*.h headers to the kernels that need them.
 #pragma once
 
 #include "dual_number.h"
 #include "dual_scalar.h"
 #include "dual_parts.h"
 #include "dual_linalg.h"
-#include "dual_geometry.h"
-#include "dual_noise.h"
 #include "dual_atomic.h"
-#include "dual_rule.h"

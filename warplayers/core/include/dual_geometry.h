@@ -20,10 +20,9 @@ template <typename T> WL_DUAL quat_t<dual<T>> quat_slerp(const quat_t<dual<T>>& 
     return mul(a, quat_from_axis_angle(axis, t * angle));
 }
 
-template <typename T>
-WL_DUAL void adj_quat_slerp(
-    const quat_t<dual<T>>& a, const quat_t<dual<T>>& b, dual<T> t, quat_t<dual<T>>&,
-    quat_t<dual<T>>& adj_a, quat_t<dual<T>>& adj_b, dual<T>& adj_t, const quat_t<dual<T>>& adj_y)
+// Warp's adjoint is wrong between equal rotations.
+template <typename T, typename Q = quat_t<T>>
+WL_DUAL void mended_adj_quat_slerp(const Q& a, const Q& b, T t, const Q&, Q& adj_a, Q& adj_b, T& adj_t, const Q& adj_y)
 {
     pull_back([&](auto x) { return quat_slerp(x, as_constant(b), as_constant(t)); }, a, adj_a, adj_y);
     pull_back([&](auto x) { return quat_slerp(as_constant(a), x, as_constant(t)); }, b, adj_b, adj_y);

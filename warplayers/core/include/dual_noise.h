@@ -119,17 +119,14 @@ WL_DUAL vec_t<N == 2 ? 2 : 3, dual<T>> curlnoise(
         return { gradient[2][1] - gradient[1][2], gradient[0][2] - gradient[2][0], gradient[1][0] - gradient[0][1] };
 }
 
+// Reverse mode refuses a gradient for the lacunarity and the gain.
 template <typename X, typename Y, typename T>
 WL_DUAL void adj_curlnoise(
     uint32 state, const X& x, uint32 octaves, dual<T> lacunarity, dual<T> gain,
-    uint32&, X& adj_x, uint32&, dual<T>& adj_lacunarity, dual<T>& adj_gain, const Y& adj_y)
+    uint32&, X& adj_x, uint32&, dual<T>&, dual<T>&, const Y& adj_y)
 {
-    const auto curl = [&](auto point, auto ratio, auto decay) { return curlnoise(state, point, octaves, ratio, decay); };
-    const auto point = as_constant(x);
     const auto ratio = as_constant(lacunarity), decay = as_constant(gain);
-    pull_back([&](auto moved) { return curl(moved, ratio, decay); }, x, adj_x, adj_y);
-    pull_back([&](auto moved) { return curl(point, moved, decay); }, lacunarity, adj_lacunarity, adj_y);
-    pull_back([&](auto moved) { return curl(point, ratio, moved); }, gain, adj_gain, adj_y);
+    pull_back([&](auto point) { return curlnoise(state, point, octaves, ratio, decay); }, x, adj_x, adj_y);
 }
 
 }  // namespace wp

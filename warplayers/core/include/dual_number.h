@@ -2,6 +2,15 @@
 #pragma once
 
 #define WL_DUAL inline CUDA_CALLABLE
+#define WL_LIKELY(condition) __builtin_expect(condition, 1)
+
+// compiler/duals.py puts this before short loops.
+#if defined(__CUDACC__)
+#define WL_UNROLL
+#else
+#define WL_UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 
 namespace wp {
 
@@ -50,6 +59,14 @@ template <typename T> struct dual {
     T tangent;
 
     dual() = default;
+    dual(const dual&) = default;
+    dual& operator=(const dual&) = default;
+
+#if !defined(__CUDACC__)
+    // Without this, x86 passes both parts in one SIMD register. That type outlives inlining, and LLVM does not
+    // vectorise a loop over threads that holds it.
+    dual(dual&& other) : value(other.value), tangent(other.tangent) { }
+#endif
 
     WL_DUAL dual(T value, T tangent) : value(value), tangent(tangent) { }
 
@@ -73,6 +90,12 @@ template <typename T> struct dual {
 
     friend WL_DUAL dual operator*(dual a, dual b)
     {
+        if constexpr (dual_depth<T>::value == 0) {
+            // Products are most of the work, and one branch that is never taken costs less than the tests in `chain`.
+            const T tangent = a.tangent * b.value + b.tangent * a.value;
+            if (WL_LIKELY(tangent == tangent))
+                return { a.value * b.value, tangent };
+        }
         return { a.value * b.value, chain(a.tangent, b.value) + chain(b.tangent, a.value) };
     }
 
@@ -93,10 +116,19 @@ template <typename A, typename B> using dual_comparison
     = only_if_t<(dual_depth<A>::value >= 0 && dual_depth<B>::value >= 0
                  && dual_depth<A>::value + dual_depth<B>::value > 0), bool>;
 
+// Warp's 16-bit floats compare only with their own kind.
+template <typename T> WL_DUAL auto comparable(T x)
+{
+    if constexpr (sizeof(T) == 2)
+        return static_cast<float>(x);
+    else
+        return x;
+}
+
 #define WL_DUAL_COMPARISON(op) \
     template <typename A, typename B> WL_DUAL dual_comparison<A, B> operator op(const A& a, const B& b) \
     { \
-        return primal(a) op primal(b); \
+        return comparable(primal(a)) op comparable(primal(b)); \
     }
 
 WL_DUAL_COMPARISON(==)

@@ -1,8 +1,6 @@
 // Tangents from a wp.func_grad rule. compiler/dual_rules.py writes the calls.
 #pragma once
 
-#include "dual_parts.h"
-
 namespace wp {
 
 // The derivatives of a result whose slope along x is `slope`, with a value of zero.
