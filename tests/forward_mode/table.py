@@ -26,6 +26,9 @@ OPERANDS = {
     "h": ("vec4", (4,)),
     "N": ("mat22", (2, 2)),
     "M": ("mat44", (4, 4)),
+    # These two are zero at the point of the test.
+    "o": ("vec3", (3,)),
+    "Z": ("mat33", (3, 3)),
 }
 
 
@@ -34,7 +37,8 @@ def _cases(text):
 
 
 SCALARS = _cases("""
-    a + b | a - b | a * b | a / b | -a | +a | a + (a + T(2.0)) // b | (a + T(2.0)) % b | a ** b | wp.pow(-a, T(3.0)) | wp.value(a)
+    a + b | a - b | a * b | a / b | -a | +a | a + (a + T(2.0)) // b | (a + T(2.0)) % b
+    a ** b | wp.pow(-a, T(3.0)) | wp.value(a)
     wp.min(a, b) | wp.max(a, b) | wp.clamp(a, -b, c + a) | wp.clamp(a, b + a, T(9.0)) | wp.clamp(a, T(-9.0), -c)
     wp.abs(-a) | wp.abs(a) | wp.sign(a) * b | wp.step(-a) * b | wp.nonzero(a) * b | wp.copysign(a, -b)
     wp.sin(a) | wp.cos(a) | wp.tan(a) | wp.asin(a) | wp.acos(a) | wp.atan(a) | wp.atan2(a, -b)
@@ -44,7 +48,9 @@ SCALARS = _cases("""
     wp.round(a + T(1.0)) * a | wp.rint(a + T(1.0)) * a | wp.trunc(a + T(1.0)) * a | wp.floor(-a) * a | wp.ceil(a) * a
     wp.frac(a + T(1.0)) | wp.lerp(a, b, c) | wp.smoothstep(-a, b + c, c) | wp.where(a > b, a * c, b)
     wp.where(wp.isfinite(a) and not wp.isnan(a) and not wp.isinf(a), a, b)
-    wp.where(bool(a), b, c) | T(int(a + T(2.0))) * b | T(wp.int64(a + T(2.0)) + wp.int64(wp.uint8(b))) * b
+    T(int(a + T(2.0))) * b | T(wp.int64(a + T(2.0)) + wp.int64(wp.uint8(b))) * b
+    T(int(wp.int8(a)) + int(wp.int16(a)) + wp.int32(a) + int(wp.uint16(a)) + int(wp.uint32(a)) + int(wp.uint64(a))) + b
+    wp.div_approx(a, b) | y = wp.empty(2, dtype=T); y[0] = a; y[1] = b + a; y[wp.lower_bound(y, b)]
     T(wp.float64(a)) * b | y = a; y *= b; y += c; y /= a; y -= b; y
 """)
 
@@ -56,13 +62,15 @@ VECTORS = _cases("""
     vec3(a) | vec3(a, b, c) | vec3(u) | vec3(wp.vec3i(1, 2, 3)) * a | vec3(wp.vec3d(u)) | wp.vector(a, b)
     u.y * u[-1] | h[1:4] | u * T(len(u)) | wp.where(wp.isfinite(u) and not u == v, u, v)
     y = vec3(u); y[0] = a; y.y += b; y[2] -= c; y | y = vec4(h); y[1:3] = e; y | y = u + v; y += w; y *= a; y
-    y = vec4(h); y[0:2] += e; y[2:4] -= e; y
+    y = vec4(h); y[0:2] += e; y[2:4] -= e; y | wp.div_approx(u, b) | y = (a, u); y[1] * y[0]
+    y = wp.zeros(2, dtype=vec3); y[1] = u; y[1][0] = a; y[1].y += b; y[1] * y[1].z
 """)
 
 MATRICES = _cases("""
     A + B | A - B | -A | A * a | a * A | A / a | a / A | A * B | A @ B | A * u | u * A | wp.cw_mul(A, B)
     wp.cw_div(A, B) | wp.ddot(A, B) | wp.transpose(A) | wp.trace(A) | wp.diag(u) | wp.get_diag(A) | wp.lerp(A, B, a)
     wp.determinant(N) | wp.determinant(A) | wp.determinant(M) | wp.inverse(N) | wp.inverse(A) | wp.inverse(M)
+    wp.where(A == B, A, B)
     wp.inverse_approx(N) | wp.inverse_approx(A) | wp.inverse_approx(M) | wp.identity(3, dtype=T) * a
     mat33(a) | mat22(a, b, c, a) | wp.matrix_from_cols(u, v, w) | wp.matrix_from_rows(u, v, w) | mat33(wp.mat33d(A))
     A[1] | A[1, 2] * A[-1][0] | M[1:, :3] | A[:, 1] | A[1, 1:]
@@ -70,6 +78,7 @@ MATRICES = _cases("""
     U, S, V = wp.svd2(N); S | U, S, V = wp.svd2(N); U | U, S, V = wp.svd2(N); V
     U, S, V = wp.svd3(A); S | U, S, V = wp.svd3(A); U | U, S, V = wp.svd3(A); V
     Q, R = wp.qr3(A); Q | Q, R = wp.qr3(A); R
+    Q, D = wp.eig3(A); D | Q, D = wp.eig3(A); Q
     Q, D = wp.eig3(A + wp.transpose(A)); D | Q, D = wp.eig3(A + wp.transpose(A)); Q
 """)
 
@@ -80,6 +89,7 @@ ROTATIONS = _cases("""
     wp.quat_from_axis_angle(u, a) | wp.quat_rpy(a, b, c) | wp.quat_to_matrix(p)
     wp.quat_from_matrix(A) | wp.quat_from_matrix(M) | wp.quat_from_matrix(wp.diag(vec3(a, -b - a, -c - a)) + B * T(0.1))
     wp.quat_slerp(wp.normalize(p), wp.normalize(q), a) | wp.quat_slerp(wp.normalize(p), -wp.normalize(q), a)
+    wp.quat_slerp(p, q, a) | axis, angle = wp.quat_to_axis_angle(p); axis * angle
     axis, angle = wp.quat_to_axis_angle(wp.normalize(p)); axis * angle
     axis, angle = wp.quat_to_axis_angle(-wp.normalize(p)); axis * angle
     y = quat(p); y[0] = a; y.y += b; y[2] -= c; y
@@ -89,25 +99,37 @@ ROTATIONS = _cases("""
     wp.transform_point(X, u) | wp.transform_vector(X, u) | wp.transform_point(M, u) | wp.transform_vector(M, u)
     y = X * a; wp.transform_set_translation(y, u); y | y = X * a; wp.transform_set_rotation(y, p); y
     y = X * a; y.p = u; y | y = X * a; y.q = p; y | y = X * a; y.p += u; y | y = X * a; y.p -= u; y
-    y = X * a; y[1] = b; y[5] += c; y
+    y = X * a; y[1] = b; y[5] += c; y | y = X * a; y.p[0] = b; y.q[1] += c; y
     spatial_vector(u, v) | spatial_vector(a, b, c, a, b, c) | wp.spatial_top(s) | wp.spatial_bottom(s)
     wp.spatial_dot(s, t) | wp.spatial_cross(s, t) | wp.spatial_cross_dual(s, t) | wp.spatial_adjoint(A, B)
     wp.transform_compose(u, p, v) | wp.transform_to_matrix(X) | wp.transform_from_matrix(M)
+""")
+
+# Points where the function is smooth, but where its usual formula divides by zero or takes a short cut.
+SPECIAL = _cases("""
+    (o[0] + T(1.0)) * o[0] ** T(2.0) + o[1] ** T(1.0) | wp.quat_from_matrix(wp.identity(3, dtype=T) + Z)
+    wp.quat_slerp(wp.normalize(p), wp.normalize(p + quat(o, T(0.0))), a)
+    wp.quat_slerp(wp.normalize(p), -wp.normalize(p + quat(o, T(0.0))), a)
+    U, S, V = wp.svd3(wp.diag(vec3(T(3.0), T(2.0), T(1.0))) + Z); U * wp.diag(wp.cw_mul(S, S)) * wp.transpose(V)
+    Q, D = wp.eig3(wp.diag(u) + Z + wp.transpose(Z)); Q * wp.diag(wp.cw_mul(D, D)) * wp.transpose(Q)
+    Q, R = wp.qr3(wp.diag(u) + Z); Q | U, S, V = wp.svd3(A * T(1e-4)); U | U, S, V = wp.svd2(N * T(1e-4)); V
 """)
 
 EVERY_WIDTH = SCALARS + VECTORS + MATRICES + ROTATIONS
 
 # Warp has these in float32 alone.
 SINGLE = _cases("""
+    wp.where(bool(a), b, c)
     float(a) * float(3) | float(wp.float64(a) * wp.float64(b)) | float(wp.float16(3) * wp.float16(2.0)) * a
     wp.noise(wp.rand_init(1), a) | wp.noise(wp.rand_init(1), e) | wp.noise(wp.rand_init(1), -u)
     wp.noise(wp.rand_init(1), h) | wp.pnoise(wp.rand_init(1), a + 3.0, 2) | wp.pnoise(wp.rand_init(1), -e, 2, 3)
     wp.pnoise(wp.rand_init(1), u + vec3(1.0), 2, 3, 2) | wp.pnoise(wp.rand_init(1), h, 2, 3, 2, 1)
-    wp.curlnoise(wp.rand_init(1), e) * 0.3 | wp.curlnoise(wp.rand_init(1), u, wp.uint32(2), b, c) * 0.3
+    wp.curlnoise(wp.rand_init(1), e) * 0.3 | wp.curlnoise(wp.rand_init(1), u, wp.uint32(2), 0.7, 0.6) * 0.3
     wp.curlnoise(wp.rand_init(1), h) * 0.3
     state = wp.rand_init(1); wp.randf(state, a, b) | state = wp.rand_init(1); wp.randf(state) * a + wp.randn(state) * b
     state = wp.rand_init(1); wp.sample_unit_sphere(state) * a
-    d = vec3(3.0, 0.0, 0.0); n = vec3(0.0, 3.0, 0.5); wp.closest_point_edge_edge(u - d, v + d, w - n, z + n, 1e-6)
+    state = wp.rand_init(1); y = wp.zeros(2, dtype=T); y[0] = a; y[1] = b + c; y[wp.sample_cdf(state, y)]
+    d = vec3(3.0, 0.0, 0.0); n = vec3(0.0, 3.0, 0.5); wp.closest_point_edge_edge(u - d, v + d, w - n, n + n, 1e-6)
     d = vec3(3.0, 0.0, 0.0); n = vec3(0.0, 3.0, 0.5); wp.closest_point_edge_edge(u - d, v + d, w + n, z + n + n, 1e-6)
     d = vec3(3.0, 0.0, 0.0); n = vec3(0.0, 3.0, 0.5); wp.closest_point_edge_edge(u + d, v + d + d, w - n, z + n, 1e-6)
     wp.norm_l1(u) | wp.norm_l2(u) | wp.norm_huber(u, a) | wp.norm_pseudo_huber(u, a) | wp.smooth_normalize(u, a)
@@ -116,14 +138,16 @@ SINGLE = _cases("""
 """)
 
 _RESULTS = dict(OPERANDS.values()) | {"spatial_matrix": (6, 6)}
-_SUFFIXES = {"float16": "h", "float32": "f", "float64": "d"}
+_FAMILIES = {"quat": "quaternion(T)", "transform": "transformation(T)"}
 
 
 def _source(cases, width):
     # Without optimisation, a table compiles several times sooner.
     lines = ["import warp as wp", 'wp.set_module_options({"optimization_level": 0})', f"T = wp.{width}"]
     for kind, shape in _RESULTS.items():
-        lines += [f"{kind} = wp.{kind}{_SUFFIXES[width]}"] * bool(shape)
+        if shape:
+            family = f"vector({shape[0]}, T)" if len(shape) == 1 else f"matrix({shape}, T)"
+            lines.append(f"{kind} = wp.types.{_FAMILIES.get(kind, family)}")
         # A weighted sum, so that a case has one result whatever its type.
         parts = [f"y{list(index) if shape else ''}" for index in np.ndindex(shape)]
         total = " + ".join(f"{part} * T({np.cos(n) / len(parts) ** 0.5:.3f})" for n, part in enumerate(parts))
@@ -154,22 +178,26 @@ def kernel_of(cases, width):
     return module.table
 
 
-def function_of(cases, width):
-    """Takes a dict of the operands, with a row for each case."""
-    op = wl.kernel_op(kernel_of(cases, width), check_bounds=False)
-    return lambda operands: op(**operands)
+def op_of(cases, width):
+    """Takes the operands by name, each with a row for each case."""
+    return wl.kernel_op(kernel_of(cases, width), check_bounds=False)
+
+
+def _for_each_case(values, count, width):
+    return {name: np.broadcast_to(x, (count, *np.shape(x))).astype(width) for name, x in values.items()}
 
 
 def point(count, width):
-    """The same for each case: within every domain, away from every kink, and with well-conditioned matrices."""
+    """Within every domain, away from every kink, and with well-conditioned matrices."""
     random = np.random.default_rng(4)
     values = {name: random.uniform(0.2, 0.8, shape) for name, (_, shape) in OPERANDS.items()}
-    values |= {"a": 0.37, "b": 0.71, "c": 0.56}
+    values |= {"a": 0.37, "b": 0.71, "c": 0.56, "o": np.zeros(3), "Z": np.zeros((3, 3))}
     for name in "ABNM":
         values[name] += np.diag(np.arange(len(values[name])) * 0.5 + 1)
-    return {name: np.broadcast_to(x, (count, *np.shape(x))).astype(width) for name, x in values.items()}
+    return _for_each_case(values, count, width)
 
 
 def direction(count, width, seed):
     random = np.random.default_rng(seed)
-    return {name: random.uniform(-1, 1, (count, *shape)).astype(width) for name, (_, shape) in OPERANDS.items()}
+    values = {name: random.uniform(-1, 1, shape) for name, (_, shape) in OPERANDS.items()}
+    return _for_each_case(values, count, width)

@@ -36,20 +36,19 @@ def loops(x: wp.array[float], out: wp.array[float]):
     out[0] = product
     out[1] = total * total
     out[2] = largest
-    out[3] = early
-    out[3] *= out[0]
+    out[3] = early * product
 
 
-def test_dynamic_loops_and_an_output_that_is_read_back():
+def test_dynamic_loops():
     def twin(x):
         return jnp.stack([x.prod(), (x @ x) ** 2, (x * x).max(), (jnp.sin(x[0]) + jnp.sin(x[2])) * x.prod()])
 
-    check(wl.kernel_op(loops, outputs={"out": 4}), twin, X, derivatives=FORWARD)
+    check(wl.kernel_op(loops, outputs={"out": 4}), twin, X)
 
 
 @wp.func
 def scale_all(values: wp.array[wp.vec2], factor: float):
-    for j in range(values.shape[0]):
+    for j in range(len(values)):
         values[j] = values[j] * factor
 
 
@@ -70,7 +69,7 @@ def test_local_arrays():
     def twin(x):
         return ((x[::-1] * x) ** 2 + jnp.arange(4.0)[::-1] ** 2) * x[0] ** 2
 
-    check(wl.kernel_op(local_arrays), twin, X, derivatives=FORWARD)
+    check(wl.kernel_op(local_arrays), twin, X)
 
 
 @wp.struct
@@ -99,7 +98,8 @@ def structs(x: wp.array[float], system: System, out: wp.array[float]):
     i = wp.tid()
     spring, square = stiffened(system.spring, x[i])
     other = Spring()
-    other.anchor = spring.anchor * square
+    other.anchor[0] = spring.anchor[0] * square
+    other.anchor.y += spring.anchor.y * square
     out[i] = spring.stiffness * float(spring.count) * system.masses[i] + wp.length_sq(other.anchor)
 
 
@@ -151,6 +151,16 @@ def test_other_atomics_and_what_they_return():
 
     for low in (0.1, 5.0):
         check(extremes_of, twin, X, np.float32([low]), derivatives=FORWARD)
+
+
+@wp.kernel
+def largest_cube(x: wp.array[float], largest: wp.array[float]):
+    wp.atomic_max(largest, 0, x[wp.tid()] ** 3.0)
+
+
+def test_the_hessian_of_an_atomic_maximum():
+    twin = lambda x, start: jnp.maximum(start, (x**3).max())
+    check(wl.kernel_op(largest_cube, inout="largest"), twin, X, X[:1], derivatives=[forward_over_reverse])
 
 
 def test_atomics_compile_for_cuda():

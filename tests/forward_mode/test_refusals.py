@@ -137,7 +137,7 @@ def test_a_query_for_neighbours_needs_no_derivative():
     grid = wp.HashGrid(8, 8, 8)
     grid.build(wp.array(POINTS, dtype=wp.vec3), 0.5)
     op = wl.kernel_op(density, static="grid")
-    check(lambda points: op(points, grid), twin, POINTS, derivatives=(along, twice_forward))
+    check(lambda points: op(points, grid), twin, POINTS)
 
 
 @wp.kernel
@@ -188,6 +188,28 @@ def snippets(x: wp.array[float], weights: wp.array[float], out: wp.array[float])
 def snippet_of_array(x: wp.array[float], weights: wp.array[float], out: wp.array[float]):
     i = wp.tid()
     out[i] = native_read(x, i) * weights[i]
+
+
+@wp.func
+def native_cube(x: float):
+    return native_square(x) * x
+
+
+@wp.kernel(enable_backward=False)
+def slope_of_snippet(x: wp.array[float], weights: wp.array[float], out: wp.array[float]):
+    i = wp.tid()
+    out[i] = wp.grad(native_cube)(x[i]) * weights[i]
+
+
+@wp.kernel(enable_backward=False)
+def slope_of_snippet_itself(x: wp.array[float], weights: wp.array[float], out: wp.array[float]):
+    i = wp.tid()
+    out[i] = wp.grad(native_square)(x[i]) * weights[i]
+
+
+@pytest.mark.parametrize("kernel", [slope_of_snippet, slope_of_snippet_itself])
+def test_wp_grad_of_a_snippet_is_refused_even_at_a_constant(kernel):
+    refused(along, lambda w: wl.kernel_op(kernel)(WEIGHTS, w), WEIGHTS, match="the native snippet 'native_square'")
 
 
 def test_a_native_snippet_is_refused():

@@ -84,7 +84,7 @@ def test_a_rule_of_vectors_structs_and_several_results():
     op = wl.kernel_op(several_results)
     function = lambda v, gain: op(v, gain, np.int32([1, 0]))
     twin = jax.vmap(lambda v, gain: jnp.multiply(*spread_twin(v, gain)), (0, None))
-    check(function, twin, X.reshape(2, 2), np.float32(0.7), derivatives=(along, twice_forward))
+    check(function, twin, X.reshape(2, 2), np.float32(0.7))
     compile_for_cuda(twice_forward(function), X.reshape(2, 2), np.float32(0.7))
 
 
