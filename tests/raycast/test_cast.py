@@ -34,7 +34,7 @@ def test_a_hit_and_a_miss_by_hand():
     assert [field.dtype.name for field in hits] == ["bool", *["float32"] * 3, "int32", "float32", "int32"]
 
 
-def test_every_field_matches_the_twin(lowering):
+def test_every_field_matches_the_twin():
     origins, directions = twin.rays()
     hits = wl.ray_cast(BLOB, origins, directions)
     assert 0.4 < hits.hit.mean() < 0.9

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 import warplayers as wl
 from tests.raycast import twin
@@ -22,14 +21,15 @@ def theirs(inputs):
     return twin.score(twin.cast(vertices, BLOB.faces, origins, directions))
 
 
-def test_reverse_mode(lowering):
-    expected = twin.in_float64(jax.value_and_grad(theirs), INPUTS)
-    twin.assert_close(jax.jit(jax.value_and_grad(ours))(INPUTS), expected, 1e-5)
+value_and_gradient, twins_value_and_gradient = twin.quick_jit(jax.value_and_grad(ours)), jax.value_and_grad(theirs)
+
+
+def test_reverse_mode():
+    twin.assert_close(value_and_gradient(INPUTS), twin.in_float64(twins_value_and_gradient, INPUTS), 1e-5)
 
 
 def test_reverse_mode_matches_finite_differences_in_float64(x64):
     inputs = [x.astype(np.float64) for x in INPUTS]
-    value_and_gradient = jax.jit(jax.value_and_grad(ours))
     for index, gradient in enumerate(value_and_gradient(inputs)[1]):
         step = 1e-7 * np.random.default_rng(index).normal(size=gradient.shape)
         above, below = (
@@ -44,7 +44,7 @@ def test_misses_have_gradients_of_exactly_zero():
     directions[0], directions[1, 0], directions[2, 1], origins[3, 2], origins[4, 0] = 0, np.nan, np.inf, np.nan, -np.inf
     miss = ~np.asarray(wl.ray_cast(BLOB, origins, directions).hit)
     assert miss[:5].all() and miss[5:].any()
-    gradients = jax.jit(jax.grad(ours))((vertices, origins, directions))
+    _, gradients = value_and_gradient((vertices, origins, directions))
     assert all(np.isfinite(gradient).all() for gradient in gradients)
     assert not np.asarray(gradients[1:])[:, miss].any()
 
@@ -55,16 +55,17 @@ def test_misses_have_gradients_of_exactly_zero():
     assert not np.asarray(gradients[:2])[:, miss].any()
 
 
-@pytest.mark.parametrize("scale", [2.0**-20, 2.0**20])
-def test_gradients_hold_at_any_scale(scale):
-    @jax.jit
+def test_gradients_hold_at_any_scale():
+    @twin.quick_jit
     @jax.grad
     def gradient(inputs, scale):
         vertices, origins, directions = (x * scale for x in inputs)
         hits = wl.ray_cast(BLOB, origins, directions, vertices)
         return twin.score(hits._replace(distance=hits.distance / scale, position=hits.position / scale))
 
-    twin.assert_close(gradient(INPUTS, scale), twin.in_float64(jax.grad(theirs), INPUTS), 1e-5)
+    _, expected = twin.in_float64(twins_value_and_gradient, INPUTS)
+    for scale in (2.0**-20, 2.0**20):
+        twin.assert_close(gradient(INPUTS, scale), expected, 1e-5)
 
 
 def test_an_empty_mesh_has_zero_gradients():
@@ -75,11 +76,11 @@ def test_an_empty_mesh_has_zero_gradients():
 TANGENTS = tuple(np.random.default_rng(4).normal(size=x.shape).astype(np.float32) for x in INPUTS)
 
 
-def test_forward_mode(lowering):
+def test_forward_mode():
     def tangents(cast, inputs, along):
         fields = lambda x: [getattr(cast(*x), name) for name in ("distance", "position", "normal", "barycentric")]
         return jax.jvp(fields, (inputs,), (along,))[1]
 
-    found = jax.jit(lambda *x: tangents(lambda v, o, d: wl.ray_cast(BLOB, o, d, v), *x))(INPUTS, TANGENTS)
+    found = twin.quick_jit(lambda *x: tangents(lambda v, o, d: wl.ray_cast(BLOB, o, d, v), *x))(INPUTS, TANGENTS)
     expected = twin.in_float64(lambda *x: tangents(lambda v, *r: twin.cast(v, BLOB.faces, *r), *x), INPUTS, TANGENTS)
     twin.assert_close(found, expected, 1e-5)

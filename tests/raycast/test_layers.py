@@ -55,7 +55,7 @@ def test_learned_vertices_are_offsets(build):
     params = jax.tree.map(lambda _: jnp.asarray(OFFSETS), params)
     moved = BLOB.vertices.astype(np.float32) + OFFSETS
     np.testing.assert_array_equal(physical(params)["vertices"], moved)
-    (gradient,) = jax.tree.leaves(jax.jit(jax.grad(lambda params: twin.score(apply(params))))(params))
+    (gradient,) = jax.tree.leaves(twin.quick_jit(jax.grad(lambda params: twin.score(apply(params))))(params))
     twin.assert_close(gradient, twin.in_float64(twins_gradient, moved, *RAYS), 1e-5)
 
 

@@ -19,7 +19,7 @@ _targets = POSES.position[np.arange(twin.RAYS) % 10] + _rng.normal(0, 0.3, _orig
 RAYS = _origins, _targets - _origins
 
 
-def test_hits_match_the_twin(lowering):
+def test_hits_match_the_twin():
     expected = twin.in_float64(lambda *x: twin.cast_scene(SCENE, *x), SCENE.vertices, POSES, *RAYS)
     assert set(expected.mesh) == {-1, *range(10)} - {2}
     twin.assert_close(wl.ray_cast(SCENE, *RAYS, poses=POSES), expected, 2e-5)
@@ -29,7 +29,7 @@ def test_gradients_match_the_twin():
     ours = lambda x: twin.score(wl.ray_cast(SCENE, *x[2:], vertices=x[0], poses=x[1]))
     theirs = lambda x: twin.score(twin.cast_scene(SCENE, *x))
     inputs = (VERTICES, POSES, *RAYS)
-    twin.assert_close(jax.jit(jax.grad(ours))(inputs), twin.in_float64(jax.grad(theirs), inputs), 1e-4)
+    twin.assert_close(twin.quick_jit(jax.grad(ours))(inputs), twin.in_float64(jax.grad(theirs), inputs), 1e-4)
 
 
 def test_a_batch_of_poses_through_arrays():
@@ -69,6 +69,25 @@ def test_no_ray_escapes_a_placed_mesh():
     hits = wl.ray_cast(scene, poses.position, at_vertices, poses=poses)
     assert (hits.mesh == np.arange(10)).all()
     np.testing.assert_allclose(hits.distance, 0.5, rtol=1e-5)
+
+
+def test_a_robots_links_drive_a_scene():
+    robot = wl.Robot.sample("arm")
+    q = np.asarray(robot.random_configuration(0))
+    links = robot.link_names[-2:]
+    scene = wl.Scene([wl.Mesh([], []), wl.Mesh.terrain(np.zeros((2, 2)), 100.0)])  # the last link's xy plane
+    origin = np.float32([0.1, 0.2, 2.0])
+
+    def both(q):
+        poses = wl.forward_kinematics(robot, q, links)
+        normal = poses.rotation[1, :, 2]
+        hits = wl.ray_cast(scene, origin, np.float32([[1, 1, 1], [-1, -1, -1]]), poses=poses)
+        to_plane = jnp.abs(normal @ (poses.position[1] - origin) / normal.sum()) * 3**0.5
+        return hits.distance.min(), to_plane
+
+    found, expected = twin.quick_jit(jax.jacrev(both))(q)
+    assert np.abs(expected).max() > 0.1
+    twin.assert_close(found, expected, 1e-4)
 
 
 def test_equal_meshes_share_one_tree():

@@ -43,4 +43,4 @@ def expected():
     ("outer", "inner"), [(jax.jacfwd, jax.jacrev), (jax.jacrev, jax.jacrev), (jax.jacfwd, jax.jacfwd)]
 )
 def test_hessian_of_a_layer(outer, inner, expected):
-    twin.assert_close(jax.jit(outer(inner(ours)))(jnp.zeros(3)), expected, 1e-4)
+    twin.assert_close(twin.quick_jit(outer(inner(ours)))(jnp.zeros(3)), expected, 1e-4)

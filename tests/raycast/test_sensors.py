@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import warplayers as wl
+from tests.raycast.twin import quick_jit
 
 NORMAL = np.array([-0.25, 0.125, 1.0])
 _x, _y = np.meshgrid([-32.0, 32.0], [-32.0, 32.0], indexing="ij")
@@ -91,7 +92,7 @@ def test_gradients_reach_the_pose(measure, twin):
             pose.position, pose._replace(quaternion=pose.quaternion / jnp.linalg.norm(pose.quaternion)).rotation
         )
 
-    found, expected = jax.jit(
+    found, expected = quick_jit(
         lambda pose: [(f(pose), *jax.jacrev(f)(pose)) for f in (lambda pose: measure(SLOPE, pose), closed_form)]
     )(pose)
     for ours, theirs in zip(found, expected, strict=True):

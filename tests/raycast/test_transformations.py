@@ -45,11 +45,6 @@ def test_vmap_over_rays():
     twin.assert_close(found, expected(vertices=(0, 0)), 1e-5)
 
 
-def test_vmap_over_vertices():
-    found = jax.jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))(VERTICES, ORIGINS[0], DIRECTIONS[0])
-    twin.assert_close(found, expected(rays=(0, 0)), 1e-5)
-
-
 def test_vmap_over_both():
     found = jax.jit(jax.vmap(jax.value_and_grad(loss)))(VERTICES, ORIGINS, DIRECTIONS)
     twin.assert_close(found, expected(), 1e-5)
@@ -82,6 +77,25 @@ def test_shard_map_sums_the_gradient_of_shared_vertices(axis_type):
     twin.assert_close(found, jax.tree.map(lambda x: x.sum(axis=0), expected(vertices=(0, 0))), 1e-5)
 
 
+def test_rays_that_are_sharded_explicitly():
+    grid = jax.make_mesh((BATCH,), ("rays",), devices=devices())
+    rays = jax.device_put((ORIGINS, DIRECTIONS), NamedSharding(grid, P("rays")))
+    with jax.set_mesh(grid):
+        found = jax.jit(lambda *rays: wl.ray_cast(BLOB, *rays))(*rays)
+    twin.assert_close(found, wl.ray_cast(BLOB, ORIGINS, DIRECTIONS), 1e-6)
+
+
+def test_strict_promotion():
+    pose = wl.Pose(jnp.ones(3), jnp.ones(4))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        for measure in (
+            wl.DepthCamera(4, 3, far=2.0).depth,
+            wl.Lidar([0, 1, 1], 4).ranges,
+            wl.HeightScan(3, 4).heights,
+        ):
+            assert jax.eval_shape(measure, BLOB, pose, VERTICES[0], poses=pose).shape == (3, 4)
+
+
 def test_arrays_pass_through_jit_and_are_not_compiled_in():
     inputs = VERTICES[0], ORIGINS[0], DIRECTIONS[0]
     traced = jax.jit(jax.value_and_grad(loss)).trace(*inputs, BLOB.arrays())
@@ -95,6 +109,13 @@ def test_a_mesh_may_first_be_used_inside_a_trace():
     distance = lambda origins: wl.ray_cast(mesh, origins, DIRECTIONS[0]).distance
     twin.assert_close(jax.jit(distance)(ORIGINS[0] * 2), 2 * wl.ray_cast(BLOB, ORIGINS[0], DIRECTIONS[0]).distance, 0)
     assert not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(mesh.arrays()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scrambled_vertices_make_the_worst_tree_but_the_same_hits(seed):
+    vertices, rays = np.random.default_rng(seed).permutation(VERTICES[1]), twin.rays(seed)
+    expected = twin.in_float64(twin.cast, vertices, BLOB.faces, *rays)
+    twin.assert_close(wl.ray_cast(BLOB, *rays, vertices), expected, 1e-6)
 
 
 def test_triangles_with_a_non_finite_corner_are_left_out():
@@ -118,12 +139,18 @@ def test_the_gpus_form_of_the_search_finds_the_same_faces(monkeypatch):
         return [(each.distance, each.face, each.mesh) for each in hits]
 
     expected = jax.jit(lambda: both())()
-    search_op = cast.search_op
-    monkeypatch.setattr(cast, "search_op", lambda real, word, for_cpu: search_op(real, word, False))
+    search_op, swapped = cast.search_op, []
+    monkeypatch.setattr(cast, "search_op", lambda real, word, _: swapped.append(real) or search_op(real, word, False))
     try:
         twin.assert_close(jax.jit(lambda: both())(), expected, 1e-7)
     finally:
         cast._cast.clear_cache()
+    assert swapped
+
+
+def test_vmap_over_vertices(lowering):
+    found = twin.quick_jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))(VERTICES, ORIGINS[0], DIRECTIONS[0])
+    twin.assert_close(found, expected(rays=(0, 0)), 1e-5)
 
 
 def test_every_kernel_compiles_for_cuda():

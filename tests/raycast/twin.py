@@ -1,5 +1,7 @@
 """A brute-force ray cast in jax.numpy, which shares no code with the product, and rays to try it on."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,9 @@ import numpy as np
 import warplayers as wl
 
 RAYS = 96
+
+# These tests are small, so compiling them takes far longer than running them.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def _solve(corners, origins, units):
@@ -98,4 +103,4 @@ def in_float64(function, *args):
     """The twin is the reference, so it gets the better arithmetic."""
     with jax.enable_x64(True):
         wide = jax.tree.map(lambda x: np.asarray(x, np.float64) if np.asarray(x).dtype.kind == "f" else x, args)
-        return jax.device_get(jax.jit(function)(*wide))
+        return jax.device_get(quick_jit(function)(*wide))
