@@ -1,4 +1,14 @@
-"""The ray cast beside Embree, Warp's own mesh query and Open3D. Run it as `python -m benchmarks.raycast`."""
+"""The ray cast beside Embree, Warp's own mesh query and Open3D. Run it as `python -m benchmarks.raycast`.
+
+Casting uses two sets of 2^20 float32 rays at spot.obj: a picture that the mesh fills, and rays from a sphere round it
+to random points of its bounding box. Every tree is built beforehand, and every library gets the rays in its own array
+type. Distances are checked equal. Warplayers uses XLA's threads, Open3D is given two, and `embreex` and Warp's CPU
+launch have only one. Embree runs in its faster mode, which is not watertight. Warp is timed with each of its CPU tree
+builders, and the best is quoted. The gradient's time includes fitting the tree to the vertices.
+
+Building goes from NumPy arrays to a tree that is ready for rays, for a rough terrain of a million triangles. Warp uses
+its default builder, which like ours follows the surface area heuristic.
+"""
 
 import os
 import sys
@@ -18,6 +28,7 @@ from benchmarks.harness import Row, best_times, report
 RAYS = 2**20
 DATA = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared"))
 EMBREE, WARP, OPEN3D = "embreex, one thread", "wp.mesh_query_ray", "Open3D, two threads"
+WARP_BUILDERS = ("sah", "median", "cubql")
 TARGETS = {EMBREE: 1.0, WARP: 3.0}
 
 Caster = Callable[[np.ndarray, np.ndarray], Callable[[], object]]
@@ -50,17 +61,18 @@ def ray_sets(mesh: wl.Mesh) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def embree_caster(vertices: np.ndarray, faces: np.ndarray) -> Caster:
-    scene = EmbreeScene()
+    scene = EmbreeScene(robust=False)
     TriangleMesh(scene, vertices, faces)
     return lambda origins, directions: lambda: scene.run(origins, directions, query="DISTANCE")
 
 
-def warp_mesh(vertices: np.ndarray, faces: np.ndarray) -> wp.Mesh:
-    return wp.Mesh(wp.array(vertices, wp.vec3, device="cpu"), wp.array(faces.reshape(-1), int, device="cpu"))
+def warp_mesh(vertices: np.ndarray, faces: np.ndarray, builder: str | None = None) -> wp.Mesh:
+    points, indices = wp.array(vertices, wp.vec3, device="cpu"), wp.array(faces.reshape(-1), int, device="cpu")
+    return wp.Mesh(points, indices, bvh_constructor=builder)
 
 
-def warp_caster(vertices: np.ndarray, faces: np.ndarray) -> Caster:
-    mesh = warp_mesh(vertices, faces)
+def warp_caster(vertices: np.ndarray, faces: np.ndarray, builder: str) -> Caster:
+    mesh = warp_mesh(vertices, faces, builder)
 
     def prepare(origins, directions):
         rays = [wp.array(array, wp.vec3, device="cpu") for array in (origins, directions)]
@@ -97,10 +109,11 @@ def check_equal(peer: str, theirs: object, ours: object) -> None:
 
 def casting_rows(mesh: wl.Mesh) -> list[Row]:
     vertices, faces = mesh.vertices.astype(np.float32), np.array(mesh.faces)
-    casters = {EMBREE: embree_caster(vertices, faces), WARP: warp_caster(vertices, faces)}
+    casters = {EMBREE: embree_caster(vertices, faces)}
+    casters |= {builder: warp_caster(vertices, faces, builder) for builder in WARP_BUILDERS}
     try:
         casters[OPEN3D] = open3d_caster(vertices, faces)
-    except ImportError as error:
+    except (ImportError, OSError) as error:  # it needs system libraries, such as libusb
         print(f"Open3D is left out, because it cannot be imported: {error}", file=sys.stderr)
 
     @jax.jit
@@ -119,10 +132,12 @@ def casting_rows(mesh: wl.Mesh) -> list[Row]:
         for peer, call in peers.items():
             check_equal(peer, call(), distances(*on_device))
         ours = {"forward": lambda: distances(*on_device), "gradient": lambda: gradient(moving, *on_device)}
-        times = best_times(ours | peers)
+        times = best_times(ours | peers, rounds=3)
+        times[WARP] = min(times[builder] for builder in WARP_BUILDERS)
+        quoted = [peer for peer in (EMBREE, WARP, OPEN3D) if peer in times]
         work = f"2^20 {name} rays at spot.obj"
         return [
-            *(Row(f"{work}, distances", peer, times["forward"], times[peer], TARGETS.get(peer)) for peer in peers),
+            *(Row(f"{work}, distances", peer, times["forward"], times[peer], TARGETS.get(peer)) for peer in quoted),
             Row(f"{work}, value and gradient to vertices", "our distances", times["gradient"], times["forward"], 0.5),
         ]
 
