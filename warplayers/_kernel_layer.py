@@ -127,14 +127,14 @@ def op_of(layer: object) -> Op:
 
 def own_names(layer: object, base: type) -> set[str]:
     """The fields, properties and class attributes that a subclass of `base` adds to it."""
-    in_classes = (
-        name
-        for cls in type(layer).__mro__
-        if cls not in base.__mro__
-        for name, value in vars(cls).items()
-        if not inspect.isfunction(value)
-    )
-    return {name for name in (*vars(layer), *in_classes) if name != "op" and not hasattr(base, name)}
+    names = {name for name in vars(layer) if not hasattr(base, name)}
+    for cls in set(type(layer).__mro__) - set(base.__mro__):
+        names |= {
+            name for name, value in vars(cls).items() if not inspect.isfunction(value) and not hasattr(base, name)
+        }
+        # A field may have the name of a method, such as NNX's `train`. Linen adds "name" and "parent" to every class.
+        names |= inspect.get_annotations(cls).keys() - {"name", "parent"}
+    return names - {"op"}
 
 
 def run(

@@ -202,6 +202,20 @@ def test_a_function_op_with_a_function_as_config(framework):
     assert_close(layer.named(gradient), jax.grad(lambda p: jnp.sum(twin(X, **p, gain=2.0, shift=3)))(layer.named()))
 
 
+def test_a_field_may_have_the_name_of_a_method(framework):
+    @wl.function_op(outputs="y", static=("train", "copy"))
+    def masked(x: wp.array[float], y: wp.array[float], train=False, copy=False):
+        y.fill_(float(train + copy))
+
+    class Masked(layers(framework).KernelModule):
+        op = masked
+        train: bool = False
+        copy: bool = False
+
+    layer = split(Masked(True, True), X)
+    assert_close(layer(layer.params, X), np.full(5, 2.0))
+
+
 def test_config_tells_types_apart(framework):
     configs = [layers(framework).KernelLayer(WAVE, config={"gain": gain}).config for gain in (0, 0.0, -0.0, False)]
     assert len(set(configs)) == 4
