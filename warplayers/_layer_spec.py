@@ -5,8 +5,10 @@ A *spec* holds a layer's config and does its work. `SpecLayer`, in each framewor
 
 import dataclasses
 import difflib
+import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, get_args
 
@@ -40,6 +42,14 @@ def suggestion(name: object, choices: Iterable[str]) -> str:
     """A question that offers the choice nearest to a misspelt `name`, with a leading space; or nothing."""
     nearest = difflib.get_close_matches(str(name), list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however many frames of ours and of a framework lie below it."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("warplayers", "equinox", "flax"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def normalise_learn(owner: str, learn: str | Iterable[str], choices: Sequence[str]) -> tuple[str, ...]:

@@ -59,6 +59,7 @@ def rollout(
         state = step(state) if policy is None and controls is None else step(state, control)
         return state, state if record is None else record(state, control)
 
+    state = on_common_mesh(state, controls)
     if jax.sharding.get_abstract_mesh().manual_axes and length:
         first = jax.tree.map(lambda leaf: leaf[0], controls)
         state = _vary_like_result(lambda state: advance(state, first)[0], state)
@@ -79,6 +80,19 @@ def rollout(
         state, tail = lax.scan(advance, state, jax.tree.map(lambda leaf: leaf[split:], controls), left_over)
         trajectory = jax.tree.map(lambda *parts: jnp.concatenate(parts), trajectory, tail)
     return Rollout(state, trajectory)
+
+
+def on_common_mesh(state: Any, others: Any) -> Any:
+    """Under a `vmap` along an Explicit mesh axis, JAX cannot batch a loop whose first state is on no mesh."""
+    arrays = [leaf for leaf in jax.tree.leaves((state, others)) if isinstance(leaf, jax.Array)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None:
+        return state
+    replicated = jax.NamedSharding(mesh, jax.P())
+    return jax.tree.map(
+        lambda leaf: jax.sharding.reshard(leaf, replicated) if jax.typeof(leaf).sharding.mesh.empty else leaf, state
+    )
 
 
 def _vary_like_result(step: Callable[[Any], Any], state: Any) -> Any:

@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,6 +52,24 @@ def test_the_hessian_of_a_layer_equals_differences_of_its_gradient(x64):
     np.testing.assert_allclose(jax.jit(jax.hessian(of_factors))(jnp.zeros(5)), differences, rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.parametrize("sets_mesh", [False, True])
+def test_a_batch_of_rollouts_on_an_explicit_mesh_may_share_its_first_state(sets_mesh):
+    step = ParticleStep(SYSTEM, 0.01, 2, learn="stiffness")
+    mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Explicit,))
+    forces = np.random.default_rng(0).normal(size=(2 * mesh.size, 4, 3)).astype(np.float32)
+
+    def one(step, forces):
+        return loss(wl.rollout(step, SYSTEM.initial_state(), forces).final) + loss(step(INPUTS["state"], forces[0]))
+
+    gradient = jax.jit(jax.grad(lambda step, forces: jnp.sum(jax.vmap(one, (None, 0))(step, forces))))
+    expected = np.asarray(gradient(step, forces).params["stiffness"])
+    with jax.set_mesh(mesh) if sets_mesh else contextlib.nullcontext():
+        found = gradient(
+            *jax.device_put((step, forces), tuple(jax.NamedSharding(mesh, p) for p in (jax.P(), jax.P("batch"))))
+        )
+    np.testing.assert_allclose(found.params["stiffness"], expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
 def test_the_gradient_of_10000_steps_takes_the_memory_of_a_few_hundred_states():
     cloth = wl.ParticleSystem.cloth(8, 8, pinned=[0], damping=0.1)
 
@@ -64,8 +84,9 @@ def test_the_gradient_of_10000_steps_takes_the_memory_of_a_few_hundred_states():
 
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_layer_warns_of_an_unstable_dt(framework):
-    with pytest.warns(UserWarning, match=r"ParticleStep: .*stability limit.*\nUse substeps=\d+"):
+    with pytest.warns(UserWarning, match=r"ParticleStep: .*stability limit.*\nUse substeps=\d+") as caught:
         layers(framework).ParticleStep(SYSTEM, dt=1.0)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

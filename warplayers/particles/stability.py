@@ -6,24 +6,24 @@ A mode with the angular frequency w and the damping rate g stays bounded under s
 
 import functools
 import math
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from warplayers._layer_spec import warn
 
 if TYPE_CHECKING:
     from warplayers.particles.system import ParticleSystem
 
 
-def warn_if_unstable(owner: str, system: "ParticleSystem", dt: float, substeps: int, stacklevel: int) -> None:
+def warn_if_unstable(owner: str, system: "ParticleSystem", dt: float, substeps: int) -> None:
     substep = dt / substeps
     if substep < system.stable_dt or substep < (limit := _initial_limit(system)):
         return
-    warnings.warn(
+    warn(
         f"{owner}: a substep of {substep:.3g} s is past these springs' stability limit of {limit:.3g} s, so the "
         f"simulation will blow up.\nUse substeps={math.floor(dt / (_MARGIN * system.stable_dt)) + 1} with dt={dt:g}, "
-        "or softer springs, less damping or heavier particles.",
-        stacklevel=stacklevel + 1,
+        "or softer springs, less damping or heavier particles."
     )
 
 

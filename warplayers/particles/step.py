@@ -12,7 +12,7 @@ import warp as wp
 from jax.typing import ArrayLike
 
 from warplayers._layer_spec import Params, normalise_learn, normalise_timing, set_fields
-from warplayers._rollout import rollout
+from warplayers._rollout import on_common_mesh, rollout
 from warplayers.particles.layout import spring_layout
 from warplayers.particles.motion_kernels import integrate_op
 from warplayers.particles.spring_kernels import spring_force_op
@@ -63,7 +63,7 @@ def particle_step(
     known = {name: value for name, value in overrides.items() if not _is_traced(value)}
     actual = system.replace(**known) if known else system
     if not _is_traced((duration, stiffness, damping, mass)):
-        warn_if_unstable(owner, actual, duration, substeps, stacklevel=2)
+        warn_if_unstable(owner, actual, duration, substeps)
     return _step(owner, system, state, force, actuation, overrides, duration, substeps)
 
 
@@ -89,7 +89,7 @@ class ParticleStepSpec:
                     f"{owner}: cannot learn {name!r}: what is learned is a factor, and the system's value is zero.\n"
                     f"Give the system a first guess, with system.replace({name}=...)."
                 )
-        warn_if_unstable(owner, self.system, dt, substeps, stacklevel=2)
+        warn_if_unstable(owner, self.system, dt, substeps)
 
     def initial_params(self) -> dict[str, jax.Array]:
         return {name: jnp.zeros(getattr(self.system, name).shape) for name in self.learn}
@@ -193,10 +193,14 @@ def _advance(
         seconds = [jnp.pad(flat, (0, 3 * layout.overhang)) for flat in firsts]
         on_first, on_second = spring_force(*firsts, *seconds, *springs)
         force = (on_first + on_second[: len(on_first)]).reshape(-1, 3)
-        return ParticleState(*integrate(*state, force + arrays["force"].astype(dtype) if "force" in arrays else force))
+        if "force" in arrays:
+            force += jnp.broadcast_to(arrays["force"].astype(dtype), force.shape)
+        return ParticleState(*integrate(*state, force))
 
     state = ParticleState(state.x.astype(dtype), state.v.astype(dtype))
-    return substep(state) if substeps == 1 else rollout(substep, state, length=substeps, checkpoint=False).final
+    if substeps == 1:
+        return substep(state)
+    return rollout(substep, on_common_mesh(state, arrays), length=substeps, checkpoint=False).final
 
 
 def _colliders(system: ParticleSystem) -> np.ndarray:
