@@ -85,9 +85,16 @@ def train(model: Reacher, steps: int, key: jax.Array) -> tuple[Reacher, np.ndarr
 
 def last_link(robot: wl.Robot) -> str:
     """The link with the most turning joints above it, and among those the one that is furthest out."""
-    jacobians = np.asarray(wl.link_jacobian(robot, robot.random_configuration(0)))
-    turning_joints = jacobians[:, 3:].any(axis=1).sum(axis=1)
-    return robot.link_names[np.lexsort((np.linalg.norm(jacobians[:, :3], axis=(1, 2)), turning_joints))[-1]]
+    jacobians = np.asarray(jax.vmap(lambda q: wl.link_jacobian(robot, q))(robot.random_configuration(0, 64)))
+    turning_joints = jacobians[0, :, 3:].any(axis=1).sum(axis=1)
+    leverage = np.square(jacobians[:, :, :3]).sum(axis=(0, 2, 3))
+    return robot.link_names[np.lexsort((leverage, turning_joints))[-1]]
+
+
+def only_moving(robot: wl.Robot, link: str) -> wl.Robot:
+    """The robot with the joints locked that do not move the link, which the network would leave at any angle."""
+    jacobian = np.asarray(wl.link_jacobian(robot, robot.neutral, link))
+    return robot.lock_joints([name for name in robot.joint_names if not jacobian[:, robot.v_slice(name)].any()])
 
 
 def draw(model: Reacher, history: np.ndarray, targets: np.ndarray, path: Path) -> None:
@@ -113,15 +120,16 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
-        kinematics = ForwardKinematics(robot, args.link or last_link(robot))
+        link = args.link or last_link(robot)
+        kinematics = ForwardKinematics(only_moving(robot, link), link)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
     model_key, train_key, test_key = jax.random.split(jax.random.key(0), 3)
     targets = np.asarray(reachable_targets(kinematics, test_key, 4096))
     if np.ptp(targets, axis=0).max() < 1e-6:
-        parser.error(f"no joint moves the link {kinematics.links!r}. Choose another with --link.")
-    print(f"Teaching {robot.name!r} to reach with {kinematics.links!r}.")
+        parser.error(f"no joint moves the link {link!r}. Choose another with --link.")
+    print(f"Teaching {robot.name!r} to reach with {link!r}.")
 
     width, steps = (48, 600) if args.quick else (128, 8000)
     model = Reacher(kinematics, targets, width, model_key)
