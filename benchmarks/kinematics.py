@@ -5,7 +5,8 @@ The robots are the Unitree G1 (39 links, 29 joints) and the Panda (13 links, 7 j
 
 - *forward* gives the position and orientation of every link, for a batch of random configurations.
 - *gradient* is the value and gradient of the squared distances from every link to a point.
-- Plain JAX and MJX are compiled with and without XLA's fusion emitters, and the better time counts.
+- Plain JAX and MJX are compiled with and without XLA's fusion emitters, and the better time counts. One case
+  is left out: with them, MJX's forward pass of the Panda takes about 80 ms for each configuration.
 - *compile* is XLA's time for the gradient, with Warp's kernel cache warm. Tracing and lowering are not part of it.
 - *IK* is the time per solved pose, among random reachable poses of the Panda's hand. Solved means within 1 mm, 0.01 rad
   and the limits. warplayers runs at its defaults, which ask for more. Newton, whose CPU launches use one thread, runs
@@ -73,6 +74,8 @@ def forward_rows(name: str, path: Path, batch: int) -> Iterator[Row]:
         calls, compile_times = {"ours": ours}, dict.fromkeys(sides, np.inf)
         for side, kinematics in sides.items():
             for i, options in enumerate(XLA_OPTIONS):
+                if (name, side, work, options) == ("Panda", "MJX", forward, {}):
+                    continue
                 calls[f"{side} {i}"], seconds = compiled(work(kinematics), q, options)
                 compile_times[side] = min(compile_times[side], seconds)
                 check_agreement(ours(), calls[f"{side} {i}"](), side)
@@ -82,7 +85,7 @@ def forward_rows(name: str, path: Path, batch: int) -> Iterator[Row]:
 
         times, kind = best_times(calls, rounds=4, seconds=0.1), work.__name__
         for side in sides:
-            best = min(times[f"{side} {i}"] for i in range(len(XLA_OPTIONS)))
+            best = min(seconds for call, seconds in times.items() if call.startswith(side))
             yield Row(f"{label}, {kind}", side, times["ours"], best, targets.get(kind))
         if work is forward:
             yield Row(f"{label}, {kind}", "Pinocchio loop", times["ours"], times["Pinocchio"], targets.get("Pinocchio"))
