@@ -91,7 +91,8 @@ class Chain:
     def terms(self) -> tuple[np.ndarray, np.ndarray]:
         """The terms of the links' Jacobians (T, 6), and their axes (T, 3), scaled by the mimic multipliers."""
         by_slot = {step[SLOT]: (step, motion) for step, motion in zip(self.steps.tolist(), self.motions, strict=True)}
-        terms, axes = [], []
+        terms: list[tuple[int, ...]] = []
+        axes: list[Vector] = []
         for link in range(self.link_count):
             slot = link
             while slot >= 0:

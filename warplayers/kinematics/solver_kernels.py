@@ -1,4 +1,4 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, type-var"
 """Inverse kinematics by Levenberg-Marquardt, within joint limits and with restarts. One thread solves one problem.
 
 The error is a list of *blocks* of three rows: each link has one for its position and, if asked, one for its rotation.
