@@ -7,6 +7,7 @@ namespace wl {
 
 constexpr int MAX_SLOTS = 250;
 constexpr int BUCKETS = 4096;
+constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 60000;  // A shorter launch is over before another thread is of use.
 
 using AnyLaunch = Launch<MAX_SLOTS>;
 
@@ -44,8 +45,28 @@ struct Job {
     char message[MESSAGE_BYTES];
 };
 
+struct Time {
+    wp::int64 seconds;
+    long nanoseconds;
+};
+
+// From the C library, which Warp's linker does not offer.
+struct System {
+    int (*yield_thread)();
+    int (*timespec_get)(Time*, int base);
+};
+
+static System host;
 static Entry* buckets[BUCKETS];
-static int (*yield_thread)();
+// Whether a plan's last launch was short, by a hash of its address. It decides who runs the chunks, never what they are.
+static bool was_short[BUCKETS];
+
+static wp::int64 now()
+{
+    Time time = {};
+    host.timespec_get(&time, 1);
+    return time.seconds * 1000000000 + time.nanoseconds;
+}
 
 static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const SlotPlan& slot)
 {
@@ -72,9 +93,11 @@ static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFr
     entry.run(&launch, begin, begin + size + (chunk < longer), plan.by_rows);
 }
 
-static void take_chunks(Job* job)
+// Returns how many it took.
+static wp::int64 take_chunks(Job* job)
 {
-    for (wp::int64 chunk; (chunk = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->chunks;) {
+    wp::int64 count = 0;
+    for (wp::int64 chunk; (chunk = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->chunks; ++count) {
         char message[MESSAGE_BYTES];
         message[0] = 0;
         run_chunk(*job->entry, *job->plan, *job->frame, chunk, message);
@@ -82,6 +105,7 @@ static void take_chunks(Job* job)
             memcpy(job->message, message, MESSAGE_BYTES);
         __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
     }
+    return count;
 }
 
 static void leave(Job* job)
@@ -110,12 +134,15 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
 {
     int64_t threads = 1;
     XLA_FFI_ThreadPool_NumThreads_Args count = { XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads };
+    bool* is_short = &was_short[reinterpret_cast<wp::uint64>(&plan) * 0x9e3779b97f4a7c15 / (~0ull / BUCKETS + 1)];
     Job* job = nullptr;
-    if (succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
+    if (!__atomic_load_n(is_short, __ATOMIC_RELAXED) && succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
         job = static_cast<Job*>(malloc(sizeof(Job)));
     if (!job) {
+        const wp::int64 start = now();
         for (wp::int64 chunk = 0; chunk < plan.chunks && !message[0]; ++chunk)
             run_chunk(entry, plan, frame, chunk, message);
+        __atomic_store_n(is_short, now() - start < LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
         return;
     }
     const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.chunks ? threads : plan.chunks) - 1;
@@ -125,9 +152,11 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
         if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
             leave(job);
     }
-    take_chunks(job);
+    const wp::int64 start = now();
+    if (const wp::int64 taken = take_chunks(job))
+        __atomic_store_n(is_short, (now() - start) * plan.chunks < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
     while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < plan.chunks)
-        yield_thread();
+        host.yield_thread();
     if (job->failed)
         memcpy(message, job->message, MESSAGE_BYTES);
     leave(job);
@@ -167,7 +196,7 @@ extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
     char message[MESSAGE_BYTES];
     message[0] = 0;
     while (entry->lock && __atomic_exchange_n(entry->lock, 1, __ATOMIC_ACQUIRE))
-        yield_thread();
+        host.yield_thread();
     if (plan.chunks == 1)
         run_chunk(*entry, plan, *frame, 0, message);
     else
@@ -178,9 +207,9 @@ extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
 }
 
 // One caller at a time.
-extern "C" WP_API void wl_register(wl::Entry* entry, int (*yield_thread)())
+extern "C" WP_API void wl_register(wl::Entry* entry, const wl::System* host)
 {
-    wl::yield_thread = yield_thread;
+    wl::host = *host;
     wl::Entry** bucket = &wl::buckets[entry->key % wl::BUCKETS];
     entry->next = *bucket;
     __atomic_store_n(bucket, entry, __ATOMIC_RELEASE);

@@ -57,12 +57,14 @@ class _Handler:
         handler = ctypes.CFUNCTYPE(None)(self.module.address("wl_handler"))
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(handler), platform="cpu")
         self._register = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.module.address("wl_register"))
-        self._yield = (
-            ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        )
+        if sys.platform == "win32":
+            functions = ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]
+        else:
+            functions = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).timespec_get
+        self._system = (ctypes.c_void_p * 2)(*(ctypes.cast(function, ctypes.c_void_p) for function in functions))
 
     def register(self, entry: _Entry) -> None:
-        self._register(ctypes.addressof(entry), ctypes.cast(self._yield, ctypes.c_void_p))
+        self._register(ctypes.addressof(entry), self._system)
 
 
 _handler = functools.cache(_Handler)
