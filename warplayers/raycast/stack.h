@@ -48,7 +48,8 @@ struct Stack {
 #define STAGE(partner, high_bit)                                                                                       \
     {                                                                                                                  \
         const words other = __builtin_shufflevector(key, number ^ partner);                                            \
-        key = (number & high_bit) != 0 ? __builtin_elementwise_min(key, other) : __builtin_elementwise_max(key, other);     \
+        const words low = __builtin_elementwise_min(key, other), high = __builtin_elementwise_max(key, other);         \
+        key = (number & high_bit) != 0 ? low : high;                                                                   \
     }
         STAGE(1, 1) STAGE(3, 2) STAGE(1, 1) STAGE(7, 4) STAGE(2, 2) STAGE(1, 1)
 #undef STAGE
