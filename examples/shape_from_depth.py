@@ -25,7 +25,7 @@ Rays = tuple[jax.Array, jax.Array]
 VIEWS_PER_STEP = 6
 TOLERANCE = 0.02
 """Misfits beyond this share of the shape's radius all pull equally hard."""
-STIFFNESS = 0.005
+STIFFNESS = 0.02
 """The weight of roughness beside the misfit."""
 
 
