@@ -1,8 +1,12 @@
 """Small robots that between them have every kind of joint and collider."""
 
+import dataclasses
+import functools
 import io
 
+import jax
 import numpy as np
+import pytest
 
 import warplayers as wl
 
@@ -39,8 +43,9 @@ CREATURE = """
 """
 
 
-def creature():
-    return wl.Robot.from_mjcf(io.StringIO(CREATURE))
+def creature(text=CREATURE):
+    pytest.importorskip("mujoco")
+    return wl.Robot.from_mjcf(io.StringIO(text))
 
 
 def _link(name, generator=None):
@@ -98,3 +103,15 @@ def body(*colliders, mass=2.0, inertia=0.01):
 
 def at_rest(robot, q=None):
     return wl.RigidBodyState(np.array(robot.neutral if q is None else q, float), np.zeros(robot.nv))
+
+
+def simulate(robot, state, length, **options):
+    """The states after each of `length` steps, as NumPy arrays."""
+    step = functools.partial(wl.rigid_body_step, robot, **options)
+    return jax.tree.map(np.asarray, wl.rollout(step, state, length=length, checkpoint=False).trajectory)
+
+
+def tangle_with_spheres(radius):
+    robot, sphere = wl.Robot.from_urdf(io.StringIO(tangle())), wl.Collider("sphere", radius)
+    links = [dataclasses.replace(link, colliders=[sphere] * (link.mass > 0)) for link in robot.links]
+    return wl.Robot(links, robot.joints)

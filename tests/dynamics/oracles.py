@@ -3,6 +3,7 @@
 import xml.etree.ElementTree as ET
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -26,6 +27,55 @@ def assert_close(actual, expected, tolerance, name=""):
 
 def random_like(generator, tree):
     return jax.tree.map(lambda x: generator.standard_normal(np.shape(x)), tree)
+
+
+def check_first_derivatives(function, points, step, tolerance):
+    """Compares both modes of a scalar function with finite differences, at named points and for each array on its own.
+
+    Each array moves in proportion to its size. Returns the slopes, so that the caller can see that they are not zero.
+    """
+    function, generator = jax.jit(function), np.random.default_rng(0)
+    reverse = jax.jit(jax.grad(lambda point: function(*point)))
+    forward = jax.jit(lambda point, direction: jax.jvp(function, point, direction)[1])
+    slopes = {where: {} for where in points}
+    for where, point in points.items():
+        (leaves, tree), gradient = jax.tree.flatten_with_path(point), jax.tree.leaves(reverse(point))
+        rounding = 1e-14 * (1 + abs(function(*point))) / step
+        for i, (path, leaf) in enumerate(leaves):
+            parts = [np.zeros(np.shape(other)) for _, other in leaves]
+            parts[i] = np.asarray(generator.standard_normal(np.shape(leaf)) * (np.abs(leaf).mean() or 1.0))
+            direction, name = tree.unflatten(parts), jax.tree_util.keystr(path, simple=True, separator=".")
+            slopes[where][name] = expected = directional_derivative(function, point, direction, step)
+            found = np.vdot(gradient[i], parts[i]), forward(point, direction)
+            np.testing.assert_allclose(found, expected, tolerance, rounding, err_msg=f"{name}, {where}")
+    return slopes
+
+
+def check_second_derivatives(function, points, step, tolerance):
+    """Compares three ways to the second derivative of a scalar function with finite differences of its gradient."""
+    generator = np.random.default_rng(0)
+    first, second = (random_like(generator, next(iter(points.values()))) for _ in range(2))
+
+    def along(direction, gradient):
+        return sum(map(jnp.vdot, jax.tree.leaves(direction), jax.tree.leaves(gradient)))
+
+    @jax.jit
+    def reverse(*point):
+        return along(first, jax.grad(lambda point: function(*point))(point))
+
+    def forward(*point):
+        return jax.jvp(function, point, first)[1]
+
+    ways = {
+        "forward over reverse": jax.jit(lambda *point: jax.jvp(reverse, point, second)[1]),
+        "reverse over reverse": jax.jit(lambda *point: along(second, jax.grad(lambda point: reverse(*point))(point))),
+        "forward over forward": jax.jit(lambda *point: jax.jvp(forward, point, second)[1]),
+    }
+    for where, point in points.items():
+        expected = directional_derivative(reverse, point, second, step)
+        assert abs(expected) > 1e-6
+        for name, way in ways.items():
+            np.testing.assert_allclose(way(*point), expected, tolerance, err_msg=f"{name}, {where}")
 
 
 def _unit(quaternion):

@@ -1,21 +1,32 @@
 import functools
 import io
+from importlib import resources
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import warplayers as wl
 from tests.dynamics import models
-from tests.dynamics.oracles import MuJoCo, Pinocchio, assert_close, directional_derivative, random_like
+from tests.dynamics.oracles import (
+    MuJoCo,
+    Pinocchio,
+    assert_close,
+    check_first_derivatives,
+    check_second_derivatives,
+    directional_derivative,
+    random_like,
+)
 
 FIXED = "allegro_right baxter cartpole kinova_gen3_2f85 kinova_jaco kuka_iiwa leap_right panda pr2 robotiq_85 ur10e ur5"
 FLOATING = "anymal_c g1_29dof g1_inspire_hands go2"
 MJCF = "ant cassie half_cheetah hopper humanoid shadow_right xarm7_gripper"
 
 
-def equations(robot, q, v, a, torque):
-    return wl.inverse_dynamics(robot, q, v, a), wl.forward_dynamics(robot, q, v, torque), wl.mass_matrix(robot, q)
+def equations(robot, q, v, a, torque, **given):
+    inverse, forward = wl.inverse_dynamics(robot, q, v, a, **given), wl.forward_dynamics(robot, q, v, torque, **given)
+    return inverse, forward, wl.mass_matrix(robot, q, **given)
 
 
 def check_against(oracle, robot):
@@ -77,3 +88,67 @@ def test_planar_floating_and_mimic_joints_match_pinocchio(x64):
     check_against(
         Pinocchio(wl.Robot.from_urdf(io.StringIO(text)), text), wl.Robot.from_urdf(io.StringIO(models.tangle()))
     )
+
+
+def test_derivatives_match_pinocchios_analytic_ones(x64):
+    robot = wl.Robot.sample("arm")
+    oracle = Pinocchio(robot, resources.files("warplayers.robot").joinpath("samples/arm.urdf").read_text())
+    oracle.model.armature[:] = armature = np.linspace(0.2, 0.01, 7)
+    point = tuple(np.random.default_rng(0).standard_normal((3, 7)))
+    for function, derivatives in (
+        (wl.inverse_dynamics, oracle.pin.computeRNEADerivatives),
+        (wl.forward_dynamics, oracle.pin.computeABADerivatives),
+    ):
+        by_q, by_v, by_last = map(np.array, derivatives(oracle.model, oracle.data, *point))
+        expected = by_q, by_v, np.triu(by_last) + np.triu(by_last, 1).T
+        jacobians = jax.jacrev(functools.partial(function, robot, armature=armature), (0, 1, 2))(*point)
+        for jacobian, reference in zip(jacobians, expected, strict=True):
+            assert_close(jacobian, reference, 1e-11)
+
+
+def test_given_properties_act_as_the_links_own(x64):
+    robot, generator = wl.Robot.from_urdf(io.StringIO(models.tangle())), np.random.default_rng(0)
+    count = len(robot.links)
+    roots = generator.standard_normal((count, 3, 3))
+    given = {
+        "mass": generator.uniform(1, 2, count),
+        "center_of_mass": generator.standard_normal((count, 3)),
+        "inertia": roots @ roots.mT,
+    }
+    links = [wl.Link(name, **{key: x[i] for key, x in given.items()}) for i, name in enumerate(robot.link_names)]
+    point = robot.random_configuration(0), *generator.standard_normal((3, robot.nv))
+    expected = equations(wl.Robot(links, robot.joints), *point)
+    for value, reference in zip(equations(robot, *point, **given), expected, strict=True):
+        assert_close(value, reference, 1e-11)
+
+    def total(given, gravity, armature):
+        q, v, a, torque = point
+        inverse = wl.inverse_dynamics(robot, q, v, a, gravity=gravity, armature=armature, **given)
+        forward = wl.forward_dynamics(robot, q, v, torque, gravity=gravity, armature=armature, **given)
+        return v @ (inverse + forward + wl.mass_matrix(robot, q, armature=armature, **given) @ a)
+
+    arrays = given, np.array([1.0, -2.0, -8.0]), np.full(robot.nv, 0.1)
+    check_first_derivatives(total, {"tangled": arrays}, 1e-4, 1e-8)
+
+
+def test_second_derivatives_of_inverse_dynamics_and_the_mass_matrix(x64):
+    robot, generator = models.creature(), np.random.default_rng(0)
+    point = robot.random_configuration(0), *generator.standard_normal((3, robot.nv))
+    total = lambda q, v, a, w: jnp.sum(wl.inverse_dynamics(robot, q, v, a) ** 2) + w @ wl.mass_matrix(robot, q) @ w
+    check_second_derivatives(total, {"at random": point}, 1e-3, 1e-8)
+
+
+def test_float32_keeps_a_light_finger_far_from_the_origin(shared):
+    path = shared / "robots" / "g1_inspire_hands.urdf"
+    robot, generator = wl.Robot.from_urdf(path, floating_base=True), np.random.default_rng(0)
+    q, (v, a) = robot.random_configuration(0), generator.standard_normal((2, robot.nv))
+    q[:3] = 1000.0
+    acceleration = wl.forward_dynamics(robot, q, v, Pinocchio(robot, path.read_text(), True).torque(q, v, a))
+    assert acceleration.dtype == np.float32
+    assert_close(acceleration, a, 1e-3)
+
+
+def test_the_robots_own_armature_is_opt_in():
+    robot = wl.Robot.sample("arm")
+    added = wl.mass_matrix(robot, robot.neutral, armature=True) - wl.mass_matrix(robot, robot.neutral)
+    assert_close(added, np.diag([joint.armature for joint in robot.joints if joint.type != "fixed"]), 1e-6)

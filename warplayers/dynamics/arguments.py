@@ -36,8 +36,8 @@ def warp_type(dtype: np.dtype) -> type:
     return wp.float64 if dtype == np.float64 else wp.float32
 
 
-def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> Any:
-    """`value` as an array of real numbers with this shape. What is not yet a JAX array becomes a NumPy one."""
+def real_array(owner: str, name: str, value: Any) -> Any:
+    """`value` as an array of real numbers. What is not yet a JAX array becomes a NumPy one."""
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
     try:
         array = jnp.asarray(value) if traced else np.asarray(value)
@@ -46,6 +46,11 @@ def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: s
         real = False
     if not real:
         raise TypeError(f"{owner}: '{name}' must be an array of real numbers, but is {checks.brief(value)}.")
+    return array
+
+
+def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> Any:
+    array = real_array(owner, name, value)
     if array.shape != shape:
         batched = array.ndim > len(shape) and array.shape[array.ndim - len(shape) :] == shape
         hint = "\nTo run a batch, use jax.vmap." if batched else ""

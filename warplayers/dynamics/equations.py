@@ -54,7 +54,7 @@ def forward_dynamics(
     owner = "forward_dynamics"
     q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
     v, torque = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "torque", torque, robot)
-    check_solvable(owner, robot, armature, links)
+    check_inertia(owner, robot, armature, links)
     return _forward_dynamics(robot, q, v, torque, arguments.gravity_vector(owner, gravity), armature, links)
 
 
@@ -107,12 +107,6 @@ def _check_model(owner: str, robot: Robot, q: Any, armature: Any, *links: Any) -
     )
 
 
-def check_solvable(owner: str, robot: Robot, armature: Any, links: dict[str, Any]) -> None:
-    """Looks for links without inertia, unless the caller's own arrays may supply it."""
-    if not links and not isinstance(armature, jax.core.Tracer):
-        check_inertia(owner, robot, tuple(armature.tolist()))
-
-
 def cast(dtype: np.dtype, *arrays: Any) -> list[jax.Array]:
     return [jnp.asarray(array, dtype) for array in arrays]
 
@@ -131,7 +125,7 @@ def solve(
     *,
     gravity: Any,
     diagonal: Any,
-    dt: float = 1.0,
+    dt: Any = 1.0,
     slip: float = 1.0,
     stiffness: Any = (),
     friction: Any = (),
@@ -143,9 +137,11 @@ def solve(
     mounts = [tree.mounts[frame] for frame in load_frames]
     return forward_dynamics_op(warp_type(dtype))(
         *_geometry(tree, dtype),
+        tree.rows,
         tree.entries,
         tree.address,
-        stops.node,
+        stops.table,
+        stops.entries,
         *cast(dtype, stops.shape),
         np.array([mount.node for mount in mounts], np.int32),
         *cast(dtype, np.reshape([mount.position for mount in mounts], (-1, 3)), dt, slip, *bodies, gravity[None]),
@@ -182,7 +178,9 @@ def _mass_matrix(robot: Robot, q: Any, armature: Any, links: dict) -> jax.Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _composite_bodies(robot: Robot, bodies: Bodies, q: jax.Array) -> jax.Array:
     tree = build_tree(robot)
-    return mass_matrix_op(warp_type(q.dtype))(*_geometry(tree, q.dtype), tree.entries, tree.address, *bodies, q)
+    return mass_matrix_op(warp_type(q.dtype))(
+        *_geometry(tree, q.dtype), tree.rows, tree.entries, tree.address, *bodies, q
+    )
 
 
 @_composite_bodies.defjvp

@@ -10,7 +10,7 @@ import numpy as np
 
 from warplayers._layer_spec import set_fields
 from warplayers.dynamics.inertia import typical_mass_matrix
-from warplayers.dynamics.tree import Tree, Z, build_tree
+from warplayers.dynamics.tree import Tree, Z, build_tree, shared_row
 from warplayers.dynamics.tree_kernels import COORDINATE, DOF, HINGE, KIND, PARENT, SLIDE
 from warplayers.robot import Collider, Robot, checks
 
@@ -117,7 +117,8 @@ def collider_defaults(robot: Robot) -> dict[str, np.ndarray]:
 class Stops(NamedTuple):
     """The P spheres that the colliders come down to, then the limits: S in all. `stop_kernels` has the layout."""
 
-    node: np.ndarray  # (S,)
+    table: np.ndarray  # (S, 3)
+    entries: np.ndarray  # (J, 2)
     shape: np.ndarray  # (S, 2, 3)
     collider: np.ndarray  # (P,)
     limit_stiffness: np.ndarray  # (S - P,)
@@ -130,7 +131,7 @@ def grounded_tree(robot: Robot, ground: Ground | None) -> Tree:
 @functools.lru_cache(maxsize=256)
 def build_stops(robot: Robot, ground: Ground | None, limits: bool) -> Stops:
     tree = grounded_tree(robot, ground)
-    nodes, shapes, owners, limit_stiffness = [], [], [], []
+    nodes, rows, shapes, owners, limit_stiffness = [], [], [], [], []
     if ground is not None:
         mounts = (tree.mounts[frame] for frame in robot._tables.links.frame)
         placed = [(mount, shape) for mount, link in zip(mounts, robot.links, strict=True) for shape in link.colliders]
@@ -140,6 +141,7 @@ def build_stops(robot: Robot, ground: Ground | None, limits: bool) -> Stops:
                 centers, radius = _spheres(collider)
                 for center in centers @ mount.rotation.T + mount.position:
                     nodes.append(mount.node)
+                    rows.append(shared_row(tree, mount.node))
                     shapes.append((center, (radius, ground.smoothing, ground.dissipation)))
                     owners.append(index)
     if limits:
@@ -153,10 +155,16 @@ def build_stops(robot: Robot, ground: Ground | None, limits: bool) -> Stops:
             for sign, bound in zip((1.0, -1.0), joint.limits, strict=True):
                 if np.isfinite(bound):
                     nodes.append(-node)
+                    rows.append(tree.entries[[tree.address[dof, dof]]])
                     shapes.append(((0.0, 0.0, sign), (sign * bound, law.width, law.dissipation)))
                     limit_stiffness.append(LIMIT_STIFFNESS_PER_INERTIA * max(inertia[dof], law.least_inertia))
+    bounds = np.cumsum([0, *map(len, rows)])
     return Stops(
-        np.array(nodes, np.int32), np.reshape(shapes, (-1, 2, 3)), np.array(owners, np.int32), np.array(limit_stiffness)
+        np.column_stack([nodes, bounds[:-1], bounds[1:]]).astype(np.int32),
+        np.concatenate([tree.entries[:0], *rows]),
+        np.reshape(shapes, (-1, 2, 3)),
+        np.array(owners, np.int32),
+        np.array(limit_stiffness),
     )
 
 

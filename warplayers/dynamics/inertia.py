@@ -1,6 +1,7 @@
 """The links' inertial properties: merged into nodes, checked, and corrected by learned parameters."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,10 @@ from warplayers.dynamics.tree import Tree, Z, build_tree, chain, rotation_matrix
 from warplayers.dynamics.tree_kernels import DOF, HINGE, KIND, PARENT, SLIDE
 from warplayers.robot import Robot, checks
 from warplayers.robot.transforms import from_axis_angle
+
+# For each property that a caller gives in place of the robot's own, which links have any.
+Presence = tuple[tuple[str, tuple[bool, ...]], ...]
+_STAND_INS = {"mass": np.array(1.0), "center_of_mass": np.array([0.07, 0.11, 0.13]), "inertia": 0.01 * np.eye(3)}
 
 
 class Bodies(NamedTuple):
@@ -75,10 +80,10 @@ def unphysical_links(robot: Robot) -> list[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def typical_mass_matrix(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
+def typical_mass_matrix(robot: Robot, present: Presence = ()) -> tuple[np.ndarray, np.ndarray]:
     """The mass matrix where no two joints line up by chance, and the size (nv,) of the terms on its diagonal."""
     tree = build_tree(robot)
-    bodies = merge_links(robot, tree)
+    bodies = merge_links(robot, tree, **{name: np.multiply.outer(has, _STAND_INS[name]) for name, has in present})
     count = len(tree.joints)
     axes, position = np.tile(np.eye(3), (count, 1, 1)), np.zeros((count, 3))
     matrix, size = np.zeros((robot.nv, robot.nv)), np.zeros(robot.nv)
@@ -103,11 +108,21 @@ def typical_mass_matrix(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     return matrix, size
 
 
+def check_inertia(owner: str, robot: Robot, armature: Any, links: Mapping[str, Any]) -> None:
+    """Refuses a robot with a motion that nothing resists. Traced values are taken to be other than zero."""
+
+    def rows_with_any(array: Any) -> tuple[bool, ...]:
+        if isinstance(array, jax.core.Tracer):
+            return (True,) * len(array)
+        return tuple(bool(row.any()) for row in np.asarray(array))
+
+    _check_inertia(owner, robot, rows_with_any(armature), tuple((name, rows_with_any(x)) for name, x in links.items()))
+
+
 @functools.lru_cache(maxsize=256)
-def check_inertia(owner: str, robot: Robot, armature: tuple[float, ...] | None = None) -> None:
-    """Refuses a robot with a motion that nothing resists."""
-    matrix, size = typical_mass_matrix(robot)
-    matrix = matrix + np.diag(armature or np.zeros(robot.nv))
+def _check_inertia(owner: str, robot: Robot, has_armature: tuple[bool, ...], present: Presence) -> None:
+    matrix, size = typical_mass_matrix(robot, present)
+    matrix = matrix + np.diag(np.multiply(has_armature, 1.0 + size))
     weightless = set()
     for dof in reversed(dict.fromkeys(build_tree(robot).joints[1:, DOF].tolist())):
         if matrix[dof, dof] > 1e-12 * size[dof]:

@@ -10,14 +10,17 @@ import warp as wp
 from warplayers.core import kernel_op
 from warplayers.dynamics.matrix_kernels import (
     COLUMN,
-    ROW,
     compose_mass_matrix,
+    dot,
     factor_and_solve,
     multiply,
 )
 from warplayers.dynamics.stop_kernels import (
+    NODE,
     STOP_COLUMNS,
-    advance_stops,
+    VELOCITY,
+    VELOCITY_CHANGE,
+    enlist_stops,
     linearise_stops,
     measure_change,
     place_stops,
@@ -26,10 +29,8 @@ from warplayers.dynamics.stop_kernels import (
 )
 from warplayers.dynamics.tree_kernels import (
     ADJ_ACCELERATION,
-    ADJ_TURN,
     ADJ_TWIST,
     ADJ_TWIST_CHANGE,
-    AXES,
     FRAME_COLUMNS,
     NODE_COLUMNS,
     TWIST,
@@ -37,19 +38,21 @@ from warplayers.dynamics.tree_kernels import (
     VIRTUAL_TWIST,
     WRENCH,
     accelerate,
-    add_force,
+    apply_loads,
     gather,
     inertia_adjoint,
+    loads_adjoint,
     motion_adjoint,
     place,
-    point_velocity,
     power_adjoint,
     spread,
 )
 
-Row = wp.types.vector(5, wp.int32)
+Node = wp.types.vector(5, wp.int32)
 
 NEWTON_STEPS = 60
+# The solver starts with the stops that this much more speed would engage. It only saves work, and changes no result.
+NEAR_SPEED = 0.5
 # Newton's method ends with a step that changes no stop's velocity by more than this share, and leaves its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
 
@@ -66,7 +69,7 @@ def inverse_dynamics_op(real: type) -> Callable[..., Any]:
 
     @wp.kernel(enable_backward=False, module="unique")
     def inverse_dynamics(
-        tree: wp.array[Row],
+        tree: wp.array[Node],
         origin_axes: wp.array[mat33],
         origin_position: wp.array[vec3],
         gain: wp.array[real],
@@ -79,7 +82,6 @@ def inverse_dynamics_op(real: type) -> Callable[..., Any]:
         a: wp.array[real],
         frames: wp.array2d[mat33],
         nodes: wp.array2d[vec3],
-        work: wp.array[real],
         torque: wp.array[real],
     ):
         place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
@@ -88,7 +90,7 @@ def inverse_dynamics_op(real: type) -> Callable[..., Any]:
 
     @wp.kernel(enable_backward=False, module="unique")
     def inverse_dynamics_backward(
-        tree: wp.array[Row],
+        tree: wp.array[Node],
         origin_axes: wp.array[mat33],
         origin_position: wp.array[vec3],
         gain: wp.array[real],
@@ -139,11 +141,12 @@ def mass_matrix_op(real: type) -> Callable[..., Any]:
 
     @wp.kernel(enable_backward=False, module="unique")
     def mass_matrix(
-        tree: wp.array[Row],
+        tree: wp.array[Node],
         origin_axes: wp.array[mat33],
         origin_position: wp.array[vec3],
         gain: wp.array[real],
-        entries: wp.array[Row],
+        rows: wp.array[int],
+        entries: wp.array[wp.vec2i],
         address: wp.array2d[int],
         mass: wp.array[real],
         moment: wp.array[vec3],
@@ -156,10 +159,11 @@ def mass_matrix_op(real: type) -> Callable[..., Any]:
     ):
         place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
         compose_mass_matrix(tree, address, mass, frames, nodes, matrix)
-        for e in range(entries.shape[0]):
-            entry = entries[e]
-            dense[entry[ROW], entry[COLUMN]] = matrix[e]
-            dense[entry[COLUMN], entry[ROW]] = matrix[e]
+        for row in range(rows.shape[0] - 1):
+            dof = entries[rows[row + 1] - 1][COLUMN]
+            for e in range(rows[row], rows[row + 1]):
+                dense[dof, entries[e][COLUMN]] = matrix[e]
+                dense[entries[e][COLUMN], dof] = matrix[e]
 
     return kernel_op(
         mass_matrix,
@@ -184,13 +188,15 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
 
     @wp.kernel(enable_backward=False, module="unique")
     def forward_dynamics(
-        tree: wp.array[Row],
+        tree: wp.array[Node],
         origin_axes: wp.array[mat33],
         origin_position: wp.array[vec3],
         gain: wp.array[real],
-        entries: wp.array[Row],
+        rows: wp.array[int],
+        entries: wp.array[wp.vec2i],
         address: wp.array2d[int],
-        stop_node: wp.array[int],
+        stop_table: wp.array[wp.vec3i],
+        stop_entries: wp.array[wp.vec2i],
         stop_shape: wp.array2d[vec3],
         load_node: wp.array[int],
         load_point: wp.array[vec3],
@@ -210,7 +216,8 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         frames: wp.array2d[mat33],
         nodes: wp.array2d[vec3],
         stops: wp.array2d[vec3],
-        columns: wp.array[vec3],
+        jacobian: wp.array[vec3],
+        order: wp.array[int],
         matrix: wp.array[real],
         hessian: wp.array[real],
         residual: wp.array[real],
@@ -220,10 +227,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
     ):
         place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
         accelerate(tree, mass, gravity[0], v, a, frames, nodes)
-        for k in range(load_node.shape[0]):
-            node = load_node[k]
-            add_force(node, load_point[k] * frames[node, AXES], -loads[k, 0], WRENCH, nodes)
-            nodes[node, WRENCH] -= loads[k, 1]
+        apply_loads(load_node, load_point, loads, frames, nodes)
         gather(tree, WRENCH, nodes, residual)
         compose_mass_matrix(tree, address, mass, frames, nodes, matrix)
         dofs = a.shape[0]
@@ -231,10 +235,12 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
             residual[k] -= torque[k]
             matrix[address[k, k]] += diagonal[k]
         # The spheres come first, and limits need no twists.
-        has_spheres = stop_node.shape[0] > 0 and stop_node[0] > 0
+        has_spheres = stop_table.shape[0] > 0 and stop_table[0][NODE] > 0
         if has_spheres:
             spread(tree, v, TWIST, nodes)
-        place_stops(tree, stop_node, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
+        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops, order)
+        near = real(NEAR_SPEED)
+        listed = enlist_stops(tree, address, stop_table, stop_entries, a, dt, near, nodes, stops, jacobian, order, 0)
 
         # `residual` leaves out the stops, so it is linear in `a`.
         whole_steps = int(0)
@@ -243,40 +249,50 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
                 hessian[e] = matrix[e]
             for k in range(dofs):
                 work[k] = -residual[k]
-            linearise_stops(tree, address, stop_node, stop_shape, dt, slip, nodes, stops, columns, hessian, work)
+            linearise_stops(
+                stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, order, listed, hessian, work
+            )
             for k in range(dofs):
                 step[k] = work[k]
-            factor_and_solve(entries, hessian, step)
-            if has_spheres:
-                spread(tree, step, TWIST_CHANGE, nodes)
-            change = measure_change(tree, stop_node, step, dt, slip, nodes, stops)
+            factor_and_solve(rows, entries, hessian, step)
+            first_slope = -dot(step, work)
+            multiply(rows, entries, matrix, step, work)
+            change = measure_change(stop_table, stop_entries, step, dt, slip, stops, jacobian, order, listed)
             is_small = not change > real(squared_tolerance)
-            # Forward mode differentiates this loop. Two whole steps at the end make two derivatives exact.
-            if change < real(0.0) or (is_small and whole_steps > 0):
-                for k in range(dofs):
-                    a[k] += step[k]
-                break
-
-            first_slope = -_dot(step, work)
-            multiply(entries, matrix, step, work)
             length = real(1.0)
             if not is_small:
-                length = search_line(first_slope, _dot(step, residual), _dot(step, work), stop_shape, dt, slip, stops)
+                slope, curvature = dot(step, residual), dot(step, work)
+                length = search_line(first_slope, slope, curvature, stop_shape, dt, slip, stops, order, listed)
             whole_steps = wp.where(length < real(1.0), 0, whole_steps + 1)
-            advance_stops(length, stops)
+            for n in range(listed):
+                stops[order[n], VELOCITY] += length * stops[order[n], VELOCITY_CHANGE]
             for k in range(dofs):
                 a[k] += length * step[k]
                 residual[k] += length * work[k]
 
+            # Forward mode differentiates this loop. Two whole steps at the end make two derivatives exact.
+            if change < real(0.0) or (is_small and whole_steps > 1):
+                if has_spheres:
+                    spread(tree, a, TWIST_CHANGE, nodes)
+                before = listed
+                listed = enlist_stops(
+                    tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, order, before
+                )
+                if listed == before:
+                    break
+                whole_steps = 0
+
     @wp.kernel(enable_backward=False, module="unique")
     def forward_dynamics_backward(
-        tree: wp.array[Row],
+        tree: wp.array[Node],
         origin_axes: wp.array[mat33],
         origin_position: wp.array[vec3],
         gain: wp.array[real],
-        entries: wp.array[Row],
+        rows: wp.array[int],
+        entries: wp.array[wp.vec2i],
         address: wp.array2d[int],
-        stop_node: wp.array[int],
+        stop_table: wp.array[wp.vec3i],
+        stop_entries: wp.array[wp.vec2i],
         stop_shape: wp.array2d[vec3],
         load_node: wp.array[int],
         load_point: wp.array[vec3],
@@ -295,12 +311,14 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         frames: wp.array2d[mat33],
         nodes: wp.array2d[vec3],
         stops: wp.array2d[vec3],
-        columns: wp.array[vec3],
+        jacobian: wp.array[vec3],
+        order: wp.array[int],
         hessian: wp.array[real],
         step: wp.array[real],
         work: wp.array[real],
         a: wp.array[real],
         adj_a: wp.array[real],
+        adj_dt: wp.array[real],
         adj_mass: wp.array[real],
         adj_moment: wp.array[vec3],
         adj_inertia: wp.array[mat33],
@@ -320,31 +338,26 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         for k in range(a.shape[0]):
             step[k] = -adj_a[k]
             hessian[address[k, k]] += diagonal[k]
-        has_spheres = stop_node.shape[0] > 0 and stop_node[0] > 0
+        has_spheres = stop_table.shape[0] > 0 and stop_table[0][NODE] > 0
         if has_spheres:
             spread(tree, v, TWIST, nodes)
             spread(tree, a, TWIST_CHANGE, nodes)
-        place_stops(tree, stop_node, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
-        measure_change(tree, stop_node, a, dt, slip, nodes, stops)
-        advance_stops(real(1.0), stops)
-        linearise_stops(tree, address, stop_node, stop_shape, dt, slip, nodes, stops, columns, hessian, work)
-        factor_and_solve(entries, hessian, step)
+        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops, order)
+        listed = enlist_stops(
+            tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, order, 0
+        )
+        linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, order, listed, hessian, work)
+        factor_and_solve(rows, entries, hessian, step)
         spread(tree, step, VIRTUAL_TWIST, nodes)
 
         for k in range(a.shape[0]):
             adj_torque[k] -= step[k]
             adj_diagonal[k] += step[k] * a[k]
-        for k in range(load_node.shape[0]):
-            node = load_node[k]
-            arm = load_point[k] * frames[node, AXES]
-            add_force(node, arm, -loads[k, 0], WRENCH, nodes)
-            nodes[node, WRENCH] -= loads[k, 1]
-            nodes[node, ADJ_TURN] += wp.cross(arm, wp.cross(nodes[node, VIRTUAL_TWIST], loads[k, 0]))
-            adj_loads[k, 0] -= point_velocity(node, arm, VIRTUAL_TWIST, nodes)
-            adj_loads[k, 1] -= nodes[node, VIRTUAL_TWIST]
+        apply_loads(load_node, load_point, loads, frames, nodes)
+        loads_adjoint(load_node, load_point, loads, frames, nodes, adj_loads)
         stops_adjoint(
-            tree, stop_node, stop_shape, friction, v, step, dt, slip, nodes, stops,
-            adj_q, adj_v, adj_stiffness, adj_friction,
+            tree, stop_table, stop_shape, friction, v, a, step, dt, slip, nodes, stops, order, listed,
+            adj_q, adj_v, adj_dt, adj_stiffness, adj_friction,
         )  # fmt: skip
         if has_spheres:
             gather(tree, ADJ_TWIST, nodes, adj_v)
@@ -361,19 +374,15 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         forward_dynamics,
         outputs={"a": lambda v: v.shape},
         dim=1,
-        nondiff=("origin_axes", "origin_position", "gain", "stop_shape", "load_point", "dt", "slip"),
+        nondiff=("origin_axes", "origin_position", "gain", "stop_shape", "load_point", "slip"),
         backward=forward_dynamics_backward,
         scratch=_TREE_SCRATCH
-        | {"stops": lambda stop_node: (stop_node.shape[0], STOP_COLUMNS), "columns": lambda tree: tree.shape[0]}
+        | {
+            "stops": lambda stop_table: (stop_table.shape[0], STOP_COLUMNS),
+            "order": lambda stop_table: stop_table.shape,
+        }
+        | {"jacobian": lambda stop_entries: stop_entries.shape}
         | dict.fromkeys(("matrix", "hessian"), lambda entries: entries.shape[0])
         | dict.fromkeys(("residual", "step", "work"), lambda v: v.shape),
         check_bounds=False,
     )
-
-
-@wp.func
-def _dot(x: wp.array[Any], y: wp.array[Any]):
-    total = x.dtype(0.0)
-    for k in range(x.shape[0]):
-        total += x[k] * y[k]
-    return total

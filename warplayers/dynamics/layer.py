@@ -1,13 +1,14 @@
 """The logic of `RigidBodyStep`, free of any framework."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers._layer_spec import Params, normalise_learn, set_fields
+from warplayers._layer_spec import Params, normalise_learn, normalise_timing, set_fields
 from warplayers.dynamics import step
 from warplayers.dynamics.ground import Ground, build_stops
 from warplayers.dynamics.inertia import check_inertia, deformed_inertia, unphysical_links
@@ -35,19 +36,19 @@ class RigidBodyStepSpec:
     contact_stiffness: Any
 
     def __post_init__(self) -> None:
+        dt, substeps = normalise_timing(OWNER, self.dt, self.substeps)
+        set_fields(self, dt=dt, substeps=substeps)
         settings, model = self._settings(), self._model()
-        for name, value in model.items():
+        for name, value in (model | {"dt": dt}).items():
             if isinstance(value, jax.core.Tracer):
                 raise TypeError(
                     f"{OWNER}: {name!r} is traced, but a layer's config is static.\n"
                     "To vary or differentiate it, call wl.rigid_body_step."
                 )
-            if getattr(self, name) is not None:
+            if name in model and getattr(self, name) is not None:
                 set_fields(self, **{name: checks.numbers(value, len(value), f"{OWNER}: {name!r}")})
-        set_fields(
-            self, dt=settings.dt, substeps=settings.substeps, learn=normalise_learn(OWNER, self.learn, LEARNABLE)
-        )
-        check_inertia(OWNER, self.robot, tuple(model["armature"].tolist()))
+        set_fields(self, learn=normalise_learn(OWNER, self.learn, LEARNABLE))
+        check_inertia(OWNER, self.robot, model["armature"], {})
         self._check_learn(settings)
         step.warn_of_omissions(OWNER, self.robot)
 
@@ -60,10 +61,10 @@ class RigidBodyStepSpec:
         return {name: jnp.asarray(value) for name, value in self._nominal().items()} | self._learned(params)
 
     def apply(self, params: Params, *inputs: Any) -> step.RigidBodyState:
-        return step.advance(OWNER, self._settings(), self._model() | self._learned(params), *inputs)
+        return step.advance(OWNER, self._settings(), self._model() | self._learned(params) | {"dt": self.dt}, *inputs)
 
     def _settings(self) -> step.Settings:
-        return step.check_settings(OWNER, self.robot, self.dt, self.substeps, self.ground, self.limits)
+        return step.check_settings(OWNER, self.robot, self.substeps, self.ground, self.limits)
 
     def _model(self) -> dict[str, Any]:
         return step.check_model(OWNER, self.robot, **{name: getattr(self, name) for name in _MODEL_FIELDS})
@@ -74,7 +75,7 @@ class RigidBodyStepSpec:
 
     def _learned(self, params: Params) -> dict[str, jax.Array]:
         nominal = self._nominal()
-        corrections = {"center_of_mass": jnp.add, "inertia": deformed_inertia}
+        corrections: dict[str, Callable] = {"center_of_mass": jnp.add, "inertia": deformed_inertia}
         return {name: corrections.get(name, _scaled)(nominal[name], params[name]) for name in self.learn}
 
     def _check_learn(self, settings: step.Settings) -> None:
@@ -82,7 +83,7 @@ class RigidBodyStepSpec:
         for name in self.learn:
             if (
                 name in ("friction", "contact_stiffness")
-                and not build_stops(self.robot, settings.ground, False).node.size
+                and not build_stops(self.robot, settings.ground, False).table.size
             ):
                 raise ValueError(
                     f"{OWNER}: cannot learn {name!r}, because nothing can touch the ground.\n"

@@ -1,8 +1,9 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def, operator"
 """The mass matrix in sparse form, and its L^T D L factors.
 
 The degrees of freedom form an elimination tree, which is the robot's own unless mimic joints tie branches together.
 A row holds one entry for each ancestor, from the root down, and then its diagonal. Factoring fills in no others.
+Row k lies between `rows[k]` and `rows[k + 1]`.
 """
 
 from typing import Any
@@ -22,18 +23,8 @@ from warplayers.dynamics.tree_kernels import (
     SUBTREE_MOMENT,
 )
 
-# The columns of `entries`: an entry's row and column, and where the rows of those two degrees of freedom lie.
-ROW, COLUMN, ROW_START, COLUMN_START, DIAGONAL = range(5)
-
-
-@wp.func
-def add_coupling(tree: wp.array[Any], address: wp.array2d[int], i: int, j: int, value: Any, matrix: wp.array[Any]):
-    """Adds the coupling of node `i` with its ancestor `j`, and of `j` with `i`, to a symmetric matrix."""
-    dof = tree[i][DOF]
-    total = value
-    if i != j and dof == tree[j][DOF]:
-        total = value + value
-    matrix[address[dof, tree[j][DOF]]] += total
+# The columns of `entries`: the degree of freedom of an entry's column, and where the diagonal of that one lies.
+COLUMN, DIAGONAL = range(2)
 
 
 @wp.func
@@ -63,43 +54,62 @@ def compose_mass_matrix(
         slide = nodes[i, SLIDE_AXIS]
         torque = inertia * spin + wp.cross(moment, slide)
         force = total * slide + wp.cross(spin, moment)
+        dof = tree[i][DOF]
         j = int(i)
         while j > 0:
             coupling = wp.dot(nodes[j, SPIN_AXIS], torque) + wp.dot(nodes[j, SLIDE_AXIS], force)
-            add_coupling(tree, address, i, j, coupling, matrix)
+            # A mimic joint and its leader meet on the diagonal, which then takes the coupling from both sides.
+            if j != i and tree[j][DOF] == dof:
+                coupling += coupling
+            matrix[address[dof, tree[j][DOF]]] += coupling
             torque += wp.cross(nodes[j, OFFSET], force)
             j = tree[j][PARENT]
 
 
 @wp.func
-def multiply(entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any], product: wp.array[Any]):
-    for e in range(entries.shape[0]):
-        entry = entries[e]
-        if e == entry[ROW_START]:
-            product[entry[ROW]] = x.dtype(0.0)
-        product[entry[ROW]] += matrix[e] * x[entry[COLUMN]]
-        if e != entry[DIAGONAL]:
-            product[entry[COLUMN]] += matrix[e] * x[entry[ROW]]
+def multiply(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any], y: wp.array[Any]):
+    """Stores the matrix times `x` in `y`."""
+    for row in range(x.shape[0]):
+        diagonal = rows[row + 1] - 1
+        dof = entries[diagonal][COLUMN]
+        value = x[dof]
+        total = matrix[diagonal] * value
+        for e in range(rows[row], diagonal):
+            column = entries[e][COLUMN]
+            total += matrix[e] * x[column]
+            y[column] += matrix[e] * value
+        y[dof] = total
 
 
 @wp.func
-def factor_and_solve(entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any]):
+def factor_and_solve(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any]):
     """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`."""
-    for e in range(entries.shape[0] - 1, -1, -1):
-        entry = entries[e]
-        if e != entry[DIAGONAL]:
-            ratio = matrix[e] / matrix[entry[DIAGONAL]]
-            start = entry[ROW_START]
-            shift = entry[COLUMN_START] - start
+    for row in range(x.shape[0] - 1, -1, -1):
+        start = rows[row]
+        diagonal = rows[row + 1] - 1
+        dof = entries[diagonal][COLUMN]
+        inverse = x.dtype(1.0) / matrix[diagonal]
+        value = x[dof]
+        for e in range(diagonal - 1, start - 1, -1):
+            entry = entries[e]
+            ratio = matrix[e] * inverse
+            shift = entry[DIAGONAL] - e
             for k in range(start, e + 1):
                 matrix[k + shift] -= ratio * matrix[k]
             matrix[e] = ratio
-            x[entry[COLUMN]] -= ratio * x[entry[ROW]]
-    known = x.dtype(0.0)
-    for e in range(entries.shape[0]):
-        entry = entries[e]
-        if e != entry[DIAGONAL]:
-            known += matrix[e] * x[entry[COLUMN]]
-        else:
-            x[entry[ROW]] = x[entry[ROW]] / matrix[e] - known
-            known = x.dtype(0.0)
+            x[entry[COLUMN]] -= ratio * value
+        x[dof] = value * inverse
+    for row in range(x.shape[0]):
+        diagonal = rows[row + 1] - 1
+        known = x.dtype(0.0)
+        for e in range(rows[row], diagonal):
+            known += matrix[e] * x[entries[e][COLUMN]]
+        x[entries[diagonal][COLUMN]] -= known
+
+
+@wp.func
+def dot(x: wp.array[Any], y: wp.array[Any]):
+    total = x.dtype(0.0)
+    for k in range(x.shape[0]):
+        total += x[k] * y[k]
+    return total

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from warplayers._layer_spec import normalise_timing
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY
-from warplayers.dynamics.equations import cast, check_solvable, solve
+from warplayers.dynamics.equations import cast, solve
 from warplayers.dynamics.ground import (
     SIMULATED_SHAPES,
     Ground,
@@ -24,7 +24,7 @@ from warplayers.dynamics.ground import (
     collider_defaults,
     grounded_tree,
 )
-from warplayers.dynamics.inertia import merge_links
+from warplayers.dynamics.inertia import check_inertia, merge_links
 from warplayers.dynamics.tree import axes_along
 from warplayers.geometry import (
     quaternion_conjugate,
@@ -51,7 +51,6 @@ class Settings(NamedTuple):
     """The part of a step that is static to JAX."""
 
     robot: Robot
-    dt: float
     substeps: int
     ground: Ground | None
     limits: bool
@@ -62,7 +61,7 @@ def rigid_body_step(
     state: RigidBodyState,
     torque: ArrayLike | None = None,
     *,
-    dt: float,
+    dt: ArrayLike,
     substeps: int = 1,
     control: ArrayLike | None = None,
     target: ArrayLike | None = None,
@@ -94,9 +93,10 @@ def rigid_body_step(
         robot: The robot.
         state: Its configuration and velocity. The result has their precision.
         torque: (nv,) the joints' efforts, in N m and N.
-        dt: The length of the whole step, in seconds. Static.
-        substeps: Static.
-        control: (len(robot.motors),) each is clipped to its motor's range and multiplied by its gear.
+        dt: The length of the whole step, in seconds.
+        substeps: The number of equal parts. Static.
+        control: (len(robot.motors),) each is clipped to its motor's range and multiplied by its gear. The motors'
+            effort is then clipped to `robot.effort_limits`.
         target: (nq,) the configuration that the drive `kp * (target - q) + kd * (target_velocity - v)` pulls to.
         target_velocity: (nv,) zero by default.
         external: By the name of a link or a site, a force (3,) on its origin in N, or that and then a torque (6,) in
@@ -119,20 +119,23 @@ def rigid_body_step(
         The next state.
     """
     owner = "rigid_body_step"
-    settings = check_settings(owner, robot, dt, substeps, ground, limits)
+    dt, substeps = normalise_timing(owner, dt, substeps)
+    settings = check_settings(owner, robot, substeps, ground, limits)
     given = {"armature": armature, "damping": damping, "friction": friction, "contact_stiffness": contact_stiffness}
     model = check_model(owner, robot, gravity=gravity, kp=kp, kd=kd, **given)
     links = arguments.link_properties(owner, robot, mass, center_of_mass, inertia)
-    check_solvable(owner, robot, model["armature"], links)
+    check_inertia(owner, robot, model["armature"], links)
     warn_of_omissions(owner, robot)
-    return advance(owner, settings, model | links, state, torque, control, target, target_velocity, external)
+    return advance(
+        owner, settings, model | links | {"dt": dt}, state, torque, control, target, target_velocity, external
+    )
 
 
-def check_settings(owner: str, robot: Any, dt: Any, substeps: Any, ground: Any, limits: Any) -> Settings:
+def check_settings(owner: str, robot: Any, substeps: int, ground: Any, limits: Any) -> Settings:
     arguments.check_robot(owner, robot)
     if not isinstance(limits, bool):
         raise TypeError(f"{owner}: 'limits' must be True or False, but is {checks.brief(limits)}.")
-    return Settings(robot, *normalise_timing(owner, dt, substeps), choose_ground(owner, robot, ground), limits)
+    return Settings(robot, substeps, choose_ground(owner, robot, ground), limits)
 
 
 def check_model(owner: str, robot: Robot, **given: Any) -> dict[str, Any]:
@@ -196,7 +199,8 @@ def advance(
     )
     drives = {}
     if torque is not None:
-        if robot.motors and jnp.shape(jax.eval_shape(jnp.asarray, torque)) == (len(robot.motors),) != (robot.nv,):
+        torque = arguments.real_array(owner, "torque", torque)
+        if robot.motors and torque.shape == (len(robot.motors),) != (robot.nv,):
             raise ValueError(
                 f"{owner}: 'torque' has one entry for each motor, but needs one for each of {robot.nv} velocities.\n"
                 "To drive the motors, pass it as control=..."
@@ -223,8 +227,10 @@ def _check_external(owner: str, robot: Robot, external: Any) -> tuple[tuple[int,
         raise TypeError(f"{owner}: 'external' must map link names to forces, but is a {type(external).__name__}.")
     loads = []
     for link, load in external.items():
-        size = 3 if jnp.shape(jax.eval_shape(jnp.asarray, load))[-1:] == (3,) else 6
-        loads.append(arguments.shaped(owner, f"external[{link!r}]", load, (size,), "a force, and optionally a torque"))
+        name = f"external[{link!r}]"
+        load = arguments.real_array(owner, name, load)
+        size = 3 if load.shape[-1:] == (3,) else 6
+        loads.append(arguments.shaped(owner, name, load, (size,), "a force, and optionally a torque"))
     return tuple(map(robot._frame, external)), loads
 
 
@@ -232,10 +238,10 @@ def _check_external(owner: str, robot: Robot, external: Any) -> tuple[tuple[int,
 def _advance(
     settings: Settings, load_frames: tuple[int, ...], model: dict[str, Any], state: RigidBodyState, drives: dict
 ) -> RigidBodyState:
-    robot, dt, substeps, ground, limits = settings
-    dt /= substeps
+    robot, substeps, ground, limits = settings
     dtype = arguments.working_dtype(*state)
     state, model, drives = jax.tree.map(lambda x: jnp.asarray(x, dtype), (state, model, drives))
+    dt = model["dt"] / substeps
     tree, stops = grounded_tree(robot, ground), build_stops(robot, ground, limits)
     bodies = merge_links(robot, tree, *map(model.get, ("mass", "center_of_mass", "inertia")))
     stiffness = jnp.concatenate(cast(dtype, model["contact_stiffness"][stops.collider], stops.limit_stiffness))
@@ -248,8 +254,8 @@ def _advance(
 
     springs = [(model["kp"], drives["target"])] if "kp" in model else []
     if robot._tables.velocities.stiffness.any():
-        rest = robot._tables.coordinates.spring_reference
-        springs.append(tuple(cast(dtype, robot._tables.velocities.stiffness, rest)))
+        gain, rest = cast(dtype, robot._tables.velocities.stiffness, robot._tables.coordinates.spring_reference)
+        springs.append((gain, rest))
     # A spring k and a damper c that act at the end of a substep pull with -k x - (c + dt k) (v + dt a).
     viscosity = model["damping"] + model.get("kd", 0) + dt * sum(gain for gain, _ in springs)
     held = _held_torque(robot, model, drives, dtype)
@@ -274,12 +280,14 @@ def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dt
     if "control" in drives:
         motors = robot._tables.motors
         gears = motors.gear * (np.arange(robot.nv)[:, None] == motors.v_index)
-        gears, lower, upper = cast(dtype, gears, motors.lower, motors.upper)
-        # Unlike jnp.clip, this keeps the whole gradient of a control that lies exactly on its bound.
-        control = drives["control"]
-        control = jnp.where(control < lower, lower, jnp.where(control > upper, upper, control))
-        torque += jnp.matmul(gears, control, precision="highest")
+        gears, lower, upper, most = cast(dtype, gears, motors.lower, motors.upper, robot.effort_limits)
+        torque += _clipped((gears * _clipped(drives["control"], lower, upper)).sum(1), -most, most)
     return torque
+
+
+def _clipped(value: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+    """Unlike `jnp.clip`, this keeps the whole gradient of a value that lies exactly on its bound."""
+    return jnp.where(value < lower, lower, jnp.where(value > upper, upper, value))
 
 
 def _runs(robot: Robot) -> Iterator[tuple[slice, slice, bool]]:

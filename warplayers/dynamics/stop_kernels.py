@@ -1,4 +1,4 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def, operator"
 """Stops: the one-sided forces of the ground and of joint limits.
 
 A stop is a sphere on a node that meets the plane z = 0, or one end of a joint's range. Either has a depth, and a
@@ -15,7 +15,7 @@ from typing import Any
 
 import warp as wp
 
-from warplayers.dynamics.matrix_kernels import add_coupling
+from warplayers.dynamics.matrix_kernels import COLUMN, DIAGONAL
 from warplayers.dynamics.tree_kernels import (
     ADJ_POSITION,
     ADJ_TURN,
@@ -37,8 +37,12 @@ from warplayers.dynamics.tree_kernels import (
     point_velocity,
 )
 
-# `stop_node` holds a sphere's node, or minus the node of a limit. These are the columns of `stop_shape`. A limit's
-# POINT is (0, 0, 1) at the lower end and (0, 0, -1) at the upper, and its radius is the bound times that sign.
+# The columns of `stop_table`. NODE is a sphere's node, or minus the node of a limit. Between START and END,
+# `stop_entries` has the degrees of freedom that move the stop, as a run of one row of the mass matrix, and the scratch
+# array `jacobian` has the velocity that each of them gives it.
+NODE, START, END = range(3)
+# The columns of `stop_shape`. A limit's POINT is (0, 0, 1) at the lower end and (0, 0, -1) at the upper, and its
+# radius is the bound times that sign.
 POINT, LAW = range(2)
 RADIUS, WIDTH, DISSIPATION = range(3)
 # The columns of the scratch array `stops`, and the entries of GRIP.
@@ -69,7 +73,8 @@ def pressure(depth: Any, speed: Any, law: Any):
 
 @wp.func
 def is_engaged(velocity: Any, grip: Any, dt: Any):
-    return grip[DEPTH] > dt * velocity[2] or grip[LOAD] > type(dt)(0.0)
+    """Whether a stop touches at the start of the step or at its end."""
+    return grip[DEPTH] > wp.min(dt * velocity[2], type(dt)(0.0))
 
 
 @wp.func
@@ -94,7 +99,7 @@ def stop_velocity(tree: wp.array[Any], node: int, arm: Any, rates: wp.array[Any]
 @wp.func
 def place_stops(
     tree: wp.array[Any],
-    stop_node: wp.array[int],
+    stop_table: wp.array[Any],
     stop_shape: wp.array2d[Any],
     stiffness: wp.array[Any],
     friction: wp.array[Any],
@@ -103,11 +108,12 @@ def place_stops(
     frames: wp.array2d[Any],
     nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
+    order: wp.array[int],
 ):
     """Finds where the stops are at the start of the step, and how they move. `v` has been spread to TWIST."""
     zero = q.dtype(0.0)
-    for s in range(stop_node.shape[0]):
-        node = stop_node[s]
+    for s in range(stop_table.shape[0]):
+        node = stop_table[s][NODE]
         arm = stop_shape[s, POINT]
         law = stop_shape[s, LAW]
         depth = zero
@@ -123,75 +129,109 @@ def place_stops(
         stops[s, ARM] = arm
         stops[s, GRIP] = nodes.dtype(depth, load, stiffness[s])
         stops[s, VELOCITY] = velocity
+        order[s] = s
+
+
+@wp.func
+def enlist_stops(
+    tree: wp.array[Any],
+    address: wp.array2d[int],
+    stop_table: wp.array[Any],
+    stop_entries: wp.array[Any],
+    a: wp.array[Any],
+    dt: Any,
+    margin: Any,
+    nodes: wp.array2d[Any],
+    stops: wp.array2d[Any],
+    jacobian: wp.array[Any],
+    order: wp.array[int],
+    listed: int,
+):
+    """Adds to the first `listed` stops in `order`, which are all that the solver looks at, and returns their number.
+
+    A stop joins them if it touches, or would at the accelerations `a` (spread to TWIST_CHANGE) and `margin` more speed.
+    """
+    count = int(listed)
+    for n in range(listed, order.shape[0]):
+        s = order[n]
+        node = stop_table[s][NODE]
+        arm = stops[s, ARM]
+        velocity = stops[s, VELOCITY] + dt * stop_velocity(tree, node, arm, a, TWIST_CHANGE, nodes)
+        if is_engaged(velocity - stops.dtype(margin), stops[s, GRIP], dt):
+            order[n] = order[count]
+            order[count] = s
+            count += 1
+            stops[s, VELOCITY] = velocity
+            last = stop_table[s][END] - 1
+            deepest = stop_entries[last]
+            if node < 0:
+                jacobian[last] = arm
+            while node > 0:
+                i = last - deepest[DIAGONAL] + address[deepest[COLUMN], tree[node][DOF]]
+                jacobian[i] += wp.cross(nodes[node, SPIN_AXIS], arm) + nodes[node, SLIDE_AXIS]
+                arm += nodes[node, OFFSET]
+                node = tree[node][PARENT]
+    return count
+
+
+@wp.func
+def linearise_stops(
+    stop_table: wp.array[Any],
+    stop_entries: wp.array[Any],
+    stop_shape: wp.array2d[Any],
+    dt: Any,
+    slip: Any,
+    stops: wp.array2d[Any],
+    jacobian: wp.array[Any],
+    order: wp.array[int],
+    listed: int,
+    matrix: wp.array[Any],
+    efforts: wp.array[Any],
+):
+    """Adds the stops' joint efforts to `efforts`, and minus their Jacobian by the accelerations to `matrix`."""
+    for n in range(listed):
+        s = order[n]
+        if is_engaged(stops[s, VELOCITY], stops[s, GRIP], dt):
+            force, resistance = stop_force(stops[s, VELOCITY], stops[s, GRIP], stop_shape[s, LAW], dt, slip)
+            stop = stop_table[s]
+            for i in range(stop[START], stop[END]):
+                entry = stop_entries[i]
+                efforts[entry[COLUMN]] += wp.dot(jacobian[i], force)
+                response = resistance * (dt * jacobian[i])
+                shift = entry[DIAGONAL] - i
+                for j in range(stop[START], i + 1):
+                    matrix[j + shift] += wp.dot(jacobian[j], response)
 
 
 @wp.func
 def measure_change(
-    tree: wp.array[Any],
-    stop_node: wp.array[int],
+    stop_table: wp.array[Any],
+    stop_entries: wp.array[Any],
     change: wp.array[Any],
     dt: Any,
     slip: Any,
-    nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
+    jacobian: wp.array[Any],
+    order: wp.array[int],
+    listed: int,
 ):
-    """Stores what the accelerations `change`, spread to TWIST_CHANGE, add to the stops' velocities.
+    """Stores what the accelerations `change` add to the stops' velocities.
 
     Returns the largest squared relative change at a stop that is engaged before or after it, or -1 if none is.
     """
     largest = type(dt)(-1.0)
-    for s in range(stop_node.shape[0]):
-        added = dt * stop_velocity(tree, stop_node[s], stops[s, ARM], change, TWIST_CHANGE, nodes)
+    for n in range(listed):
+        s = order[n]
+        added = stops.dtype()
+        for i in range(stop_table[s][START], stop_table[s][END]):
+            added += jacobian[i] * change[stop_entries[i][COLUMN]]
+        added *= dt
         stops[s, VELOCITY_CHANGE] = added
         velocity = stops[s, VELOCITY]
         grip = stops[s, GRIP]
         if is_engaged(velocity, grip, dt) or is_engaged(velocity + added, grip, dt):
             largest = wp.max(largest, wp.length_sq(added) / (wp.length_sq(velocity) + slip * slip))
     return largest
-
-
-@wp.func
-def advance_stops(length: Any, stops: wp.array2d[Any]):
-    for s in range(stops.shape[0]):
-        stops[s, VELOCITY] += length * stops[s, VELOCITY_CHANGE]
-
-
-@wp.func
-def linearise_stops(
-    tree: wp.array[Any],
-    address: wp.array2d[int],
-    stop_node: wp.array[int],
-    stop_shape: wp.array2d[Any],
-    dt: Any,
-    slip: Any,
-    nodes: wp.array2d[Any],
-    stops: wp.array2d[Any],
-    columns: wp.array[Any],
-    matrix: wp.array[Any],
-    efforts: wp.array[Any],
-):
-    """Adds the stops' joint efforts to `efforts`, and minus their Jacobian by the accelerations to `matrix`."""
-    for s in range(stop_node.shape[0]):
-        if is_engaged(stops[s, VELOCITY], stops[s, GRIP], dt):
-            force, resistance = stop_force(stops[s, VELOCITY], stops[s, GRIP], stop_shape[s, LAW], dt, slip)
-            node = stop_node[s]
-            arm = stops[s, ARM]
-            if node < 0:
-                dof = tree[-node][DOF]
-                efforts[dof] += arm[2] * force[2]
-                matrix[address[dof, dof]] += dt * resistance[2, 2]
-            j = int(node)
-            while j > 0:
-                column = wp.cross(nodes[j, SPIN_AXIS], arm) + nodes[j, SLIDE_AXIS]
-                columns[j] = column
-                efforts[tree[j][DOF]] += wp.dot(column, force)
-                response = resistance * (dt * column)
-                i = int(node)
-                while i >= j:
-                    add_coupling(tree, address, i, j, wp.dot(columns[i], response), matrix)
-                    i = tree[i][PARENT]
-                arm += nodes[j, OFFSET]
-                j = tree[j][PARENT]
 
 
 @wp.func
@@ -203,6 +243,8 @@ def search_line(
     dt: Any,
     slip: Any,
     stops: wp.array2d[Any],
+    order: wp.array[int],
+    listed: int,
 ):
     """The share of a Newton step, at most 1, that about minimises the step's convex function.
 
@@ -216,7 +258,8 @@ def search_line(
     for attempt in range(SEARCH_STEPS):
         slope = body_slope + length * body_curvature
         curvature = body_curvature + zero
-        for s in range(stops.shape[0]):
+        for n in range(listed):
+            s = order[n]
             added = stops[s, VELOCITY_CHANGE]
             velocity = stops[s, VELOCITY] + length * added
             if is_engaged(velocity, stops[s, GRIP], dt):
@@ -238,53 +281,58 @@ def search_line(
 @wp.func
 def stops_adjoint(
     tree: wp.array[Any],
-    stop_node: wp.array[int],
+    stop_table: wp.array[Any],
     stop_shape: wp.array2d[Any],
     friction: wp.array[Any],
     v: wp.array[Any],
+    a: wp.array[Any],
     virtual: wp.array[Any],
     dt: Any,
     slip: Any,
     nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
+    order: wp.array[int],
+    listed: int,
     adj_q: wp.array[Any],
     adj_v: wp.array[Any],
+    adj_dt: wp.array[Any],
     adj_stiffness: wp.array[Any],
     adj_friction: wp.array[Any],
 ):
     """Differentiates minus the power of the stops' forces on the joint rates `virtual`, at fixed accelerations."""
     zero = type(dt)(0.0)
     up = nodes.dtype(zero, zero, type(dt)(1.0))
-    for s in range(stop_node.shape[0]):
+    for n in range(listed):
+        s = order[n]
         velocity = stops[s, VELOCITY]
         grip = stops[s, GRIP]
-        # A touching stop without friction has no load, but the gradient for its friction is not zero.
-        if is_engaged(velocity, grip, dt) or grip[DEPTH] > zero:
-            node = stop_node[s]
-            arm = stops[s, ARM]
-            law = stop_shape[s, LAW]
-            moved = stop_velocity(tree, node, arm, virtual, VIRTUAL_TWIST, nodes)
-            force, resistance = stop_force(velocity, grip, law, dt, slip)
-            first = pressure(grip[DEPTH], -stop_velocity(tree, node, arm, v, TWIST, nodes)[2], law)
-            last = pressure(grip[DEPTH] - dt * velocity[2], -velocity[2], law)
-            sliding = velocity - up * velocity[2]
-            by_load = wp.dot(moved, sliding) / wp.sqrt(wp.length_sq(sliding) + slip * slip)
-            # Each of these holds the derivatives by the stiffness, by the depth and by the speed of going deeper.
-            by_first = first * (by_load * friction[s])
-            by_both = by_first - last * moved[2]
-            adj_stiffness[s] += by_both[0]
-            adj_friction[s] += by_load * grip[STIFFNESS] * first[0]
-            by_depth = grip[STIFFNESS] * by_both[1]
-            by_end = resistance * moved
-            by_start = by_end - up * (grip[STIFFNESS] * by_first[2])
-            if node < 0:
-                adj_q[tree[-node][COORDINATE]] -= arm[2] * by_depth
-                adj_v[tree[-node][DOF]] += arm[2] * by_start[2]
-            else:
-                add_force(node, arm, -force, WRENCH, nodes)
-                add_force(node, arm, by_start, ADJ_TWIST, nodes)
-                add_force(node, arm, dt * by_end, ADJ_TWIST_CHANGE, nodes)
-                by_arm = wp.cross(nodes[node, VIRTUAL_TWIST], force) + wp.cross(by_start, nodes[node, TWIST])
-                by_arm += wp.cross(dt * by_end, nodes[node, TWIST_CHANGE]) - up * by_depth
-                nodes[node, ADJ_TURN] += wp.cross(arm + up * law[RADIUS], by_arm)
-                nodes[node, ADJ_POSITION] -= up * by_depth
+        node = stop_table[s][NODE]
+        arm = stops[s, ARM]
+        law = stop_shape[s, LAW]
+        moved = stop_velocity(tree, node, arm, virtual, VIRTUAL_TWIST, nodes)
+        force, resistance = stop_force(velocity, grip, law, dt, slip)
+        first = pressure(grip[DEPTH], -stop_velocity(tree, node, arm, v, TWIST, nodes)[2], law)
+        last = pressure(grip[DEPTH] - dt * velocity[2], -velocity[2], law)
+        sliding = velocity - up * velocity[2]
+        by_load = wp.dot(moved, sliding) / wp.sqrt(wp.length_sq(sliding) + slip * slip)
+        # Each of these holds the derivatives by the stiffness, by the depth and by the speed of going deeper.
+        by_first = first * (by_load * friction[s])
+        by_both = by_first - last * moved[2]
+        adj_stiffness[s] += by_both[0]
+        adj_friction[s] += by_load * grip[STIFFNESS] * first[0]
+        by_depth = grip[STIFFNESS] * by_both[1]
+        by_end = resistance * moved
+        gained = stop_velocity(tree, node, arm, a, TWIST_CHANGE, nodes)
+        adj_dt[0] += wp.dot(by_end, gained) + grip[STIFFNESS] * last[1] * velocity[2] * moved[2]
+        by_start = by_end - up * (grip[STIFFNESS] * by_first[2])
+        if node < 0:
+            adj_q[tree[-node][COORDINATE]] -= arm[2] * by_depth
+            adj_v[tree[-node][DOF]] += arm[2] * by_start[2]
+        else:
+            add_force(node, arm, -force, WRENCH, nodes)
+            add_force(node, arm, by_start, ADJ_TWIST, nodes)
+            add_force(node, arm, dt * by_end, ADJ_TWIST_CHANGE, nodes)
+            by_arm = wp.cross(nodes[node, VIRTUAL_TWIST], force) + wp.cross(by_start, nodes[node, TWIST])
+            by_arm += wp.cross(dt * by_end, nodes[node, TWIST_CHANGE]) - up * by_depth
+            nodes[node, ADJ_TURN] += wp.cross(arm + up * law[RADIUS], by_arm)
+            nodes[node, ADJ_POSITION] -= up * by_depth

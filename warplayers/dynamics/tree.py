@@ -32,7 +32,8 @@ class Tree(NamedTuple):
     origin_axes: np.ndarray  # (N, 3, 3) the rows are a node's axes in its parent, before it moves.
     origin_position: np.ndarray  # (N, 3)
     gain: np.ndarray  # (N,) a mimic joint's multiplier.
-    entries: np.ndarray  # (E, 5) the mass matrix's stored entries.
+    rows: np.ndarray  # (nv + 1,)
+    entries: np.ndarray  # (E, 2) the mass matrix's stored entries.
     address: np.ndarray  # (nv, nv) each one's index in `entries`.
     mounts: tuple[Mount, ...]  # For each of the robot's frames.
 
@@ -94,7 +95,7 @@ def chain(joints: np.ndarray, node: int) -> list[int]:
     return nodes
 
 
-def _sparsity(joints: np.ndarray, nv: int) -> tuple[np.ndarray, np.ndarray]:
+def _sparsity(joints: np.ndarray, nv: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Lays out the mass matrix by eliminating its degrees of freedom symbolically, from the leaves inwards."""
     dofs = joints[:, DOF].tolist()
     order = list(dict.fromkeys(dofs[1:]))
@@ -110,14 +111,20 @@ def _sparsity(joints: np.ndarray, nv: int) -> tuple[np.ndarray, np.ndarray]:
             parent[k] = max(earlier[k])
             earlier[parent[k]] |= earlier[k] - {parent[k]}
 
-    rows: list[list[int]] = []
-    starts: list[int] = []
-    entries: list[tuple[int, ...]] = []
+    lineages: list[list[int]] = []
+    rows, entries = [0], []
     address = np.zeros((nv, nv), np.int32)
     for k in range(nv):
-        rows.append([*(rows[parent[k]] if parent[k] >= 0 else ()), k])
-        starts.append(len(entries))
-        for column in rows[k]:
-            address[order[k], order[column]] = address[order[column], order[k]] = len(entries)
-            entries.append((order[k], order[column], starts[k], starts[column], starts[k] + len(rows[k]) - 1))
-    return np.array(entries, np.int32).reshape(-1, 5), address
+        lineages.append([*(lineages[parent[k]] if parent[k] >= 0 else ()), k])
+        rows.append(rows[k] + len(lineages[k]))
+        for entry, column in enumerate(lineages[k], rows[k]):
+            address[order[k], order[column]] = address[order[column], order[k]] = entry
+            entries.append((order[column], rows[column + 1] - 1))
+    return np.array(rows, np.int32), np.array(entries, np.int32), address
+
+
+def shared_row(tree: Tree, node: int) -> np.ndarray:
+    """The entries of the shortest row of the mass matrix that holds every degree of freedom that moves `node`."""
+    dofs = tree.joints[chain(tree.joints, node), DOF]
+    row = np.searchsorted(tree.rows, tree.address[dofs, dofs].max(), side="right")
+    return tree.entries[tree.rows[row - 1] : tree.rows[row]]

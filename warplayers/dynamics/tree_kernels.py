@@ -1,4 +1,4 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def, operator"
 """The Newton-Euler sweeps over a tree of nodes, and their adjoints.
 
 Node 0 is the world, and every other node has one degree of freedom along or about its own z axis. All vectors are
@@ -147,6 +147,39 @@ def point_velocity(node: int, arm: Any, twist: int, nodes: wp.array2d[Any]):
 def add_force(node: int, arm: Any, force: Any, wrench: int, nodes: wp.array2d[Any]):
     nodes[node, wrench] += wp.cross(arm, force)
     nodes[node, wrench + 1] += force
+
+
+@wp.func
+def apply_loads(
+    load_node: wp.array[int],
+    load_point: wp.array[Any],
+    loads: wp.array2d[Any],
+    frames: wp.array2d[Any],
+    nodes: wp.array2d[Any],
+):
+    """Takes from WRENCH what external forces `loads[:, 0]` and torques `loads[:, 1]` supply."""
+    for k in range(load_node.shape[0]):
+        node = load_node[k]
+        add_force(node, load_point[k] * frames[node, AXES], -loads[k, 0], WRENCH, nodes)
+        nodes[node, WRENCH] -= loads[k, 1]
+
+
+@wp.func
+def loads_adjoint(
+    load_node: wp.array[int],
+    load_point: wp.array[Any],
+    loads: wp.array2d[Any],
+    frames: wp.array2d[Any],
+    nodes: wp.array2d[Any],
+    adj_loads: wp.array2d[Any],
+):
+    """Differentiates minus the power of the loads on VIRTUAL_TWIST."""
+    for k in range(load_node.shape[0]):
+        node = load_node[k]
+        arm = load_point[k] * frames[node, AXES]
+        nodes[node, ADJ_TURN] += wp.cross(arm, wp.cross(nodes[node, VIRTUAL_TWIST], loads[k, 0]))
+        adj_loads[k, 0] -= point_velocity(node, arm, VIRTUAL_TWIST, nodes)
+        adj_loads[k, 1] -= nodes[node, VIRTUAL_TWIST]
 
 
 @wp.func

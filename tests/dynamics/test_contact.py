@@ -1,0 +1,160 @@
+import jax
+import numpy as np
+import pytest
+
+import warplayers as wl
+from tests.dynamics import models
+from tests.dynamics.models import at_rest, simulate
+from tests.dynamics.oracles import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate", "ignore:.*settotalmass")
+
+G = 9.81
+BLOCK = models.body(wl.Collider("box", (0.4, 0.3, 0.1)))
+BALL = models.body(wl.Collider("sphere", 0.1), inertia=0.4 * 2.0 * 0.1**2)
+
+
+def placed(height, v=(0.0,) * 6):
+    return wl.RigidBodyState(np.array([0, 0, height, 0, 0, 0, 1.0]), np.array(v, float))
+
+
+def heights(robot, q):
+    """Of the lowest point of each sphere, capsule and box, from forward kinematics."""
+    pose, found = wl.forward_kinematics(robot, q), []
+    for link, position, rotation in zip(robot.links, np.array(pose.position), np.array(pose.rotation), strict=True):
+        for shape in link.colliders:
+            up = np.abs(rotation[2] @ np.array(wl.Pose(np.zeros(3), np.array(shape.quaternion)).rotation))
+            centre = position[2] + rotation[2] @ shape.position
+            if shape.shape == "box":
+                found.append(centre - up @ shape.size / 2)
+            elif shape.shape in ("sphere", "capsule"):
+                found.append(centre - shape.size[0] - up[2] * sum(shape.size[1:]) / 2)
+    return np.array(found)
+
+
+def go2(shared, height):
+    robot = wl.Robot.from_urdf(shared / "robots" / "go2.urdf", floating_base=True)
+    bends = {"hip": 0.0, "thigh": 0.9, "calf": -1.8}
+    q = robot.configuration({name: bends[name.split("_")[1]] for name in robot.joint_names[1:]})
+    q[2] = height
+    return robot, q, {"kp": 60.0, "kd": 2.0, "target": q}
+
+
+def assert_at_rest_on_the_ground(robot, states):
+    assert np.isfinite(states.q).all()
+    last = states.v[-len(states.v) // 10 :]
+    assert np.abs(last).max() < 5e-3, "it moves"
+    assert np.abs(np.diff(last, axis=0)).max() < 2e-4, "it jitters"
+    assert -1.5e-3 < heights(robot, states.q[-1]).min() < 0
+
+
+@pytest.mark.parametrize("dt", [0.002, 0.01])
+@pytest.mark.parametrize("name", ["ant", "hopper", "half_cheetah"])
+def test_walkers_land_and_come_to_rest(shared, name, dt):
+    pytest.importorskip("mujoco")
+    robot = wl.Robot.from_mjcf(shared / "robots" / f"{name}.xml")
+    assert_at_rest_on_the_ground(robot, simulate(robot, at_rest(robot), round(10 / dt), dt=dt))
+
+
+@pytest.mark.parametrize("dt", [0.002, 0.01])
+def test_go2_lands_and_stands(shared, dt):
+    robot, q, drive = go2(shared, 0.45)
+    states = simulate(robot, at_rest(robot, q), round(4 / dt), dt=dt, **drive)
+    assert_at_rest_on_the_ground(robot, states)
+    assert 0.25 < states.q[-1, 2] < 0.29
+    assert states.q[-1, 6] > 0.999
+
+
+@pytest.mark.parametrize("dt", [0.002, 0.02])
+def test_a_robot_that_starts_under_the_ground_comes_out_gently(shared, dt):
+    robot, q, drive = go2(shared, -0.2)
+    states = simulate(robot, at_rest(robot, q), round(8 / dt), dt=dt, **drive)
+    assert_at_rest_on_the_ground(robot, states)
+    assert states.q[:, 2].max() < 0.35
+
+
+@pytest.mark.parametrize(
+    "collider",
+    [
+        wl.Collider("capsule", (0.05, 0.3), position=(0.02, 0, 0), quaternion=(0.5, 0.1, 0.2, 0.8)),
+        wl.Collider("box", (0.3, 0.2, 0.1), position=(0.02, 0.01, 0), quaternion=(0.5, 0.1, 0.2, 0.8)),
+    ],
+    ids=lambda collider: collider.shape,
+)
+def test_a_thrown_shape_comes_to_rest(collider):
+    robot = models.body(collider)
+    states = simulate(robot, placed(0.5, (1, 0, -20, 3, -2, 5)), 1000, dt=0.01, damping={"free": 0.05})
+    assert_at_rest_on_the_ground(robot, states)
+
+
+def test_the_stiffness_sets_the_depth():
+    ground = wl.Ground(0.3, smoothing=1e-3)
+    states = simulate(BALL, placed(0.4), 300, dt=0.01, ground=ground, contact_stiffness=2000.0)
+    assert 0.4 - states.q[-1, 2] == pytest.approx(2.0 * G / 2000.0 + 1e-3 / 2, rel=1e-3)
+
+
+def test_a_block_slides_as_far_as_coulombs_law_says():
+    states = simulate(BLOCK, placed(0.0495, (1.2, 1.6, 0, 0, 0, 0)), 1000, dt=0.001, friction=0.4)
+    np.testing.assert_allclose(states.q[-1, :2], np.array([0.6, 0.8]) * 2.0**2 / (2 * 0.4 * G), rtol=0.01)
+
+
+def test_a_block_on_a_slope_holds_or_slides_by_its_friction():
+    angle = 0.4
+    normal = np.array([np.sin(angle), 0, np.cos(angle)])
+    state = at_rest(BLOCK, [*(0.0495 * normal), 0, np.sin(angle / 2), 0, np.cos(angle / 2)])
+    run = lambda friction: simulate(BLOCK, state, 200, dt=0.005, ground=wl.Ground(normal=normal), friction=friction)
+    assert np.abs(run(0.6).v[-1]).max() < wl.Ground().slip * 1.01
+    assert np.linalg.norm(run(0.3).v[-1, :3]) == pytest.approx(G * (np.sin(angle) - 0.3 * np.cos(angle)), rel=0.01)
+
+
+def test_a_sliding_ball_ends_up_rolling_at_five_sevenths_of_its_speed():
+    v = simulate(BALL, placed(0.099, (1.4, 0, 0, 0, 0, 0)), 200, dt=0.002).v[-1]
+    np.testing.assert_allclose(v, [1.0, 0, 0, 0, 10.0, 0], rtol=1e-3, atol=1e-3)
+
+
+def test_the_ground_is_there_by_default_only_for_a_robot_that_can_fall():
+    joint = wl.Joint("hinge", "continuous", None, "bob", position=(0, 0, 0.5), axis=(0, 1, 0))
+    bob = wl.Link("bob", mass=1.0, center_of_mass=(1, 0, 0), colliders=[wl.Collider("sphere", 0.1, position=(1, 0, 0))])
+    robot = wl.Robot([bob], [joint])
+    assert simulate(robot, at_rest(robot), 200, dt=0.01).q.max() > 3.0
+    assert simulate(robot, at_rest(robot), 200, dt=0.01, ground=True).q[-1] == pytest.approx(np.arcsin(0.4), abs=2e-3)
+    assert simulate(BALL, placed(0.2), 100, dt=0.01, ground=False).q[-1, 2] < -4.0
+
+
+def test_the_solver_finds_the_forces_of_the_documented_law(x64):
+    """Checks the balance of forces after one step from random states, with Jacobians from the kinematics."""
+    generator, dt, ground = np.random.default_rng(0), 0.01, wl.Ground()
+    tangle = models.tangle_with_spheres(radius=0.3)
+    links = [link.name for link in tangle.links if link.colliders]
+    rounded = lambda x, width: np.where(x > width, x - width / 2, np.maximum(x, 0) ** 2 / (2 * width))
+    push = lambda depth, rising: (
+        3e4 * rounded(depth, ground.smoothing) * rounded(1.25 - ground.dissipation * rising, 0.5)
+    )
+    options = {"dt": dt, "ground": ground, "limits": False, "contact_stiffness": 3e4, "friction": 0.8}
+
+    @jax.jit
+    def run(q, v):
+        end = wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v
+        needed = wl.inverse_dynamics(tangle, q, v, (end - v) / dt)
+        return end, needed, wl.forward_kinematics(tangle, q, links).position, wl.link_jacobian(tangle, q, links)
+
+    touching = 0
+    for q in tangle.random_configuration(generator, 40):
+        v = generator.standard_normal(tangle.nv) * generator.choice([0.01, 1.0, 10.0])
+        end, needed, position, jacobian = map(np.array, run(q, v))
+        jacobian = jacobian[:, :3] + np.cross(jacobian[:, 3:], [0, 0, -0.3], axisa=1, axisc=1)
+        depth, before, after = 0.3 - position[:, 2], jacobian @ v, jacobian @ end
+        drag = 0.8 * push(depth, before[:, 2]) / np.sqrt((after[:, :2] ** 2).sum(1) + ground.slip**2)
+        force = np.column_stack([-drag[:, None] * after[:, :2], push(depth - dt * after[:, 2], after[:, 2])])
+        np.testing.assert_allclose(needed, np.einsum("sk,skj->j", force, jacobian), atol=1e-7 * (1 + abs(force).max()))
+        touching += (force[:, 2] > 0).sum()
+    assert touching > 80
+
+
+def test_float32_follows_float64_through_hard_contact(shared, x64):
+    robot, q, drive = go2(shared, 0.4)
+    v = 3 * np.random.default_rng(0).standard_normal(robot.nv)
+    states = simulate(robot, wl.RigidBodyState(q, v), 300, dt=0.005, **drive)
+    step = jax.vmap(lambda state: wl.rigid_body_step(robot, state, dt=0.005, **drive).v)
+    single = jax.tree.map(np.float32, states)
+    assert_close(step(single), step(jax.tree.map(np.float64, single)), 1e-4)

@@ -1,0 +1,146 @@
+"""Derivatives of the step, and the step under JAX's other transformations."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec
+
+import warplayers as wl
+from tests.cuda import compile_for_cuda
+from tests.dynamics import models
+from tests.dynamics.oracles import assert_close, check_first_derivatives, check_second_derivatives
+
+GROUND = wl.Ground(0.01, (0.05, -0.03, 1.0))
+
+
+def everything(robot, state):
+    """A value for each array that the step takes."""
+    generator = np.random.default_rng(0)
+    return {
+        "state": state,
+        "dt": np.array(0.012),
+        "torque": 0.1 * generator.standard_normal(robot.nv),
+        "control": generator.uniform(-0.4, 0.4, len(robot.motors)),
+        "target": robot.random_configuration(1),
+        "target_velocity": generator.standard_normal(robot.nv),
+        "external": {robot.link_names[-1]: generator.standard_normal(6)},
+        "gravity": np.array([0.1, 0.2, -9.0]),
+        **{
+            name: np.array([getattr(link, name) for link in robot.links])
+            for name in ("mass", "center_of_mass", "inertia")
+        },
+        **{name: generator.uniform(0.05, 0.1, robot.nv) for name in ("kp", "kd", "armature", "damping")},
+        "friction": generator.uniform(0.3, 0.9, sum(len(link.colliders) for link in robot.links)),
+        "contact_stiffness": np.array(5e4),
+    }
+
+
+def loss_of(robot, substeps=3):
+    def loss(inputs):
+        q, v = wl.rigid_body_step(robot, ground=GROUND, substeps=substeps, **inputs)
+        return jnp.sin(q + np.arange(robot.nq)).sum() + jnp.sin(v + np.arange(robot.nv)).sum()
+
+    return loss
+
+
+@pytest.fixture(scope="module")
+def creature_states():
+    robot = models.creature()
+    with jax.enable_x64(True):
+        start = wl.RigidBodyState(robot.neutral, np.linspace(1.5, -1.0, robot.nv))
+        states = models.simulate(robot, start, 400, dt=0.004, ground=GROUND, friction=0.3)
+        step = lambda state, friction: wl.rigid_body_step(robot, state, dt=0.004, ground=GROUND, friction=friction).v
+        rough, smooth = jax.vmap(jax.vmap(step, (0, None)), (None, 0))(states, np.array([0.3, 0.0]))
+    touching = np.flatnonzero(np.abs(rough - smooth).max(axis=1) > 1e-3)
+    moments = {"flying": 5, "landing": touching[0] - 1, "sliding": touching[30], "resting": touching[-1]}
+    found = {name: wl.RigidBodyState(states.q[t], states.v[t]) for name, t in moments.items()}
+    q = found["flying"].q.copy()
+    q[robot.q_slice("curl")], q[robot.q_slice("neck")] = 0.603, -0.0501
+    return found | {"at its limits": wl.RigidBodyState(q, found["flying"].v)}
+
+
+def test_both_modes_match_finite_differences_in_and_out_of_contact(x64, creature_states):
+    robot = models.creature()
+    points = {name: (everything(robot, state),) for name, state in creature_states.items()}
+    for moment, slopes in check_first_derivatives(loss_of(robot), points, 1e-6, 1e-6).items():
+        unreached = {name for name, slope in slopes.items() if abs(slope) < 1e-8}
+        assert unreached == ({"0.friction", "0.contact_stiffness"} if moment in ("flying", "at its limits") else set())
+
+
+def test_gradients_through_mimic_joints_in_contact(x64):
+    robot = models.tangle_with_spheres(radius=0.2)
+    inputs = everything(robot, wl.RigidBodyState(robot.random_configuration(2), np.linspace(-1, 1, robot.nv)))
+    inputs["mass"] += 0.1
+    del inputs["control"]
+    slopes = check_first_derivatives(loss_of(robot, 1), {"tangled": (inputs,)}, 1e-6, 1e-6)
+    assert abs(slopes["tangled"]["0.friction"]) > 1e-4
+
+
+def test_second_derivatives_match_finite_differences_in_and_out_of_contact(x64, creature_states):
+    robot = models.creature()
+    inputs = everything(robot, None)
+    loss = loss_of(robot, 1)
+
+    def of_changes(state, mass, friction):
+        return loss(inputs | {"state": state, "mass": mass, "friction": friction})
+
+    points = {name: (state, inputs["mass"], inputs["friction"]) for name, state in creature_states.items()}
+    check_second_derivatives(of_changes, points, 1e-8, 1e-5)
+
+
+def test_zero_friction_has_a_gradient(x64):
+    robot = models.body(wl.Collider("sphere", 0.1))
+    state = wl.RigidBodyState(np.array([0, 0, 0.098, 0, 0, 0, 1.0]), np.array([1.0, 0, 0, 0, 0, 0]))
+    speed = lambda friction: wl.rigid_body_step(robot, state, dt=0.01, friction=friction, contact_stiffness=1e4).v[0]
+    expected = -0.01 * 1e4 * (0.002 - 0.0005) / 2.0
+    np.testing.assert_allclose([jax.grad(speed)(0.0), jax.jacfwd(speed)(0.0)], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("height", [0.5, 0.05, 0.0495])
+def test_gradients_are_finite_at_exact_rest(height):
+    robot = models.body(wl.Collider("box", (0.4, 0.3, 0.1)))
+    state = models.at_rest(robot, [0, 0, height, 0, 0, 0, 1])
+    step = lambda state: wl.rigid_body_step(robot, state, dt=0.01, kp={"free": 1.0}, target=robot.neutral)
+    forward, reverse = (jax.tree.leaves(mode(step)(state)) for mode in (jax.jacfwd, jax.jacrev))
+    for left, right in zip(forward, reverse, strict=True):
+        assert_close(left, right, 1e-3)
+
+
+def hopper_loss(mass, state):
+    robot = wl.Robot.sample("hopper")
+    final = wl.rigid_body_step(robot, state, dt=0.02, substeps=2, mass=mass, external={"foot": jnp.ones(3)})
+    return final.v @ wl.mass_matrix(robot, final.q) @ wl.inverse_dynamics(robot, *final, state.v)
+
+
+def hopper_batch():
+    generator = np.random.default_rng(0)
+    states = wl.RigidBodyState(*jnp.asarray(generator.standard_normal((2, 4, 6)) * [[[0.01]], [[0.3]]], jnp.float32))
+    return jnp.array([0.0, 5.0, 2.0, 1.5, 1.0], jnp.float32), states
+
+
+def test_batches_match_single_examples(lowering):
+    mass, states = hopper_batch()
+    gradient = jax.jit(jax.grad(hopper_loss, (0, 1)))
+    singles = [gradient(mass, wl.RigidBodyState(*state)) for state in zip(*states, strict=True)]
+    by_mass, by_state = jax.tree.map(lambda *parts: np.stack(parts), *singles)
+    total = lambda mass, states: jax.vmap(hopper_loss, (None, 0))(mass, states).sum()
+    together = jax.jit(jax.grad(total, (0, 1)))(mass, states)
+    for left, right in zip(jax.tree.leaves(together), (by_mass.sum(0), *by_state), strict=True):
+        assert_close(left, right, 1e-4)
+
+
+def test_devices_share_a_learned_mass():
+    if jax.device_count() < 2:
+        pytest.skip("needs two devices")
+    mass, states = hopper_batch()
+    total = lambda mass, states: jax.vmap(hopper_loss, (None, 0))(mass, states).sum()
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("batch",))
+    specs = {"in_specs": (PartitionSpec(), PartitionSpec("batch")), "out_specs": PartitionSpec()}
+    sharded = jax.shard_map(lambda *args: jax.lax.psum(total(*args), "batch"), mesh=mesh, **specs)
+    assert_close(jax.jit(jax.grad(sharded))(mass, states), jax.jit(jax.grad(total))(mass, states), 1e-4)
+
+
+def test_every_kernel_compiles_for_cuda():
+    mass, states = hopper_batch()
+    compile_for_cuda(jax.vmap(jax.value_and_grad(hopper_loss, (0, 1)), (None, 0)), mass, states)
