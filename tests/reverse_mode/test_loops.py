@@ -99,7 +99,7 @@ def test_break_continue_and_return():
     def twin(values):
         def start(i):
             p, plain = 1.0, 1.0
-            for j, k in ((j, k) for j in range(5) for k in range(j + 1)):
+            for j, k in zip(*np.tril_indices(5), strict=True):
                 p, plain = p * (values[i, k] + 0.2), plain * (x[i, k] + 0.2)
                 if plain > i * i:
                     return p * values[i, j]

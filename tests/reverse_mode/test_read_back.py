@@ -57,7 +57,7 @@ def test_inout_through_a_function_with_flat_indices():
         for j in range(3):
             squash(x, 3 * i + j)
             squash(alias, i * 3 + j)
-        for j in range(width):
+        for _ in range(width):
             x[3 * i] *= x[3 * i + 2]
 
     def twin(x, width):

@@ -132,6 +132,30 @@ def test_mesh_queries():
     compile_for_cuda(jax.grad(lambda x: probe(x, directions, mesh).sum()), origins)
 
 
+@wp.func_native("y[i] = x[i] * x[i];", adj_snippet="adj_x[i] += 2.0f * x[i] * adj_y[i];")
+def store_square(x: Floats, i: int, y: Floats): ...
+
+
+def test_snippet_that_writes_the_output():
+    @wl.kernel_op
+    @wp.kernel
+    def squares(x: Floats, y: Floats):
+        store_square(x, wp.tid(), y)
+
+    assert_same_gradient(squares, jnp.square, numbers(3))
+
+
+def test_a_result_without_a_cotangent_is_no_obstacle():
+    @wl.kernel_op(outputs=("y", "z"))
+    @wp.kernel
+    def two(x: Floats, y: Floats, z: Floats):
+        i = wp.tid()
+        y[i] = x[i] * x[i]
+        z[i] = tripled(x[i])
+
+    assert_same_gradient(lambda x: two(x).y, jnp.square, numbers(3))
+
+
 def bits(x: Floats, y: wp.array[wp.vec2h]):
     y[0] = wp.cast(x[0], wp.vec2h)
 

@@ -73,6 +73,25 @@ def test_views_and_an_inout():
     assert_same_gradient(gram, twin, numbers(4, 2))
 
 
+@wp.func
+def twisted(t: wp.tile[float, 4]):
+    waves = wp.tile_map(wp.sin, t)
+    t += waves
+    return wp.tile_map(wp.cos, t)
+
+
+def test_function_that_changes_its_tile():
+    @wl.kernel_op(outputs={"y": 4}, dim=1)
+    @wp.kernel
+    def twist(x: Floats, y: Floats):
+        t = wp.tile_load(x, shape=4)
+        squares = wp.tile_map(wp.mul, t, t)
+        result = twisted(t)
+        wp.tile_store(y, wp.tile_map(wp.mul, result, t) + squares)
+
+    assert_same_gradient(twist, lambda x: jnp.cos(x + jnp.sin(x)) * (x + jnp.sin(x)) + x * x, numbers(4))
+
+
 def test_reduction_without_an_adjoint_is_refused():
     @wl.kernel_op(outputs={"y": 1}, dim=1)
     @wp.kernel

@@ -39,7 +39,7 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
 
     def results(values: Sequence[jax.Array]) -> list[jax.Array]:
         given = dict(zip(places, values, strict=True))
-        returned = fn(*structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        returned = fn(*jax.tree.unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
         return [jnp.asarray(leaf) for leaf in jax.tree.leaves(returned) if _is_float(leaf)]
 
     point = [jnp.asarray(leaves[i]) for i in places]
@@ -150,4 +150,5 @@ class _Probe:
                 worst = np.nan_to_num(excess, nan=np.inf).argmax()
                 got, expected = reverse[worst], slopes[worst]
                 share = abs(got - expected) / max(abs(got), abs(expected))
-                yield f"along a random direction, reverse mode gives {got:.6g} and {method} {expected:.6g} ({share:.2%} off)"
+                slopes_found = f"reverse mode gives {got:.6g} and {method} {expected:.6g}"
+                yield f"along a random direction, {slopes_found} ({share:.2%} off)"

@@ -20,7 +20,7 @@ def adjoint(call: Call[KernelVariant], wanted: tuple[int, ...], given: tuple[int
     """Gives the gradients of the inputs in `wanted`, from the cotangents of the results in `given`."""
     variant = call.variant
     if variant.backward is None:
-        return _generated(variant, wanted, depth, math.prod(call.dim) == 1)
+        return _generated(variant, wanted, given, depth, math.prod(call.dim) == 1)
     for leaf in (variant.leaves[i] for i in wanted + given):
         if f"adj_{leaf.path[0]}" not in variant.backward.types or (len(leaf.path) > 1 and not leaf.is_array):
             fix = (
@@ -69,7 +69,9 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 
 
 @functools.cache
-def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int, is_one_thread: bool) -> Program:
+def _generated(
+    variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], depth: int, is_one_thread: bool
+) -> Program:
     if scratch := variant.settings.roles.scratch:
         raise NotImplementedError(
             f"{variant.name}: reverse mode cannot follow values through the scratch array {scratch[0]!r}. "
@@ -98,6 +100,7 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], depth: int, is_o
     request = Request(
         variant.name,
         wanted=[variant.leaves[i].path for i in wanted],
+        given=[variant.leaves[i].path for i in given],
         inout=paths["inout"],
         outputs=paths["output"],
         trusted=variant.settings.trust_adjoint,

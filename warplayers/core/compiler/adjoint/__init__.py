@@ -10,12 +10,13 @@ goes wrong: loops, values that are overwritten, and results that are read back. 
 - liveness, loops, sweep: which statements to run again, in which order, and the C++ that does so.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
 from warplayers.core.compiler import emit, ir
 from warplayers.core.compiler.access import Accesses, Path
-from warplayers.core.compiler.adjoint import effects, normal_form, read_back, rules
+from warplayers.core.compiler.adjoint import builtins, effects, normal_form, read_back, rules
 from warplayers.core.compiler.adjoint.activity import Activity
 from warplayers.core.compiler.adjoint.request import Request
 from warplayers.core.compiler.adjoint.steps import Steps
@@ -23,6 +24,9 @@ from warplayers.core.compiler.adjoint.sweep import Writer, result_adjoints
 from warplayers.core.compiler.headers import header
 
 __all__ = ["Request", "define", "reads_result", "source"]
+
+_SMALL = 32
+"""With so few statements, passing an adjoint its many arguments costs as much as its work. Clang would call it."""
 
 
 def reads_result(accesses: Accesses, path: Path, *, is_inout: bool = False) -> bool:
@@ -44,7 +48,7 @@ def define(unit: ir.Unit, prefix: str, function: ir.Function) -> str:
     """For a kernel that runs forward: a function's C++ as it is, or as the `replay_` or `adj_` that `wp.grad` calls."""
     if not prefix:
         return emit.forward(unit, function)
-    request = Request(unit.kernel.label, (), (), (), trusted=True)
+    request = Request(unit.kernel.label, (), (), (), (), trusted=True)
     return header("reverse.h") + _Adjoints(unit, request).define(prefix, function)
 
 
@@ -63,7 +67,7 @@ class _Adjoints:
         steps = Steps(found, self.activity if is_adjoint else None, replays.steps if replays else {}, self.needs)
         extra = dict(replays.declarations) if replays else {}
         for statement in found.statements:
-            if statement.operation in ("atomic_min", "atomic_max"):
+            if statement.operation in builtins.EXTREMES:
                 code = found.function.variables[statement.results[0]].type.code
                 extra[rules.winner(statement)] = f"{code} {rules.winner(statement)} = {{}};"
         return Writer(steps, self.request, extra)
@@ -71,7 +75,13 @@ class _Adjoints:
     def define(self, prefix: str, function: ir.Function) -> str:
         if not prefix:
             return emit.forward(self.unit, function)
+        if not function.attributes and self._size(function) <= _SMALL:
+            function = dataclasses.replace(function, attributes="WP_FORCEINLINE ")
         return self._replay(function) if prefix == "replay_" else self._adjoint(function)
+
+    def _size(self, function: ir.Function) -> int:
+        callees = (self.unit.functions.get(statement.function) for statement in ir.statements(function.body))
+        return sum(1 if callee is None else self._size(callee) for callee in callees)
 
     def _replay(self, function: ir.Function) -> str:
         name = f"replay_{function.name}"
@@ -92,9 +102,8 @@ class _Adjoints:
         if function.custom_adjoint is not None:
             return self._custom_adjoint(function, function.custom_adjoint)
         writer = self.writer(function.name, True)
-        function = writer.function
-        parameters = emit.leading_parameters(self.unit, function)
-        parameters += [emit.parameter(function, name, as_adjoint=True) for name in function.parameters]
+        parameters = emit.leading_parameters(self.unit, writer.function)
+        parameters += [emit.parameter(writer.function, name, as_adjoint=True) for name in writer.function.parameters]
         parameters += [f"{t.code}& {name}" for t, name in zip(function.returns, result_adjoints(function), strict=True)]
         return emit.definition(self.unit, function, f"adj_{function.name}", parameters, writer.adjoint())
 

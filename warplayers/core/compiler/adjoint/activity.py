@@ -27,7 +27,7 @@ class Activity:
         sources: list[_Vertex] = [("", place_of(path)) for path in request.wanted]
         by_value = {path[0] for path in request.wanted if place_of(path) not in self._floats}
         sources += [(kernel.name, name) for name in kernel.parameters if normal_form.argument_name(name) in by_value]
-        sinks: list[_Vertex] = [("", place_of(path)) for path in (*request.inout, *request.outputs)]
+        sinks: list[_Vertex] = [("", place_of(path)) for path in request.given]
         for function in _differentiated_by_warp(unit):
             sources += self._vertices(effects[function.name], function.parameters)
             sinks += [(function.name, number) for number in range(len(function.returns))]

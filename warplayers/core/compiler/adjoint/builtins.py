@@ -4,13 +4,14 @@ import re
 
 from warplayers.core.compiler import ir
 
+EXTREMES = ("atomic_min", "atomic_max")
 COMPONENT_STORES = re.compile(r"assign_inplace|transform_set_(translation|rotation)")
 
 FLAT = re.compile(
     r"sign|step|nonzero|round|rint|trunc|floor|ceil|floordiv|expression|len|print|printf|zeros|empty|expect_\w+"
     r"|tile_(zeros|ones|empty)|mesh_query_furthest_point_no_sign"
 )
-"""Their derivative is zero wherever they have one. The furthest point is a vertex, though Warp treats it as the nearest."""
+"""Their derivative is zero wherever they have one. A mesh's furthest point is a vertex, whatever Warp's rule says."""
 
 LINEAR = re.compile(
     r"add|sub|neg|pos|copy|where|assign|assign_copy|extract|tuple|transpose|trace|diag|get_diag|skew|b?float\d*|frac"

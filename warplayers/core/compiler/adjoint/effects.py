@@ -132,7 +132,7 @@ class Effects:
     def follow_aliases(self) -> None:
         """Runs after that of every caller."""
         size = -1
-        while size != (size := sum(map(len, (*self._held.values(), *self._targets.values())))):
+        while size != (size := sum(map(len, self._held.values())) + sum(map(len, self._targets.values()))):
             for statement in self.statements:
                 self._follow(statement)
         for statement in self.statements:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
@@ -49,6 +50,11 @@ class Polynomial:
     def constant(self) -> int | None:
         return None if self.symbols else sum(coefficient for _, coefficient in self.terms)
 
+    @functools.cached_property
+    def split(self) -> "tuple[Polynomial, int]":
+        """Its terms with symbols, and its constant."""
+        return _collected(term for term in self.terms if term[0]), dict(self.terms).get((), 0)
+
     def substituted(self, value: Callable[[Symbol], "Polynomial"]) -> "Polynomial":
         total = ZERO
         for factors, coefficient in self.terms:
@@ -86,40 +92,47 @@ _LAST = 1 << 60
 Indices: TypeAlias = tuple[Polynomial, ...]
 
 
-class Elsewhere:
-    """The symbols as they are in another trip or thread.
+class Comparison:
+    """Compares indices here with indices there, which is in another trip or thread, or by default in the same one.
 
-    Those for which `differs` holds may be anything within their bounds. `moved` gives how far one has gone at least.
+    There, the symbols for which `differs` holds may be anything within their bounds. `moved` gives how far one has gone
+    at least.
     """
 
-    def __init__(self, differs: Callable[[Symbol], bool], moved: Callable[[Symbol], int] = lambda symbol: 0) -> None:
+    def __init__(
+        self,
+        differs: Callable[[Symbol], bool] = lambda symbol: False,
+        moved: Callable[[Symbol], int] = lambda symbol: 0,
+    ) -> None:
         self._differs, self._moved = differs, moved
-        self._found: dict[Symbol, Polynomial] = {}
+        # An unrolled loop has thousands of pairs of accesses, which differ in their constants alone.
+        self._there, self._sign = functools.cache(self._symbol_there), functools.cache(_sign)
+        self._are_apart = functools.cache(self._find_apart)
 
-    def __call__(self, symbol: Symbol) -> Polynomial:
-        if symbol not in self._found:
-            self._found[symbol] = self._value(symbol)
-        return self._found[symbol]
+    def may_meet(self, there: Indices, here: Indices, positive: frozenset[Symbol]) -> bool:
+        """`positive` are symbols that are known to be at least one."""
+        for first, second in zip(there, here, strict=False):
+            # Warp counts a negative index from the end, so only indices of one sign are sure to differ.
+            if self._sign(first, positive) * self._sign(second, positive) == 1:
+                (first, one), (second, other) = first.split, second.split
+                if self._are_apart(first, second, one - other, positive):
+                    return False
+        return True
 
-    def _value(self, symbol: Symbol) -> Polynomial:
+    def _find_apart(self, there: Polynomial, here: Polynomial, offset: int, positive: frozenset[Symbol]) -> bool:
+        difference = there.substituted(self._there) - here + Polynomial.of(offset)
+        return -1 in (_sign(difference, positive), _sign(ZERO - difference, positive))
+
+    def _symbol_there(self, symbol: Symbol) -> Polynomial:
         if distance := self._moved(symbol):
-            further = Polynomial.of(Symbol(_LAST, lowest=ZERO))
-            return Polynomial.of(symbol) + Polynomial.of(distance) + Polynomial.of(distance // abs(distance)) * further
+            further = Polynomial.of(Symbol(_LAST, lowest=ZERO)) * Polynomial.of(1 if distance > 0 else -1)
+            return Polynomial.of(symbol) + Polynomial.of(distance) + further
         if not self._differs(symbol):
             return Polynomial.of(symbol)
-        lowest, highest = (bound and bound.substituted(self) for bound in (symbol.lowest, symbol.highest))
+        lowest, highest = (bound and bound.substituted(self._there) for bound in (symbol.lowest, symbol.highest))
         return Polynomial.of(Symbol(_LAST + 1 + symbol.number, lowest=lowest, highest=highest))
 
 
-def may_meet(there: Indices, here: Indices, positive: Collection[Symbol], elsewhere: Elsewhere | None = None) -> bool:
-    def are_negative(*values: Polynomial) -> bool:
-        return all((ZERO - value - ONE).is_never_negative(positive) for value in values)
-
-    for first, second in zip(there, here, strict=False):
-        difference = (first if elsewhere is None else first.substituted(elsewhere)) - second
-        # Warp counts a negative index from the end, so only indices of one sign are sure to differ.
-        if (are_negative(difference) or are_negative(ZERO - difference)) and (
-            are_negative(first, second) or (first.is_never_negative(positive) and second.is_never_negative(positive))
-        ):
-            return False
-    return True
+def _sign(value: Polynomial, positive: frozenset[Symbol]) -> int:
+    """1 if it is never negative, -1 if it always is, and otherwise 0."""
+    return 1 if value.is_never_negative(positive) else -(ZERO - value - ONE).is_never_negative(positive)

@@ -6,18 +6,19 @@ its own. Gradients need none of this: they flow through the array's own, whateve
 """
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 
 from warplayers.core.compiler import ir
-from warplayers.core.compiler.adjoint import rules
+from warplayers.core.compiler.adjoint import builtins, normal_form, rules
 from warplayers.core.compiler.adjoint.effects import Effects, is_global, named, place_of
-from warplayers.core.compiler.adjoint.indices import Elsewhere, Indices, Symbol
+from warplayers.core.compiler.adjoint.indices import Comparison, Indices, Symbol
 from warplayers.core.compiler.adjoint.request import Obstacle, Request
 from warplayers.core.compiler.adjoint.steps import Step, own
 from warplayers.core.compiler.adjoint.touches import Touch, Touches
 
-_EXTREMES = ("atomic_min", "atomic_max")
+_LOADS = ("load", "tile_load", "tile_load_indexed")
 _UPDATES = {
     "array_store": "{value}",
     "atomic_exch": "{value}",
@@ -44,7 +45,9 @@ class Replays:
         self._writes = [touch for touch in touches.all if touch.is_write]
         axes = max((len(s.results) for s in effects.statements if s.operation == "tid"), default=0)
         # Threads that do not ask for their index all do the same.
-        self._threads = [] if request.is_one_thread else touches.threads[: max(axes, 1)]
+        threads = [] if request.is_one_thread else touches.threads[: max(axes, 1)]
+        self._other_threads = [_other_thread(axis, side) for axis in threads for side in (-1, 1)]
+        self._same_trip, self._earlier_trip = Comparison(), functools.cache(_earlier_trip)
         reads = [touch for touch in touches.all if touch.is_read]
         sources = {read: self._source(read) for read in reads}
         for read in (read for read in reads if sources[read] == "copy"):
@@ -57,14 +60,14 @@ class Replays:
         return [other for other in among if not other.places.isdisjoint(touch.places)]
 
     def _crosses_threads(self, first: Touch, second: Touch) -> bool:
-        return any(first.may_meet(second, _other_thread(axis, side)) for axis in self._threads for side in (-1, 1))
+        return any(first.may_meet(second, comparison) for comparison in self._other_threads)
 
     def _carriers(self, earlier: Touch, later: Touch) -> Iterator[ir.Loop | None]:
         """The loops from one trip of which to a later one the two may meet. None stands for a single trip."""
-        if earlier.order < later.order and not _excludes(earlier, later) and earlier.may_meet(later):
+        if earlier.order < later.order and not _excludes(earlier, later) and earlier.may_meet(later, self._same_trip):
             yield None
         for loop in earlier.loops:
-            if loop in later.loops and earlier.may_meet(later, _earlier_trip(loop)):
+            if loop in later.loops and earlier.may_meet(later, self._earlier_trip(loop)):
                 yield loop
 
     def _precedes(self, earlier: Touch, later: Touch) -> bool:
@@ -74,15 +77,19 @@ class Replays:
         """`memory`, `zero` or `copy`."""
         operation, writes = read.statement.operation, self._others(read, self._writes)
         callee = self._effects.callee(read.statement)
-        if callee is not None and callee.function.custom_replay is not None and read.places <= self._final:
-            return "memory"
-        if operation in _EXTREMES and read.places <= self._final and self._has_final_winner(read):
+        if callee is not None and normal_form.has_rule(callee.function):
+            if callee.function.custom_replay is not None and read.places <= self._final:
+                return "memory"
+            # Its author answers for what a rule makes of its own function's writes, unless that is seen to read them.
+            if all(write is read for write in writes) and read.places.isdisjoint(callee.whole.loads):
+                return "memory"
+        if operation in builtins.EXTREMES and read.places <= self._final and self._has_final_winner(read):
             return "memory"
         racer = next((write for write in writes if self._crosses_threads(write, read)), None)
         if racer is None and not any(self._precedes(write, read) for write in writes) and not read.is_write:
             if read.places.isdisjoint(self._final | self._outputs):
                 return "memory"
-            if operation == "load" and read.places <= self._outputs:
+            if operation == "load" and self._effects[read.statement].loads <= self._outputs:
                 return "zero"
         is_last = not read.is_write and not any(self._precedes(read, write) for write in writes)
         if racer is None and is_last and read.places <= self._final:
@@ -130,7 +137,7 @@ class Replays:
         step = Step(statement.code, own(effect.uses | effect.loads), effect.kills, own(effect.changes))
         obstacle = source if isinstance(source, Obstacle) else None
         copy = self._copies.get((min(touch.places), touch.indices)) if touch.is_element else None
-        if operation in _EXTREMES:
+        if operation in builtins.EXTREMES:
             step = dataclasses.replace(step, kills=step.kills | {rules.winner(statement)})
         if source == "zero":
             return Step(f"{statement.results[0]} = {{}};", kills=effect.kills)
@@ -139,8 +146,8 @@ class Replays:
             reads = step.reads | named(touch.element) | (frozenset() if is_whole else {copy})
             kills = step.kills | ({copy} if touch.is_write else frozenset())
             return Step(code, reads, kills, replay_obstacle=obstacle)
-        if operation in _EXTREMES or (operation in _UPDATES and obstacle):
-            names = [*statement.results, *[rules.winner(statement)] * (operation in _EXTREMES)]
+        if operation in builtins.EXTREMES or (operation in _UPDATES and obstacle):
+            names = [*statement.results, *[rules.winner(statement)] * (operation in builtins.EXTREMES)]
             code = rules.guarded(statement, f"{' = '.join(names)} = *{rules.element(statement)};")
             return dataclasses.replace(step, replay=code, replay_obstacle=obstacle)
         if obstacle is None:
@@ -149,18 +156,15 @@ class Replays:
         return Step(replay_obstacle=obstacle, reverse_obstacle=obstacle if callee or operation not in _LOADS else None)
 
 
-_LOADS = ("load", "tile_load", "tile_load_indexed")
+def _other_thread(axis: Symbol, side: int) -> Comparison:
+    return Comparison(lambda symbol: not symbol.is_uniform, lambda symbol: side if symbol is axis else 0)
 
 
-def _other_thread(axis: Symbol, side: int) -> Elsewhere:
-    return Elsewhere(lambda symbol: not symbol.is_uniform, lambda symbol: side if symbol is axis else 0)
-
-
-def _earlier_trip(loop: ir.Loop) -> Elsewhere:
+def _earlier_trip(loop: ir.Loop) -> Comparison:
     def moved(symbol: Symbol) -> int:
         return -symbol.counts[1] if symbol.counts and symbol.counts[0] is loop else 0
 
-    return Elsewhere(lambda symbol: _varies(symbol.loops, loop), moved)
+    return Comparison(lambda symbol: _varies(symbol.loops, loop), moved)
 
 
 def _varies(loops: frozenset[ir.Loop], loop: ir.Loop) -> bool:
@@ -203,7 +207,7 @@ def _in_copy(touch: Touch, copy: str) -> str:
         return ""
     old = statement.results[0]
     new = _UPDATES[operation].format(old=old, value=value, compared=arguments[-2])
-    winner = f"{rules.winner(statement)} = " * (operation in _EXTREMES)
+    winner = f"{rules.winner(statement)} = " * (operation in builtins.EXTREMES)
     return rules.guarded(statement, f"{old} = {copy}.open({element}); {winner}{copy}.value = {new};")
 
 

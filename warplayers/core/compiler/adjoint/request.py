@@ -13,6 +13,8 @@ class Request:
     """The op's, for messages."""
     wanted: Collection[Path]
     """The inputs that get a gradient."""
+    given: Collection[Path]
+    """The results that have a cotangent."""
     inout: Collection[Path]
     """The adjoint sees these as they were before the launch, but for those in `final`."""
     outputs: Collection[Path]

@@ -8,13 +8,13 @@ from typing import TypeAlias
 from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import snippet_assigns
 from warplayers.core.compiler.adjoint import builtins
-from warplayers.core.compiler.adjoint.effects import CALLERS, Effects, Places, is_global, named
+from warplayers.core.compiler.adjoint.effects import CALLERS, Effects, Places, is_global, named, union
 from warplayers.core.compiler.adjoint.request import Obstacle
 from warplayers.core.compiler.emit import adjoint_name
 
 Reverse: TypeAlias = tuple[tuple[str, ...], Obstacle | None]
 
-_STOP_GRADIENT = "Keep the gradient from reaching it, with nondiff= or jax.lax.stop_gradient."
+_STOP_GRADIENT = "Keep the gradient away from it: use jax.lax.stop_gradient on what leads to it, or from it."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _atomic(statement: ir.Statement, context: Context) -> tuple[str, ...]:
     operation, value, result = statement.operation, statement.arguments[-1], statement.results[0]
     gradient = element(statement, gradient=True)
     lines: tuple[str, ...] = statement.reverse
-    if operation in ("atomic_min", "atomic_max"):
+    if operation in builtins.EXTREMES:
         scalar = f"wp::{context.effects.function.variables[result].type.scalar}"
         claim = f"wl::claim<{scalar}>({winner(statement)}, {value}, {gradient}, {adjoint_name(value)});"
         lines = (guarded(statement, claim),)
@@ -182,29 +182,28 @@ def _without_adjoint(operation: str, statement: ir.Statement, has_forward_mode: 
 
 
 def _call(statement: ir.Statement, callee: Effects, context: Context) -> Reverse:
-    function, where = callee.function, statement.location
-    if function.snippet is not None and not function.snippet.has_adjoint:
+    function = callee.function
+
+    def refused(construct: str, reason: str, *ways: str, **options: bool) -> Reverse:
+        return (), Obstacle(f"{construct} {function.label}", statement.location, reason, ways, **options)
+
+    lacks_snippet = function.snippet is not None and not function.snippet.has_adjoint
+    if (lacks_snippet or not statement.reverse) and not context.varied:
+        return (), None
+    if lacks_snippet:
         reason = "It has no adj_snippet, so the gradient would be zero."
-        ways = ("Give it an adj_snippet.", _STOP_GRADIENT)
-        return (), Obstacle(
-            f"the native snippet {function.label}", where, reason, ways, False
-        ) if context.varied else None
+        return refused("the native snippet", reason, "Give it an adj_snippet.", _STOP_GRADIENT, has_forward_mode=False)
     if not statement.reverse:
-        reason = "Warp makes no adjoint for a function that calls wp.grad."
-        return (), Obstacle(
-            f"the call of {function.label}", where, reason, (_STOP_GRADIENT,)
-        ) if context.varied else None
+        return refused("the call of", "Warp makes no adjoint for a function that calls wp.grad.", _STOP_GRADIENT)
     has_rule = function.snippet is not None or function.custom_adjoint is not None
     pairs = zip(function.parameters, statement.arguments, strict=False)
-    referred = [context.effects.storage(a) for p, a in pairs if function.variables[p].type.is_pointer]
-    if (referred and not has_rule) or any(not place.startswith("var_") for places in referred for place in places):
+    referred = union(context.effects.storage(a) for p, a in pairs if function.variables[p].type.is_pointer)
+    if any(not has_rule or not place.startswith("var_") for place in referred):
         reason = "Its adjoint has no way to the gradient of what the wp.ref refers to."
-        ways = ("Pass the value, and return the new one.",)
-        return (), Obstacle(f"this call of {function.label}", where, reason, ways, can_be_trusted=False)
+        return refused("this call of", reason, "Pass the value, and return the new one.", can_be_trusted=False)
     if CALLERS in callee.whole.changes and not has_rule:
         reason = "It changes a local array of its caller, and cannot be inlined as it uses tiles or wp.func_replay."
-        ways = ("Move the writes into the caller.",)
-        return (), Obstacle(f"this call of {function.label}", where, reason, ways, can_be_trusted=False)
+        return refused("this call of", reason, "Move the writes into the caller.", can_be_trusted=False)
     return statement.reverse, None
 
 

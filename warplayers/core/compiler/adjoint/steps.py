@@ -101,7 +101,9 @@ class Steps:
             return self._with_shadow(statement, step, pointer)
         if statement.operation == "field" and statement.field in ("ptr", "data", "grad"):
             return self._with_raw_pointer(statement, step)
-        if not self.active(effect.writes) or any(map(self.effects.is_tile_view, effect.kills)):
+        # A view of a tile shares the tile's adjoint, so there is nothing to hand on.
+        is_view = statement.operation != "call" and any(map(self.effects.is_tile_view, effect.kills))
+        if is_view or not self.active(effect.writes):
             return step
         return self._with_reverse(statement, step)
 
@@ -116,13 +118,14 @@ class Steps:
                 return dataclasses.replace(step, replay_obstacle=rules.unreplayable_snippet(statement, callee.function))
             # Such a snippet may be a barrier.
             return dataclasses.replace(step, is_essential=snippet is not None and not effect.writes)
+        if statement.operation in builtins.EXTREMES:
+            step = dataclasses.replace(step, kills=step.kills | {rules.winner(statement)})
         if writes_result:
             stand_in = " ".join(f"{name} = {{}};" for name in statement.results if name not in self._tiles(statement))
             return dataclasses.replace(step, replay=stand_in, replay_obstacle=rules.unreplayable_write(statement))
-        if statement.operation in ("atomic_min", "atomic_max"):
-            winner, element = rules.winner(statement), rules.element(statement)
-            replay = f"{statement.code} {rules.guarded(statement, f'{winner} = *{element};')}"
-            return dataclasses.replace(step, replay=replay, kills=step.kills | {winner})
+        if statement.operation in builtins.EXTREMES:
+            noted = rules.guarded(statement, f"{rules.winner(statement)} = *{rules.element(statement)};")
+            return dataclasses.replace(step, replay=f"{statement.code} {noted}")
         uses_functions = any(argument.startswith("replay_") for argument in re.split(r"[(, ]+", statement.replay or ""))
         return dataclasses.replace(step, replay=statement.replay or "") if uses_functions else step
 
@@ -133,7 +136,7 @@ class Steps:
     def _with_shadow(self, statement: ir.Statement, step: Step, pointer: str) -> Step:
         shadow = rules.shadow(pointer)
         self.variables[shadow] = normal_form.local(shadow, self.variables[pointer].type)
-        may_be_absent = not self.effects.targets(pointer) <= self._unstable
+        may_be_absent = any(map(is_global, self.effects.targets(pointer) - self.effects.results))
         code = rules.shadow_definition(statement, self.effects.is_pointer, may_be_absent)
         reads = step.reads | (named(code) - {shadow, f"{pointer}_spare"})
         return dataclasses.replace(step, replay=f"{step.replay} {code}", reads=reads, kills=step.kills | {shadow})

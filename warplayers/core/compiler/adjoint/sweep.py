@@ -59,7 +59,7 @@ class Writer:
     def declared(self, lines: list[str], only: Places | None) -> list[str]:
         """`lines` after the declarations that they need. Shared memory is set aside once, by the function."""
         adjoints = self.mentioned(lines, "adj")
-        tiles = [name for name in adjoints if self._is_tile(name)]
+        tiles = [name for name in adjoints if self.is_tile(name)]
 
         def is_due(name: str) -> bool:
             return only is None or (name in only and not self.is_allocated(name))
@@ -67,11 +67,11 @@ class Writer:
         values = [self.declaration(name) for name in self.mentioned([*lines, *tiles], "var") if is_due(name)]
         return [*filter(None, [*values, *map(self.adjoint_declaration, filter(is_due, adjoints))]), *lines]
 
-    def _is_tile(self, name: str) -> bool:
+    def is_tile(self, name: str) -> bool:
         return name in self.steps.variables and self.steps.variables[name].type.kind == "tile"
 
     def is_allocated(self, name: str) -> bool:
-        return self._is_tile(name) or self.steps.effects.is_local_array(name)
+        return self.is_tile(name) or self.steps.effects.is_local_array(name)
 
     def declaration(self, name: str, *, is_adjoint: bool = True) -> str:
         if name in self.extra:
@@ -169,8 +169,12 @@ class _Sweep:
         label, results = f"undo_{next(self.writer.numbers)}", result_adjoints(self.writer.function)
         active = self.steps.active(named(*node.values))
         pairs = zip(node.values, results, strict=False)
-        seeds = [f"wl::add_to({emit.adjoint_name(value)}, {result});" for value, result in pairs if value in active]
+        seeds = [self.seed(value, result) for value, result in pairs if value in active]
         return _Code([*self.before_leaving(node), f"goto {label};"], [f"{label}:;", *seeds])
+
+    def seed(self, value: str, result: str) -> str:
+        adjoint = emit.adjoint_name(value)
+        return f"{adjoint} += {result};" if self.writer.is_tile(value) else f"wl::add_to({adjoint}, {result});"
 
     def copies(self, places: Iterable[str]) -> _Code:
         """Saves the places, and puts them back."""

@@ -1,6 +1,7 @@
 """Lists a kernel's reads and writes of its own results, with their indices as polynomials."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Hashable
@@ -9,7 +10,7 @@ from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import ELEMENT_OPERATIONS
 from warplayers.core.compiler.adjoint import normal_form
 from warplayers.core.compiler.adjoint.effects import Effects, Places
-from warplayers.core.compiler.adjoint.indices import ONE, ZERO, Elsewhere, Indices, Polynomial, Symbol, may_meet
+from warplayers.core.compiler.adjoint.indices import ONE, ZERO, Comparison, Indices, Polynomial, Symbol
 
 _PURE = re.compile(r"floordiv|div|mod|min|max|clamp|abs|bit_\w+|[lr]shift|u?int\d*|field|load|extract|len|address|view")
 
@@ -32,12 +33,12 @@ class Touch:
     positive: frozenset[Symbol]
     """The lengths of the loops around it, since it would not be reached otherwise."""
 
-    def may_meet(self, other: "Touch", elsewhere: Elsewhere | None = None) -> bool:
-        """With `elsewhere`, this one happens in another trip or thread."""
+    def may_meet(self, other: "Touch", comparison: Comparison) -> bool:
+        """This one happens there, and `other` here."""
         positive = other.positive | {symbol for symbol in self.positive if symbol.is_uniform}
-        return may_meet(self.indices, other.indices, positive, elsewhere)
+        return comparison.may_meet(self.indices, other.indices, positive)
 
-    @property
+    @functools.cached_property
     def loops(self) -> tuple[ir.Loop, ...]:
         return tuple(n for n in self.within if isinstance(n, ir.Loop) and not n.label.startswith(normal_form.INLINED))
 
@@ -228,7 +229,9 @@ class Touches:
             indices, element = view.indices, view.element
         elif operation in ELEMENT_OPERATIONS:
             indices = self._subscripted(statement, self._function.variables[statement.arguments[0]].type.ndim)
-        is_element = indices is not None and len(effect.loads & self._places | effect.changes) == 1
+        is_element = (
+            indices is not None and sum(not place.startswith("var_") for place in effect.loads | effect.changes) == 1
+        )
         if operation in ("tile_load", "tile_store", "tile_atomic_add"):
             indices = self._tile(statement)
         positive = frozenset(self._lengths[scope] for scope in self._within if scope in self._lengths)
