@@ -37,12 +37,15 @@ def hanging_cloth(side: int, path: Path | None) -> wl.ParticleSystem:
     if path:
         mesh = wl.Mesh.load(path)
         vertices = (mesh.vertices - mesh.vertices.mean(axis=0)) / np.ptp(mesh.vertices, axis=0).max()
-        cloth = wl.ParticleSystem.from_mesh(vertices, mesh.faces, stiffness=FIRST_GUESS, damping=0.02)
+        cloth = wl.ParticleSystem.from_mesh(vertices, mesh.faces, stiffness=FIRST_GUESS, damping=0.02, bend=0.3)
+        # A curved shell buckles chaotically, which no gradient can see through, unless it is held well and calmed.
+        held, drag = 0.15, 8.0
     else:
         cloth = wl.ParticleSystem.cloth(side, side, stiffness=FIRST_GUESS, damping=0.02, shear=0.3)
         cloth = cloth.replace(positions=cloth.positions[:, [0, 2, 1]])
+        held, drag = 0.02, 0.5
     height = cloth.positions[:, 2]
-    return cloth.replace(mass=MASS / len(height), pinned=height > height.max() - 0.02, drag=0.5)
+    return cloth.replace(mass=MASS / len(height), pinned=height > height.max() - held, drag=drag)
 
 
 def spread_points(points: np.ndarray, count: int) -> tuple[np.ndarray, float]:
@@ -106,7 +109,7 @@ def draw(lines: np.ndarray, fields: dict[str, np.ndarray], history: np.ndarray, 
 
 def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--mesh", type=Path, help="a triangle mesh with z up (default: a square sheet)")
+    parser.add_argument("--mesh", type=Path, help="a mesh of a few hundred vertices, z up (default: a sheet)")
     parser.add_argument("--quick", action="store_true", help="fit a coarse cloth briefly")
     parser.add_argument("--output", type=Path, default=Path("cloth_stiffness.png"), help="the picture to write")
     args = parser.parse_args(argv)

@@ -1,7 +1,6 @@
-import numpy as np
 import pytest
 
-from examples.cloth_stiffness import hanging_cloth, main
+from examples.cloth_stiffness import main
 
 
 def test_the_stiffness_is_found(tmp_path):
@@ -12,9 +11,7 @@ def test_the_stiffness_is_found(tmp_path):
     assert (tmp_path / "picture.png").stat().st_size > 10_000
 
 
-def test_a_users_mesh_is_scaled_and_hung_by_its_top(tmp_path):
-    pytest.importorskip("trimesh")
-    (tmp_path / "flag.obj").write_text("v 0 0 0\nv 4 0 0\nv 4 0 2\nv 0 0 2\nf 1 2 3\nf 1 3 4\n")
-    cloth = hanging_cloth(0, tmp_path / "flag.obj")
-    np.testing.assert_allclose(np.ptp(cloth.positions, axis=0), [1.0, 0.0, 0.5])
-    np.testing.assert_array_equal(cloth.pinned, cloth.positions[:, 2] > 0)
+def test_a_users_mesh(tmp_path):
+    pytest.importorskip("trimesh").creation.icosphere(2, radius=7.0).export(tmp_path / "ball.obj")
+    metrics = main(["--quick", "--mesh", str(tmp_path / "ball.obj"), "--output", str(tmp_path / "picture.png")])
+    assert metrics["stiffness_percent"] < 6
