@@ -1,6 +1,9 @@
 """NVIDIA Warp kernels as differentiable JAX operations."""
 
-from warplayers.core import Op, function_op, kernel_op
+import importlib as _importlib
+import typing as _typing
+
+from warplayers.core import Op, check_gradients, function_op, kernel_op
 from warplayers.dynamics import Ground, RigidBodyState, forward_dynamics, inverse_dynamics, mass_matrix, rigid_body_step
 from warplayers.kinematics import (
     IKResult,
@@ -16,6 +19,8 @@ from warplayers.kinematics import (
 from warplayers.particles import ParticleState, ParticleSystem, Rollout, particle_step, rollout
 from warplayers.raycast import DepthCamera, HeightScan, Lidar, Mesh, MeshArrays, RayHits, Scene, ray_cast
 from warplayers.robot import Collider, Joint, Link, Motor, Robot, Site
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Collider",
@@ -40,6 +45,7 @@ __all__ = [
     "Scene",
     "Site",
     "Twist",
+    "check_gradients",
     "forward_dynamics",
     "forward_kinematics",
     "function_op",
@@ -56,3 +62,11 @@ __all__ = [
     "rigid_body_step",
     "rollout",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imports a framework's layers when they are first used, as in `wl.equinox.RayCast`."""
+        if name not in ("equinox", "linen", "nnx"):
+            raise AttributeError(f"module 'warplayers' has no attribute {name!r}")
+        return _importlib.import_module(f"warplayers.{name}")

@@ -24,3 +24,8 @@ def test_every_public_name_has_a_docstring(module):
         if inspect.isclass(value) and module in (warplayers, equinox):
             missing += [f"{name}.{key}" for key, member in write_api.members(value) if not inspect.getdoc(member)]
     assert missing == []
+
+
+def test_the_package_exports_what_its_parts_do():
+    parts = ("core", "dynamics", "kinematics", "particles", "raycast", "robot")
+    assert set(warplayers.__all__) == {name for part in parts for name in getattr(warplayers, part).__all__}

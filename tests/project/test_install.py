@@ -54,7 +54,7 @@ pathlib.Path("model.xml").write_text("<mujoco/>")
 pathlib.Path("mesh.obj").write_text("v 0 0 0")
 for extra, use in [
     ("flax", lambda: __import__("warplayers.linen")),
-    ("flax", lambda: __import__("warplayers.nnx")),
+    ("flax", lambda: wl.nnx),
     ("mjcf", lambda: wl.Robot.from_mjcf("model.xml")),
     ("mesh", lambda: wl.Mesh.load("mesh.obj")),
     ("examples", lambda: wl.plot_robot(wl.Robot.sample("arm"))),
