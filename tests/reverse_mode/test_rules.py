@@ -145,6 +145,23 @@ def test_snippet_that_writes_the_output():
     assert_same_gradient(squares, jnp.square, numbers(3))
 
 
+@wp.func_native("y[i] += 1.0f; return y[i];", adj_snippet="")
+def counted(i: int, y: Floats) -> float: ...
+
+
+def test_trust_does_not_replay_a_write():
+    @wl.kernel_op(outputs=("visits", "y"), trust_adjoint=True)
+    @wp.kernel
+    def weighted(x: Floats, visits: Floats, y: Floats):
+        i = wp.tid()
+        visits[i] = 1.0
+        y[i] = x[i] * counted(i, visits)
+
+    with pytest.raises(NotImplementedError, match="replay_snippet") as refusal:
+        jax.grad(lambda x: weighted(x).y.sum())(numbers(3))
+    assert "trust_adjoint" not in str(refusal.value)
+
+
 def test_a_result_without_a_cotangent_is_no_obstacle():
     @wl.kernel_op(outputs=("y", "z"))
     @wp.kernel

@@ -26,9 +26,8 @@ IGNORED_BY_ADJOINT = {"curlnoise": slice(3, 5)}
 """The arguments to which Warp's adjoint gives no gradient, though they have one."""
 
 _CHANGED = {
-    r"assign|set_field|(transform_|tile_)?(assign|add|sub|bit_\w+)_inplace|transform_set_(translation|rotation)": slice(
-        1
-    ),
+    r"assign|set_field|transform_set_(translation|rotation)": slice(1),
+    r"(transform_|tile_)?(assign|add|sub|bit_\w+)_inplace": slice(1),
     r"rand[fiun]|poisson|sample_\w+|iter_(next|cmp)|tile_(assign|scatter_\w+|stack_(push|pop|clear))": slice(1),
     r"\w+_next(_tiled)?|tile_sort": slice(2),
     r"volume_sample_grad(_f|_index)?": slice(-1, None),

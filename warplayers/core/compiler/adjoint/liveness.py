@@ -74,11 +74,15 @@ class Slice:
         return each
 
 
-class Everything(Slice):
-    """Plain liveness, as if every statement were needed."""
+class Running(Slice):
+    """For a block inside an adjoint, where what the function returns is of no use."""
 
     def returned(self, jump: ir.Jump) -> Places:
         return NOWHERE
+
+
+class Everything(Running):
+    """Plain liveness, as if every statement were needed."""
 
     def statement(self, statement: ir.Statement, live: set[str]) -> None:
         self.kept.add(statement)
@@ -90,18 +94,7 @@ class Everything(Slice):
         return set(self.trips(loop, NOWHERE, {**exits, ("break", loop.label): after}))
 
 
-class _Running(Slice):
-    """A loop inside a sweep. What it returns is of no use there."""
-
-    def returned(self, jump: ir.Jump) -> Places:
-        return NOWHERE
-
-
-def running(steps: Steps) -> Slice:
-    return _Running(steps)
-
-
-class SweepSlice(_Running):
+class SweepSlice(Running):
     """Also keeps what the reverses of the block's nodes need.
 
     `loop_needs` gives what an active loop needs as it begins, and what its first run must compute at each trip: None
@@ -116,7 +109,7 @@ class SweepSlice(_Running):
     ) -> None:
         super().__init__(steps)
         self._is_active, self._loop_needs = is_active, loop_needs
-        self._inner = running(steps)
+        self._inner = Running(steps)
         self._inner.kept = self.kept
 
     def matters(self, node: ir.Node) -> bool:

@@ -72,7 +72,7 @@ class Planner:
         counter, seek = self._counter(loop)
         if needs & written <= {counter} and seek:
             return Plan("by index", needs & written, needs, trip.kept, private, seek=seek * (counter in needs))
-        advance = liveness.running(self.steps)
+        advance = liveness.Running(self.steps)
         needs = advance.trips(loop, needs, {})
         return Plan("checkpoints", needs & written, needs, trip.kept, private, advance.kept)
 

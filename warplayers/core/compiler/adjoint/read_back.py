@@ -18,7 +18,6 @@ from warplayers.core.compiler.adjoint.request import Obstacle, Request
 from warplayers.core.compiler.adjoint.steps import Step, own
 from warplayers.core.compiler.adjoint.touches import Touch, Touches
 
-_LOADS = ("load", "tile_load", "tile_load_indexed")
 _UPDATES = {
     "array_store": "{value}",
     "atomic_exch": "{value}",
@@ -32,7 +31,7 @@ class Replays:
     """The steps that replay a kernel's reads of its results, and the writes that those depend on."""
 
     def __init__(self, effects: Effects, request: Request) -> None:
-        self.steps: dict[ir.Statement, Step] = {}
+        self.steps: dict[ir.Statement, Step | Obstacle] = {}
         self.declarations: dict[str, str] = {}
         self._effects, self._request = effects, request
         self._outputs = frozenset(map(place_of, request.outputs))
@@ -131,9 +130,9 @@ class Replays:
             element = kind if read.element or kind.element is None else kind.element
             self.declarations[name] = f"wl::Element<{element.code}, {str(place in self._outputs).lower()}> {name};"
 
-    def _step(self, touch: Touch, source: str | Obstacle) -> Step | None:
+    def _step(self, touch: Touch, source: str | Obstacle) -> Step | Obstacle | None:
         statement, effect = touch.statement, self._effects[touch.statement]
-        operation, callee = statement.operation, self._effects.callee(statement)
+        operation = statement.operation
         step = Step(statement.code, own(effect.uses | effect.loads), effect.kills, own(effect.changes))
         obstacle = source if isinstance(source, Obstacle) else None
         copy = self._copies.get((min(touch.places), touch.indices)) if touch.is_element else None
@@ -150,10 +149,7 @@ class Replays:
             names = [*statement.results, *[rules.winner(statement)] * (operation in builtins.EXTREMES)]
             code = rules.guarded(statement, f"{' = '.join(names)} = *{rules.element(statement)};")
             return dataclasses.replace(step, replay=code, replay_obstacle=obstacle)
-        if obstacle is None:
-            return None
-        # The reverse of a call or a built-in may read the array too, and is not seen to.
-        return Step(replay_obstacle=obstacle, reverse_obstacle=obstacle if callee or operation not in _LOADS else None)
+        return obstacle
 
 
 def _other_thread(axis: Symbol, side: int) -> Comparison:

@@ -44,15 +44,15 @@ def own(places: Places) -> Places:
 class Steps:
     """The steps of one function. Without `activity` they can only be replayed.
 
-    `read_back` has the replays of the statements that touch a result which the kernel also reads, and `needed_by`
-    gives the parameters whose values a function's adjoint needs.
+    `read_back` has the replays, or the obstacles, of statements that touch a result which the kernel also reads.
+    `needed_by` gives the parameters whose values a function's adjoint needs.
     """
 
     def __init__(
         self,
         effects: Effects,
         activity: Activity | None,
-        read_back: Mapping[ir.Statement, Step],
+        read_back: Mapping[ir.Statement, Step | Obstacle],
         needed_by: Callable[[ir.Function], Places],
     ) -> None:
         self.effects, self.function = effects, effects.function
@@ -82,10 +82,15 @@ class Steps:
         return self.effects.is_pointer(pointer) and not self.effects.targets(pointer).isdisjoint(self._unstable)
 
     def _step(self, statement: ir.Statement) -> Step:
-        step = self._read_back.get(statement) or self._replay(statement)
-        if not step.replay and step.replay_obstacle:
-            obstacles = {"replay_obstacle": step.replay_obstacle, "reverse_obstacle": step.reverse_obstacle}
-            step = dataclasses.replace(self._replay(statement), **obstacles)  # type: ignore[arg-type]
+        step = self._replay(statement)
+        if isinstance(found := self._read_back.get(statement), Obstacle):
+            # The reverse of anything but a load may read the array too.
+            is_load = statement.operation in ("load", "tile_load", "tile_load_indexed")
+            step = dataclasses.replace(
+                step, replay_obstacle=step.replay_obstacle or found, reverse_obstacle=None if is_load else found
+            )
+        elif found is not None:
+            step = found
         if self._activity is None:
             return step
         effect = self.effects[statement]
@@ -126,8 +131,10 @@ class Steps:
         if statement.operation in builtins.EXTREMES:
             noted = rules.guarded(statement, f"{rules.winner(statement)} = *{rules.element(statement)};")
             return dataclasses.replace(step, replay=f"{statement.code} {noted}")
-        uses_functions = any(argument.startswith("replay_") for argument in re.split(r"[(, ]+", statement.replay or ""))
-        return dataclasses.replace(step, replay=statement.replay or "") if uses_functions else step
+        if statement.replay and re.search(r"\breplay_", statement.replay):
+            # A tile operation applies a function that has a replay of its own.
+            return dataclasses.replace(step, replay=statement.replay)
+        return step
 
     def _tiles(self, statement: ir.Statement) -> set[str]:
         names = named(*statement.arguments, *statement.results)
