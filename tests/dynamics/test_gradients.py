@@ -77,16 +77,23 @@ def test_gradients_through_mimic_joints_in_contact(x64):
     assert abs(slopes["tangled"]["0.friction"]) > 1e-4
 
 
-def test_second_derivatives_match_finite_differences_in_and_out_of_contact(x64, creature_states):
-    robot = models.creature()
-    inputs = everything(robot, None)
-    loss = loss_of(robot, 1)
+def test_second_derivatives_match_finite_differences_in_and_out_of_contact(x64):
+    robot, v = wl.Robot.sample("hopper"), np.array([-0.3, 1.0, 0.2, 0.5, -0.4, 0.1])
 
-    def of_changes(state, mass, friction):
-        return loss(inputs | {"state": state, "mass": mass, "friction": friction})
+    def loss(q, v, mass, friction):
+        return jnp.sin(
+            wl.rigid_body_step(robot, wl.RigidBodyState(q, v), dt=0.01, mass=mass, friction=friction).v
+        ).sum()
 
-    points = {name: (state, inputs["mass"], inputs["friction"]) for name, state in creature_states.items()}
-    check_second_derivatives(of_changes, points, 1e-8, 1e-5)
+    states = {
+        "flying": ([0.3, 0, 0.01, -0.1, 0.2, -0.11], v),
+        "at a limit": ([0.3, 0, 0.01, 0.601, 0.2, -0.11], v),
+        "sliding": ([-0.003, 0, 0.01, -0.1, 0.2, -0.11], v),
+        "sticking": ([-0.0007, 0, 0, 0, 0, 0], v / 1000),
+        "exactly still": ([-0.0007, 0, 0, 0, 0, 0], 0 * v),
+    }
+    points = {name: (np.array(q, float), v, np.arange(5.0), np.full(4, 0.5)) for name, (q, v) in states.items()}
+    check_second_derivatives(loss, points, 1e-7, 1e-6)
 
 
 def test_zero_friction_has_a_gradient(x64):
