@@ -1,7 +1,7 @@
 """Trains a policy to swing a pole up and balance it, by backpropagation through the physics step.
 
 There is no reward to estimate and nothing to explore: the gradient of the cost flows back through every step of each
-rollout, and into the network.
+rollout, and into the network. The horizon and the cost suit a pole of roughly half a metre.
 
     python examples/cartpole.py
     python examples/cartpole.py --urdf my_cartpole.urdf
