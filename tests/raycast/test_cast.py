@@ -127,6 +127,21 @@ def test_vertical_rays_on_a_grid_hit_its_samples():
     np.testing.assert_allclose(hits.distance, 2 - heights.ravel(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("far", [np.inf, 0.0, -0.0])
+def test_rays_that_start_on_the_surface(far):
+    """They hit it at a distance of 0 or -0, and the rays that share their thread are not disturbed."""
+    floor = wl.Mesh.terrain(np.zeros((33, 33)))
+    origins, directions = twin.rays()
+    origins[::3], origins[::2, 2] = np.round(origins[::3]), 0
+    hits = wl.ray_cast(floor, origins, directions, far=far)
+    expected = -origins[:, 2] / directions[:, 2] * np.linalg.norm(directions, axis=1)
+    reach = np.abs(origins - (origins[:, 2] / directions[:, 2])[:, None] * directions).max(axis=1)
+    np.testing.assert_allclose(
+        hits.distance, np.where((expected >= 0) & (reach < 16), expected, far).clip(0, far), 1e-6
+    )
+    assert hits.hit[::2].all()
+
+
 def test_degenerate_triangles_are_never_hit():
     vertices = np.array([[0, 0, 0], [1, 2, 3], [2, 4, 6], [0, 0, 0]], float)
     mesh = wl.Mesh(vertices, [[0, 0, 0], [0, 1, 1], [0, 1, 2], [0, 3, 2]])
@@ -209,6 +224,11 @@ def test_corrupt_arrays_cannot_lead_the_search_astray():
         assert not wl.ray_cast(dataclasses.replace(arrays, topology=topology), *twin.rays()).hit.any()
 
 
+def without_roots(arrays):
+    nothing = np.zeros(0, np.int32)
+    return dataclasses.replace(arrays, topology=arrays.topology._replace(roots=nothing, first_faces=nothing))
+
+
 RAY = np.ones((4, 3))
 
 
@@ -217,6 +237,7 @@ RAY = np.ones((4, 3))
     [
         ({"mesh": (BLOB.vertices, BLOB.faces)}, TypeError, "must be a Mesh or a Scene, but is a tuple"),
         ({"mesh": jax.tree.map(lambda x: x[None], TRIANGLE.arrays())}, ValueError, r"no longer what arrays\(\)"),
+        ({"mesh": without_roots(TRIANGLE.arrays())}, ValueError, r"no longer what arrays\(\)"),
         ({"origins": np.ones((4, 2))}, ValueError, r"'origins' has the shape \(4, 2\)"),
         ({"origins": np.ones((5, 3))}, ValueError, "do not broadcast"),
         ({"directions": "up"}, TypeError, "'directions' must be an array of numbers"),

@@ -132,10 +132,12 @@ def test_the_gpus_form_of_the_search_finds_the_same_faces(monkeypatch):
     poses = wl.Pose(ORIGINS[1, :9], np.concatenate([DIRECTIONS[1, :9], np.ones((9, 1), np.float32)], axis=1))
     origins, directions = twin.rays(count=5000)
     directions[:486] = np.repeat(BLOB.vertices, 3, axis=0) - origins[:486]
+    origins[486:648] = BLOB.vertices  # These hit at a distance of 0 or -0.
+    near = np.arange(5000) % 2 * 0.5
 
     def both():
         cast._cast.clear_cache()
-        hits = wl.ray_cast(BLOB, origins, directions, near=0.5), wl.ray_cast(scene, origins, directions, poses=poses)
+        hits = wl.ray_cast(BLOB, origins, directions, near=near), wl.ray_cast(scene, origins, directions, poses=poses)
         return [(each.distance, each.face, each.mesh) for each in hits]
 
     expected = jax.jit(lambda: both())()

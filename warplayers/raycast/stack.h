@@ -12,7 +12,8 @@ struct Stack {
     int keys[CAPACITY];
     int targets[CAPACITY];  // a node's index, or the complement of a leaf's
 
-    static CUDA_CALLABLE int key_of(real distance) { return wp::cast<int>((float)distance); }
+    // The sign goes: a ray that starts on a surface hits it at -0, whose bits would sort below the stack's floor.
+    static CUDA_CALLABLE int key_of(real distance) { return wp::cast<int>((float)distance) & 0x7fffffff; }
 
     // The index of the top entry lives outside, where it can share a cache line with the ray, or be a register.
     CUDA_CALLABLE int clear()

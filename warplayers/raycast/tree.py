@@ -78,7 +78,7 @@ def check_arrays(arrays: MeshArrays) -> None:
         (topology.children, (*nodes, WIDTH), index),
         (topology.spans, (*nodes, WIDTH, 2), index),
         (topology.leaf_faces, (*leaves, WIDTH), index),
-        (topology.roots, meshes or (1,), index),
+        (topology.roots, (max((*meshes, 1)) if arrays.is_scene else 1,), index),
         (topology.first_faces, meshes, index),
         (arrays.vertex_bits, (*np.shape(arrays.vertex_bits)[:1], 3), word),
         (arrays.box_bits, (*nodes, 6, WIDTH), word),
