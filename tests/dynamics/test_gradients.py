@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import PartitionSpec
 
 import warplayers as wl
 from tests.cuda import compile_for_cuda
@@ -137,15 +136,23 @@ def test_batches_match_single_examples(lowering):
         assert_close(left, right, 1e-4)
 
 
-def test_devices_share_a_learned_mass():
+@pytest.mark.parametrize("way", ["shard_map", "explicit mesh"])
+def test_devices_share_a_first_state(way):
     if jax.device_count() < 2:
         pytest.skip("needs two devices")
     mass, states = hopper_batch()
-    total = lambda mass, states: jax.vmap(hopper_loss, (None, 0))(mass, states).sum()
-    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("batch",))
-    specs = {"in_specs": (PartitionSpec(), PartitionSpec("batch")), "out_specs": PartitionSpec()}
-    sharded = jax.shard_map(lambda *args: jax.lax.psum(total(*args), "batch"), mesh=mesh, **specs)
-    assert_close(jax.jit(jax.grad(sharded))(mass, states), jax.jit(jax.grad(total))(mass, states), 1e-4)
+    masses, state = jnp.outer(jnp.arange(1.0, 5.0), mass), jax.tree.map(lambda x: x[0], states)
+    total = lambda masses, state: jax.vmap(hopper_loss, (0, None))(masses, state).sum()
+    expected = jax.jit(jax.grad(total, (0, 1)))(masses, state)
+    kind = jax.sharding.AxisType.Auto if way == "shard_map" else jax.sharding.AxisType.Explicit
+    mesh, specs = jax.make_mesh((2,), ("batch",), (kind,)), (jax.P("batch"), jax.P())
+    summed = lambda *args: jax.lax.psum(total(*args), "batch")
+    spread = jax.shard_map(summed, mesh=mesh, in_specs=specs, out_specs=jax.P()) if way == "shard_map" else total
+    found = jax.jit(jax.grad(spread, (0, 1)))(
+        *jax.device_put((masses, state), tuple(jax.NamedSharding(mesh, p) for p in specs))
+    )
+    for left, right in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        assert_close(np.asarray(left), np.asarray(right), 1e-4)
 
 
 def test_every_kernel_compiles_for_cuda():

@@ -98,8 +98,9 @@ def test_config_is_copied_and_compares_by_value():
 
 def test_unphysical_inertias_get_a_warning_when_they_are_learned(shared):
     robot = wl.Robot.from_urdf(shared / "robots" / "allegro_right.urdf")
-    with pytest.warns(UserWarning, match="does not simulate"):
+    with pytest.warns(UserWarning, match="does not simulate") as caught:
         RigidBodyStep(robot, 0.002, learn="mass")
+    assert [warning.filename for warning in caught] == [__file__]
     with pytest.warns(UserWarning, match="no real body has the inertia of link 'link_"):
         RigidBodyStep(robot, 0.002, learn="inertia")
 

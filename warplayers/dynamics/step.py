@@ -1,7 +1,6 @@
 """One step of a robot's motion, with drives, springs, limits and the ground."""
 
 import functools
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from warplayers._layer_spec import normalise_timing
+from warplayers._layer_spec import normalise_timing, warn
+from warplayers._rollout import on_common_mesh, rollout
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY
 from warplayers.dynamics.equations import cast, solve
@@ -157,7 +157,7 @@ _warned: weakref.WeakValueDictionary[tuple[int, str], Robot] = weakref.WeakValue
 def warn_once(owner: str, robot: Robot, message: str) -> None:
     """Warns once for each robot that was loaded, however often a layer is rebuilt or a function is called."""
     if (id(robot), message) not in _warned:
-        warnings.warn(f"{owner}: {message}", stacklevel=4)
+        warn(f"{owner}: {message}")
         _warned[id(robot), message] = robot
 
 
@@ -260,7 +260,7 @@ def _advance(
     viscosity = model["damping"] + model.get("kd", 0) + dt * sum(gain for gain, _ in springs)
     held = _held_torque(robot, model, drives, dtype)
 
-    def substep(state: RigidBodyState, _: None = None) -> tuple[RigidBodyState, None]:
+    def substep(state: RigidBodyState) -> RigidBodyState:
         q, v = state
         torque = held - viscosity * v - sum(gain * _displacement(robot, q, rest) for gain, rest in springs)
         v = v + dt * solve(
@@ -268,9 +268,11 @@ def _advance(
             slip=(ground or Ground()).slip, stiffness=stiffness, friction=friction, load_frames=load_frames,
             loads=loads,
         )  # fmt: skip
-        return RigidBodyState(_displaced(robot, q, dt * v), v), None
+        return RigidBodyState(_displaced(robot, q, dt * v), v)
 
-    return (substep(state) if substeps == 1 else lax.scan(substep, state, length=substeps))[0]
+    if substeps == 1:
+        return substep(state)
+    return rollout(substep, on_common_mesh(state, (model, drives)), length=substeps, checkpoint=False).final
 
 
 def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dtype: np.dtype) -> jax.Array:
