@@ -130,7 +130,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     force = 16.0 * sum(link.mass for link in robot.links)  # About 1.6 times the weight.
     policy = Controller(eqx.nn.MLP(5, "scalar", 32, depth=2, activation=jnp.tanh, key=policy_key), force)
     before = share_balanced(np.asarray(from_hanging(policy, step, test_key)))
-    policy, history = train(policy, step, 700 if args.quick else 3000, train_key)
+    policy, history = train(policy, step, 1200 if args.quick else 3000, train_key)
     q = np.asarray(from_hanging(policy, step, test_key))
 
     metrics = {"balanced_before": before, "balanced": share_balanced(q)}

@@ -2,7 +2,7 @@
 
 The policy sees the state and a clock, and sets the targets of a PD drive on the joints that have motors.
 Gradients through many impacts explode, so each update differentiates a short window, and clips each run's gradient on
-its own. The runs go on from one window to the next, and start again once they fall.
+its own. The runs go on from one window to the next after a small shove, and start again once they fall.
 
     python examples/hopper.py
     python examples/hopper.py --mjcf half_cheetah.xml
@@ -74,11 +74,11 @@ class Task:
 
     def cost(self, poses: wl.Pose, actions: jax.Array) -> jax.Array:
         x, _, z = jnp.unstack(poses.position - self.standing, axis=-1)
-        speed = (x[-1, 0] - x[0, 0]) / (DT * (WINDOW - 1))
+        speed = (x[-1, 0] - x[-1 - PERIOD, 0]) / (DT * PERIOD)  # Over the window's last hop.
         # All links rise with the clock, and the high ones crouch in between.
         rhythm = z - LIFT * np.maximum(clock(WINDOW)[:, :1], -self.standing[:, 2] / self.height)
         # Without the first term, the cheapest way to gain speed within one window is to dive.
-        posture = 15 * jnp.mean((x[:, -1] - x[:, 0]) ** 2) + 10 * jnp.mean(1 - poses.rotation[:, 0, 2, 2])
+        posture = 30 * jnp.mean((x[:, -1] - x[:, 0]) ** 2) + 20 * jnp.mean(1 - poses.rotation[:, 0, 2, 2])
         return (speed - SPEED) ** 2 + 100 * jnp.mean(rhythm**2) + posture + jnp.mean(jnp.diff(actions, axis=0) ** 2)
 
     def has_fallen(self, poses: wl.Pose) -> jax.Array:
@@ -86,7 +86,7 @@ class Task:
 
 
 def train(policy: eqx.nn.MLP, task: Task, updates: int, key: jax.Array) -> tuple[eqx.nn.MLP, np.ndarray]:
-    optimiser = optax.adam(optax.cosine_decay_schedule(6e-3, updates, 0.05), b1=0.7, b2=0.95)
+    optimiser = optax.adam(optax.cosine_decay_schedule(6e-3, updates, 0.02), b1=0.7, b2=0.95)
 
     def learn_from_window(policy: eqx.nn.MLP, state: wl.RigidBodyState, key: jax.Array) -> tuple:
         def loss(policy: eqx.nn.MLP) -> tuple:
@@ -95,7 +95,8 @@ def train(policy: eqx.nn.MLP, task: Task, updates: int, key: jax.Array) -> tuple
 
         (value, final), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(policy)
         gradient = optax.tree.scale(1 / (1 + optax.tree.norm(gradient)), gradient)
-        luck, start = jax.random.split(key)
+        luck, start, shove = jax.random.split(key, 3)
+        final = final._replace(v=final.v + 0.2 * jax.random.normal(shove, final.v.shape))
         is_over = task.has_fallen(task.kinematics(final.q)) | jax.random.bernoulli(luck, 0.1)
         return gradient, value, optax.tree.where(is_over, task.start(start), final)
 
@@ -166,7 +167,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     inputs = jax.eval_shape(lambda key: task.observe(task.start(key), jnp.zeros(2)), test_key).size
     policy = eqx.nn.MLP(inputs, len(task.driven), 32, depth=2, activation=jax.nn.elu, key=policy_key)
     before = float(np.asarray(trial(policy, task, test_key)[1])[:, -1].mean())
-    policy, history = train(policy, task, 600 if args.quick else 3000, train_key)
+    policy, history = train(policy, task, 800 if args.quick else 3000, train_key)
     poses, distance, fallen = jax.tree.map(np.asarray, trial(policy, task, test_key))
 
     metrics = {
