@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import linecache
+import pickle
 from typing import Any, NamedTuple
 
 import jax
@@ -219,8 +220,29 @@ def test_a_random_key_seeds_a_kernel():
     keys = jax.random.split(jax.random.key(0), 3)
     draws = jax.vmap(lambda key: noise(key, 1.0, 4000))(keys)
     np.testing.assert_array_equal(draws[1], noise(keys[1], 1.0, 4000))
+    np.testing.assert_array_equal(draws[1], noise(jax.random.key_data(keys[1]), 1.0, 4000))
     assert np.abs(np.cov(draws) - np.eye(3)).max() < 0.15
     assert_close(jax.grad(lambda spread: noise(keys[0], spread, 4000)[7])(2.0), draws[0, 7])
+
+
+def test_jit_finds_a_static_argument_that_is_passed_by_position():
+    np.testing.assert_array_equal(jax.jit(noise, static_argnames="count")(7, 1.0, 4000), noise(7, 1.0, 4000))
+
+
+@wp.kernel
+def fill(out: wp.array[float]):
+    out[wp.tid()] = 1.0
+
+
+def fill_by_launch(out: wp.array[float]):
+    wp.launch(fill, out.shape, [out])
+
+
+def test_an_op_is_pickled_by_its_own_name_or_by_its_kernels():
+    for op in (noise, wl.kernel_op(fill, dim=3), wl.function_op(fill_by_launch, dim=3)):
+        assert pickle.loads(pickle.dumps(op)) == op
+    with pytest.raises(pickle.PicklingError, match="fill: .*globals of a module"):
+        pickle.dumps(wl.kernel_op(wp.kernel(fill.func, module="unique")))
 
 
 @wp.func

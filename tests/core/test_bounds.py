@@ -42,7 +42,16 @@ def reach(x: wp.array2d[float], way: int, j: int, out: wp.array[float], vectors:
     elif way == 7:
         local[j] = x[1, 1]
     elif way == 8:
-        out[0] = float(7 // (j - 4))
+        out[0] = float(7 // (j - 4))  # Any text may stand on a guarded line: "\u0001" é 🎉
+    elif way == 9:
+        out[0] = float(wp.cw_div(wp.vec2i(7), wp.vec2i(1, j - 4))[1])
+    elif way == 10:
+        state = wp.rand_init(0)
+        out[0] = float(wp.randi(state, 4, j))
+    elif way == 11:
+        out[0] = float(wp.lower_bound(x[0], 0, j, 9.0))
+    elif way == 12:
+        out[0] = x[:1, j::-1][0, 0]
 
 
 FAULTS = [
@@ -63,8 +72,11 @@ def test_every_way_out_of_range_is_named_and_later_calls_work(lowering):
         for j in (4, -5, 2**31 - 1, -(2**31)):
             with pytest.raises(Exception, match=f"reach: index {j} is out of range for {fault}"):
                 jax.block_until_ready(reach(X, way, j))
-    with pytest.raises(Exception, match="reach: an integer cannot be divided by 0"):
-        jax.block_until_ready(reach(X, 8, 4))
+    traps = ["divided by 0(?s:.*)é 🎉", "divided by 0", "nothing to draw from 4 up to 4", "search from or to 4"]
+    for way, fault in enumerate(traps, len(FAULTS)):
+        with pytest.raises(Exception, match=f"reach: .*{fault}"):
+            jax.block_until_ready(reach(X, way, 4))
+    assert [reach(X, way, j).out[0] for way, j in [(9, 6), (10, 5), (11, 3), (12, 1), (12, 3)]] == [3, 4, 2, 1, 2]
     assert [reach(X, way, -1).out[0] for way in (0, 3, 4, 5)] == [2, 5, 3, 2]
 
 

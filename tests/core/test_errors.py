@@ -175,7 +175,13 @@ def test_bad_backward_kernels():
     def writing(x: wp.array[float], adj_out: wp.array[float], adj_gain: wp.array[float]):
         x[0] = 0.0
 
+    @wp.kernel
+    def two_axes(adj_out: wp.array[float], adj_gain: wp.array[float]):
+        i, j = wp.tid()
+        adj_gain[j] += adj_out[i]
+
     for backward, error, message in [
+        (two_axes, ValueError, r"2 indices in the backward kernel.*shape \(2,\)"),
         (misnamed, ValueError, "takes 'adj_ot'.*Did you mean 'adj_out'"),
         (mistyped, TypeError, r"'adj_gain' must be a wp.array\[float\]"),
         (incomplete, ValueError, "'gain' is differentiated.*Add 'adj_gain'.*nondiff"),

@@ -88,3 +88,11 @@ def test_an_object_on_another_device_is_an_error(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Exception, match=r"height_above: .*'mesh' lives on cuda:7"):
         patch.setattr(mesh, "device", "cuda:7")
         jax.block_until_ready(height_above(mesh, POINTS))
+
+
+def test_a_mesh_that_is_not_static_or_a_bare_id_is_an_error():
+    mesh = floor_at(1.0)
+    with pytest.raises(TypeError, match="height_above: 'mesh' is a bare id"):
+        height_above(mesh.id, POINTS)
+    with pytest.raises(TypeError, match=r"static=\('mesh',\)"):
+        wl.kernel_op(height_above._settings.kernel)(mesh, POINTS)

@@ -179,3 +179,54 @@ def test_scratch_starts_at_zero_for_each_example():
     x = jax.random.uniform(jax.random.key(0), (5000, 7, 2))
     assert_close(*(gradient_of(jax.vmap(f))(x)[1] for f in (product, lambda x: x.prod(axis=1))))
     assert_close(jax.vmap(product)(x), x.prod(axis=2))
+
+
+def test_an_output_is_zero_after_a_return_that_a_static_value_decides():
+    @wl.kernel_op(static="skip")
+    @wp.kernel
+    def copy(x: wp.array[float], skip: bool, out: wp.array[float]):
+        if skip:
+            return
+        out[wp.tid()] = x[wp.tid()]
+
+    # XLA gives the second result the buffer of the first.
+    assert jax.jit(lambda x: copy(jnp.sin(copy(x + 7, False)), True) + 1)(ROWS[0]).tolist() == [1, 1, 1]
+
+
+def test_an_array_is_true_unless_it_is_empty():
+    @wl.kernel_op
+    @wp.kernel
+    def weighted(x: wp.array[float], weights: wp.array[float], out: wp.array[float]):
+        i = wp.tid()
+        square = x[i] * x[i]
+        if weights:
+            square *= weights[i]
+        if out:
+            out[i] = square
+
+    for weights, factors in [(ROWS[1], ROWS[1]), (np.zeros(0), 1.0)]:
+        ours, twin = lambda x, w=weights: jax.vmap(weighted, (0, None))(x, w), lambda x, f=factors: f * x * x
+        assert_close(gradient_of(ours)(ROWS), gradient_of(twin)(ROWS))
+
+
+def test_ops_of_one_kernel_with_other_roles_stay_apart():
+    @wp.kernel
+    def count(a: wp.array[float], b: wp.array[float]):
+        a[wp.tid()] += 1.0
+        b[wp.tid()] += 2.0
+
+    first, second = wl.kernel_op(count, inout="a", outputs="b"), wl.kernel_op(count, inout="b", outputs="a")
+    assert np.array([first(ROWS[0]), second(ROWS[0])]).tolist() == [[[2, 3, 4], [2, 2, 2]], [[1, 1, 1], [3, 4, 5]]]
+
+
+def test_a_store_through_a_view_leaves_a_shared_cotangent_alone():
+    @wl.kernel_op
+    @wp.kernel
+    def doubled(x: wp.array2d[float], out: wp.array2d[float]):
+        i, j = wp.tid()
+        row = out[i]
+        row[j] = 2.0 * x[i, j]
+
+    cotangent = jnp.array(ROWS)
+    gradients = jax.vmap(lambda x: jax.vjp(doubled, x)[1](cotangent)[0])(jnp.ones((2, 2, 3)))
+    assert_close((gradients, cotangent), (np.stack([2 * ROWS] * 2), ROWS))

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -6,6 +8,7 @@ import warp as wp
 import warplayers as wl
 from tests.core.cases import assert_close, gradient_of
 from tests.cuda import compile_for_cuda
+from warplayers.core.lowering import portable
 
 TILE = 4
 
@@ -81,6 +84,53 @@ def test_a_kernel_whose_result_may_depend_on_its_lanes_is_refused_on_the_cpu():
         jax.jit(op).trace(jnp.ones(64)).lower(lowering_platforms=("cpu",))
     with pytest.raises(ValueError, match="no multiple of block_dim=32"):
         compile_for_cuda(op, jnp.ones(40))
+
+
+@wp.kernel
+def lane_numbers(x: wp.array2d[float], out: wp.array2d[float]):
+    i, lane = wp.tid()
+    out[i, lane] = wp.tile_load(x[i], TILE)[0] + float(lane)
+
+
+@pytest.mark.parametrize("lowering", ["portable"], indirect=True)
+def test_each_thread_of_a_block_gets_its_own_index(lowering, monkeypatch):
+    op = wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=3)
+    if jax.default_backend() == "cpu":
+        # The threads of CUDA's launch, one after another.
+        op = wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=1)
+        monkeypatch.setattr(portable, "_block", lambda program, device: (3, 1))
+    assert_close(jax.vmap(op)(X), X[..., :1] + jnp.arange(3))
+    with pytest.raises(ValueError, match=r"'out' has shape \(8, 3\), but the launch has shape \(8, 4\)"):
+        wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=4)(X[0])
+
+
+@wp.kernel
+def row_total(x: wp.array2d[float], out: wp.array[float]):
+    i = wp.tid()
+    wp.tile_store(out, wp.tile_sum(wp.tile_load(x[i], TILE)), i)
+
+
+def test_a_backward_kernel_without_tiles_runs_once_for_each_block(monkeypatch):
+    @wp.kernel
+    def backward(adj_out: wp.array[float], adj_x: wp.array2d[float]):
+        i = wp.tid()
+        for j in range(TILE):
+            adj_x[i, j] += adj_out[i]
+
+    programs, op = [], wl.kernel_op(row_total, dim=8, backward=backward)
+    monkeypatch.setattr(portable, "observers", [programs.append])
+    jax.jit(gradient_of(op)).trace(X[0]).lower(lowering_platforms=("cuda",))
+    assert [portable._block(program, SimpleNamespace(is_cuda=True)) for program in programs] == [(64, 64), (1, 64)]
+
+
+def test_an_addition_that_every_thread_of_a_block_makes_is_refused_on_the_cpu():
+    @wl.kernel_op(dim=8, outputs={"total": 1})
+    @wp.kernel
+    def grand_total(x: wp.array2d[float], total: wp.array[float]):
+        total[0] += wp.tile_sum(wp.tile_load(x[wp.tid()], TILE))[0]
+
+    with pytest.raises(NotImplementedError, match="grand_total: .* threads within a block"):
+        jax.jit(grand_total).trace(X[0]).lower(lowering_platforms=("cpu",))
 
 
 def test_a_tile_kernel_needs_dim():

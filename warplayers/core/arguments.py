@@ -91,6 +91,9 @@ def as_array(op_name: str, leaf: Leaf, value: Any) -> tuple[jax.Array, Shape]:
 
 def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None) -> Any:
     """A JAX or NumPy array, or Python numbers, whose width the kernel is free to choose."""
+    is_raw_key = isinstance(value, jax.Array) and value.dtype == np.uint32 and value.shape == (2,)
+    if is_raw_key and leaf is not None and leaf.annotation == "int":
+        value = jax.random.wrap_key_data(value)
     if isinstance(value, jax.Array):
         if not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return value
@@ -113,6 +116,8 @@ def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None)
     fix = "Pass a JAX or NumPy array, or a number."
     if isinstance(value, wp.array):
         fix = "Convert it with wp.to_jax(array)."
+    elif value is None and leaf is not None and leaf.is_array:
+        fix = "Pass a JAX or NumPy array. An empty one is false in the kernel, as None is."
     elif isinstance(value, warp_internals.HANDLE_TYPES):
         fix = f"List it in static=({name!r},)."
     raise TypeError(f"{op_name}: {name!r} is a {type(value).__name__}, which JAX cannot trace. {fix}")
@@ -128,6 +133,8 @@ def check_width(op_name: str, leaf: Leaf) -> None:
         raise TypeError(
             f"{op_name}: {leaf.name!r} is a {leaf.annotation}, but JAX has no {leaf.dtype} unless its x64 mode is on.\n"
             'Call jax.config.update("jax_enable_x64", True) at start-up, or use a 32-bit type.'
+            + f"\nFor a wp.Mesh or the like, pass the object, and list it in static=({leaf.name!r},)."
+            * (leaf.annotation == "wp.uint64" and len(leaf.path) == 1)
         )
 
 

@@ -24,6 +24,9 @@ class _FunctionOp(Op):
                     "Annotate it, or list it in static=."
                 )
 
+    def _ingredients(self) -> tuple[Any, ...]:
+        return self._function, self._roles, self._dim, self._trust_adjoint
+
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
         constants = tuple(
             statics.python_object(self.name, key, self._annotations.get(key), values[key]) for key in self.static_names

@@ -1,10 +1,14 @@
 """`kernel_op`: a Warp kernel as a JAX function."""
 
 import collections
+import dataclasses
 import functools
 import inspect
 import math
 import os
+import pickle
+import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -27,6 +31,10 @@ class Op:
         parameters = inspect.signature(function).parameters
         self._defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
         self.__name__, self.__doc__ = roles.name, function.__doc__
+        self._home = function.__module__
+        # JAX matches `static_argnames` to positions by it.
+        inputs = [parameters[name] for name in roles.inputs]
+        self.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in inputs])
 
     @property
     def name(self) -> str:
@@ -94,11 +102,38 @@ class Op:
     def __hash__(self) -> int:
         return hash(self._identity)
 
+    def __copy__(self) -> "Op":
+        return self
+
     def __deepcopy__(self, memo: Any) -> "Op":
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name if it is a global of its kernel's module, and otherwise by what it was made of."""
+        found = _Global.holding(self, self._home)
+        return (type(self), self._ingredients()) if found is None else found.__reduce__()
+
+    def _ingredients(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return f"<Op {self.name}({', '.join(self.input_names)}) -> {', '.join(self.output_names)}>"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Global:
+    """Is unpickled as a module's attribute."""
+
+    module: str
+    name: str
+
+    @classmethod
+    def holding(cls, value: Any, module: str) -> "_Global | None":
+        attributes = getattr(sys.modules.get(module), "__dict__", {})
+        return next((cls(module, name) for name, held in attributes.items() if held is value), None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{self.module}:{self.name}",)
 
 
 @functools.cache
@@ -131,6 +166,15 @@ class _KernelOp(Op):
         self._traced = {name: kind for name, kind in self._annotations.items() if name not in self.static_names}
         self._is_generic = any(map(warp_internals.is_generic, self._traced.values()))
 
+    def _ingredients(self) -> tuple[Any, ...]:
+        kernels: dict[str, Any] = {}
+        for role in ("kernel", "backward"):
+            if (kernel := getattr(self._settings, role)) is not None:
+                kernels[role] = _Global.holding(kernel, kernel.func.__module__)
+        if None in kernels.values():
+            raise pickle.PicklingError(f"{self.name}: to be pickled, an op or its kernels must be globals of a module.")
+        return (dataclasses.replace(self._settings, **kernels),)
+
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
         types = self._traced
         if self._is_generic:
@@ -156,7 +200,7 @@ class _KernelOp(Op):
         axes = variant.forward.unit.thread_axes
         if self._settings.dim is not None:
             dim, origin = self._evaluate("the launch", self._settings.dim, shapes, values), "dim= gives"
-        elif variant.uses_tiles and not variant.makes_tiles_of_threads and axes:
+        elif variant.forward.counts_blocks and axes:
             raise ValueError(
                 f"{self.name}: the kernel uses tiles. Pass dim=, the number of blocks as in wp.launch_tiled."
             )
@@ -166,16 +210,23 @@ class _KernelOp(Op):
             raise ValueError(f"{self.name}: no input is an array, so the launch has no shape. Pass dim=.")
         else:
             dim, origin = (), ""
-        has_lane_index = variant.uses_tiles and not variant.makes_tiles_of_threads and axes == len(dim) + 1
-        if axes and len(dim) != axes and not has_lane_index:
-            raise ValueError(
-                f"{self.name}: wp.tid() yields {axes} ind{'ex' if axes == 1 else 'ices'}, so the launch needs as many "
-                f"axes, but {origin} the shape {dim}. Pass a dim= that fits."
-            )
-        if math.prod(dim) * variant.lanes > INT32_MAX:
-            raise ValueError(
-                f"{self.name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap."
-            )
+        for kernel in variant.translations:
+            axes = kernel.unit.thread_axes
+            if axes and axes != len(dim or (1,) * (kernel is variant.backward)) and not kernel.has_lane_index(dim):
+                indices = f"{axes} ind{'ex' if axes == 1 else 'ices'}"
+                if kernel is variant.backward:
+                    raise ValueError(
+                        f"{self.name}: wp.tid() yields {indices} in the backward kernel, but it is launched like the "
+                        f"kernel, with the shape {dim or (1,)}. Give it an index for each axis."
+                    )
+                raise ValueError(
+                    f"{self.name}: wp.tid() yields {indices}, so the launch needs as many axes, but {origin} the "
+                    f"shape {dim}. Pass a dim= that fits."
+                )
+            if math.prod(dim) * kernel.lanes > INT32_MAX:
+                raise ValueError(
+                    f"{self.name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap."
+                )
         return dim or (1,)
 
 

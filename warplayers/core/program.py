@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
@@ -94,7 +93,8 @@ class Program:
 
         code = "\n".join([unit.link.declarations, unit.structs, functions, *self._example(unit)])
         code = re.sub(r"(var_\w+) = wp::range\(", r"wl::set_range(\1, ", code)
-        faults = ", ".join(json.dumps(message).replace("\\u000", "\\00") for message in ["", *messages])
+        code = code.replace("wp::view(", "wl::view(")
+        faults = ", ".join(map(_literal, ["", *messages]))
         parts = [
             f"#define WL_SLOTS {len(self.slots) + len(variant.handles)}",
             "#define WL_USES_TILES" * self.uses_tiles,
@@ -135,7 +135,7 @@ class Program:
                 f"launch.slots[{number}]",
             )
             element = leaf.element.code
-            data = "nullptr" if slot.use == "absent" else f"wl::locate<{element}>(launch.grid, {place}, example)"
+            data = f"wl::locate<{element}>(launch.grid, {place}, example)"
             if slot.is_gradient and is_adjoint and leaf.is_array:
                 setup.append(f"{target}.grad = {data};")
                 setup += [f"{target}.flags = wp::ARRAY_FLAG_RETAIN_GRAD;"] * (slot.use == "read")
@@ -190,6 +190,12 @@ class Program:
             raise ValueError(
                 f"{self.variant.name}: {what} does not compile{over} ({error}). {hint}:{places}"
             ) from error
+
+
+def _literal(text: str) -> str:
+    """The text as a C++ string."""
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda match: rb"\%03o" % ord(match[0]), text.encode(errors="replace"))
+    return f'"{escaped.decode()}"'
 
 
 def _compile_options(kernel: wp.Kernel) -> dict[str, Any]:

@@ -9,12 +9,15 @@ import warp as wp
 
 from warplayers.core import warp_internals
 from warplayers.core.compiler import adjoint, ir
-from warplayers.core.compiler.access import Accesses, Path, ThreadIndex
+from warplayers.core.compiler.access import LOCAL, Accesses, Path, ThreadIndex
 from warplayers.core.leaves import Shape, leaves_of, spelled
 from warplayers.core.options import Roles, ShapeRule
 from warplayers.core.statics import Static
 
 _LANE_OPERATIONS = {"tile", "untile", "tile_from_thread", "block_dim"}
+_ADDITIONS = {"atomic_add", "atomic_sub", "part_add"}
+_TILE_BLOCK_DIM = 64
+_QUERIES = ("mesh_", "volume_", "hash_grid_", "bvh_")
 _MOST_LOCAL_BYTES = 2**17
 """A second derivative takes several times as much, and CUDA allows a thread 512 KiB."""
 
@@ -35,7 +38,10 @@ class Settings:
 class Translation:
     """A kernel, or its hand-written `backward`, as the compiler's IR."""
 
-    def __init__(self, op_name: str, kernel: wp.Kernel, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
+    def __init__(
+        self, settings: Settings, kernel: wp.Kernel, types: Mapping[str, Any], statics: Sequence[Static]
+    ) -> None:
+        op_name = settings.roles.name
         self.op_name, self.kernel, self.types = op_name, kernel, types
         self.constants = {s.name: (s.annotation, s.value) for s in statics if not s.is_handle}
         self.unit = self._translate()
@@ -45,6 +51,22 @@ class Translation:
                 f"{op_name}: its local arrays take {size:,} bytes, but a thread's stack has room for "
                 f"{_MOST_LOCAL_BYTES:,}.\n  {self.unit.kernel.location}\nPass working arrays in, with scratch=."
             )
+        self.makes_tiles_of_threads = bool(self.unit.operations() & {"tile", "untile"})
+        """Then `dim` counts threads, as in `wp.launch`. For other tile kernels it counts blocks."""
+        self.counts_blocks = self.unit.uses_tiles and not self.makes_tiles_of_threads
+        self.lanes = (settings.block_dim or _TILE_BLOCK_DIM) if self.counts_blocks else 1
+        """The CUDA threads for each index of `dim`."""
+
+    def has_lane_index(self, dim: Shape) -> bool:
+        """Whether the last index of `wp.tid()` is the thread's place in its block."""
+        return self.counts_blocks and bool(dim) and self.unit.thread_axes == len(dim) + 1
+
+    def depends_on_lanes(self, dim: Shape) -> bool:
+        if not self.unit.uses_tiles:
+            return False
+        # Every thread of a block makes each addition.
+        adds = any(a.statement.operation in _ADDITIONS and a.path != LOCAL for a in self.accesses.all)
+        return adds or self.has_lane_index(dim) or bool(self.unit.operations() & _LANE_OPERATIONS)
 
     def for_tiles(self, **target: Any) -> ir.Unit:
         """Tile operations are translated differently for CUDA, and for an adjoint."""
@@ -72,6 +94,7 @@ class Translation:
 
     def check_lengths(self, dim: Shape, shapes: Mapping[Path, Shape]) -> None:
         """Rules out what the bounds checks leave out: an index that every thread uses, and that the shapes decide."""
+        dim = (*dim, self.lanes) if self.has_lane_index(dim) else dim
         for access, axis, index in self._certain_indices if all(dim) else ():
             if access.path not in shapes:
                 continue
@@ -158,7 +181,7 @@ class KernelVariant(Variant):
         self.types |= {handle.name: wp.uint64 for handle in self.handles}
         own = warp_internals.parameter_types(settings.kernel)
         self.forward = Translation(
-            self.name, settings.kernel, {k: t for k, t in self.types.items() if k in own}, statics
+            settings, settings.kernel, {k: t for k, t in self.types.items() if k in own}, statics
         )
         for leaf in self.leaves:
             if leaf.role == "input":
@@ -166,11 +189,26 @@ class KernelVariant(Variant):
                 self.forward.check_unwritten(leaf.path, fix)
         # Now, so that both kernels see the same values of Python's globals.
         self.backward = None if settings.backward is None else self._translate_backward(settings.backward)
+        self.translations = [self.forward] if self.backward is None else [self.forward, self.backward]
+        uses_tiles = any(translation.unit.uses_tiles for translation in self.translations)
+        self.block_dim = settings.block_dim or (_TILE_BLOCK_DIM if uses_tiles else 256)
+        self._check_no_bare_id()
+
+    def _check_no_bare_id(self) -> None:
+        """An id is an address. Compiled in, it would outlive its object."""
+        if self.handles or any(leaf.type.scalar == "uint64" for leaf in self.leaves):
+            return
+        numbers = [static.name for static in self.statics if static.annotation is wp.uint64 and static.value]
+        if numbers and any(operation.startswith(_QUERIES) for operation in self.forward.unit.operations()):
+            raise TypeError(
+                f"{self.name}: {numbers[0]!r} is a bare id, which keeps nothing alive. "
+                "Pass the wp.Mesh, wp.Volume, wp.HashGrid or wp.Bvh itself."
+            )
 
     def _translate_backward(self, kernel: wp.Kernel) -> Translation:
         annotations = warp_internals.parameter_types(kernel)
         types = dict(self._backward_types(annotations))
-        translation = Translation(self.name, kernel, types, [s for s in self.statics if s.name in annotations])
+        translation = Translation(self.settings, kernel, types, [s for s in self.statics if s.name in annotations])
         for leaf in self.leaves:
             if leaf.role != "scratch":
                 translation.check_unwritten(leaf.path, "A backward kernel writes only to adj_ arrays and to scratch.")
@@ -198,28 +236,6 @@ class KernelVariant(Variant):
             return tuple(i for i, path, is_inout in results if not is_inout and self.backward.accesses.to(path))
         accesses = self.forward.accesses
         return tuple(i for i, path, is_inout in results if adjoint.reads_result(accesses, path, is_inout=is_inout))
-
-    @functools.cached_property
-    def uses_tiles(self) -> bool:
-        return self.forward.unit.uses_tiles
-
-    @functools.cached_property
-    def makes_tiles_of_threads(self) -> bool:
-        """Then `dim` counts threads, as in `wp.launch`. For other tile kernels it counts blocks."""
-        return bool(self.forward.unit.operations() & {"tile", "untile"})
-
-    @property
-    def block_dim(self) -> int:
-        return self.settings.block_dim or (64 if self.uses_tiles else 256)
-
-    @property
-    def lanes(self) -> int:
-        """The CUDA threads for each index of `dim`."""
-        return self.block_dim if self.uses_tiles and not self.makes_tiles_of_threads else 1
-
-    def depends_on_lanes(self, dim: Shape) -> bool:
-        unit = self.forward.unit
-        return self.uses_tiles and (unit.thread_axes > len(dim) or bool(unit.operations() & _LANE_OPERATIONS))
 
 
 VariantT = TypeVar("VariantT", bound=Variant)

@@ -137,6 +137,8 @@ class Accesses:
 
     def is_stored_once(self, path: Path) -> bool:
         """Whether all that happens to the array is that each thread may store the element at its own index."""
+        if self.unit.uses_tiles:
+            return False  # On CUDA a whole block of threads has the same index.
         own = tuple(map(ThreadIndex, range(self.unit.thread_axes)))
         return [(a.kind, a.indices, a.is_in_loop, a.is_element) for a in self.to(path)] == [("store", own, False, True)]
 
@@ -223,6 +225,8 @@ class _Frame:
                 self.statement(node)
             elif isinstance(node, ir.Jump):
                 self.returned |= self.blurred(_references(map(self.values.get, node.values)))
+                # Warp drops a constant test, and keeps the lines after the return that it guarded.
+                self.is_certain = False
             else:
                 outer = self.is_certain, self.is_in_loop
                 self.is_certain, self.is_in_loop = False, self.is_in_loop or isinstance(node, ir.Loop)

@@ -31,6 +31,12 @@ def _substituted(statement: ir.Statement, variable: str, expression: str) -> ir.
     return _edited(statement, lambda code: re.sub(rf"\b{variable}\b", expression, code))
 
 
+def _with_argument(statement: ir.Statement, position: int, expression: str) -> ir.Statement:
+    """Replaces one argument of a built-in, and no other use of its variable. Those ahead of it must be plain."""
+    argument = re.compile(rf"(\bwp::{statement.operation}\((?:[^,]*, ){{{position}}})var_\w+")
+    return _edited(statement, lambda code: argument.sub(lambda match: match[1] + expression, code))
+
+
 def _callees(function: ir.Function) -> set[str]:
     rules = filter(None, (function, function.custom_adjoint, function.custom_replay))
     return {statement.function for rule in rules for statement in ir.statements(rule.body) if statement.function}
@@ -76,7 +82,13 @@ class _Guards:
                 indices = node.arguments[1 : -1 if node.operation.endswith("_inplace") else None]
                 shape = () if owner is None else (4,) if owner.code == "wp::shape_t" else owner.shape
                 return (self.components(node, function, tuple(zip(indices, shape, strict=False))),)
-            return (self.division(node, function) if node.operation in ("div", "floordiv", "mod") else node,)
+            if node.operation in ("div", "floordiv", "mod", "cw_div"):
+                return (self.division(node, function),)
+            if node.operation in ("randi", "randu") and len(node.arguments) == 3:
+                return (self.draw(node),)
+            if node.operation == "lower_bound" and len(node.arguments) == 4:
+                return (self.search(node),)
+            return (node,)
 
         body = ir.transformed(function.body, guard)
         return dataclasses.replace(function, body=body, variables={**function.variables, **spares})
@@ -109,6 +121,9 @@ class _Guards:
             for axis, index in enumerate(statement.arguments[1 : 1 + kind.ndim])
             if (index_kind := function.type_of(index)) is None or index_kind.is_integer
         ]
+        for axis, index in reversed([*enumerate(statement.arguments[1 : 1 + kind.ndim])]):
+            if (index_kind := function.type_of(index)) is not None and "slice_t" in index_kind.code:
+                statement = _with_argument(statement, 1 + axis, f"wl::clamped({index}, {shape}.dims[{axis}])")
         if not tests:
             return statement
         otherwise = ""
@@ -167,17 +182,33 @@ class _Guards:
         for axis, (variable, limit) in enumerate(zip(indices, limits, strict=False)):
             if type(variable.constant) is not int or not 0 <= variable.constant < limit:
                 problem = f"index {_INDEX} is out of range for axis {_AXIS} of a tile. It must be below {_LENGTH}."
-                checked = f"wl::tile_index({self.site(statement, problem)}, {variable.name}, {axis}, {limit})"
+                checked = f"wl::below({self.site(statement, problem)}, {variable.name}, {axis}, {limit})"
                 statement = _substituted(statement, variable.name, checked)
         return statement
 
     def division(self, statement: ir.Statement, function: ir.Function) -> ir.Statement:
         dividend, divisor = (function.variables.get(name) for name in statement.arguments)
-        if divisor is None or not divisor.type.is_integer or divisor.constant not in (None, 0, -1):
+        if divisor is None or divisor.type.kind == "tile" or "int" not in divisor.type.scalar:
+            return statement
+        if type(divisor.constant) is int and divisor.constant not in (0, -1):
             return statement
         site = self.site(statement, f"an integer cannot be divided by {_INDEX} here. Test the divisor in the kernel.")
-        top = dividend.name if dividend is not None and dividend.type.is_integer else "0"
-        return _substituted(statement, divisor.name, f"wl::divisor<{divisor.type.code}>({site}, {top}, {divisor.name})")
+        scalar = f"wp::{divisor.type.scalar}"
+        top = dividend.name if dividend is not None and dividend.type.kind != "tile" else f"{scalar}(0)"
+        return _substituted(statement, divisor.name, f"wl::divisor<{scalar}>({site}, {top}, {divisor.name})")
+
+    def draw(self, statement: ir.Statement) -> ir.Statement:
+        problem = f"wp.{statement.operation} has nothing to draw from {_INDEX} up to {_INDEX}. Test the range first."
+        start, end = statement.arguments[1:]
+        return _with_argument(statement, 2, f"wl::range_end({self.site(statement, problem)}, {start}, {end})")
+
+    def search(self, statement: ir.Statement) -> ir.Statement:
+        site = self.site(statement, f"wp.lower_bound cannot search from or to {_INDEX}, which is outside its array.")
+        array = statement.arguments[0]
+        for position in (2, 1):
+            checked = f"wl::below({site}, {statement.arguments[position]}, 0, wp::len({array}) + 1)"
+            statement = _with_argument(statement, position, checked)
+        return statement
 
 
 def _passing_fault(unit: ir.Unit) -> ir.Unit:

@@ -30,7 +30,8 @@ template <typename Index> WL_INLINE int component(Fault& fault, int site, Index 
     return within(fault, site, index, axis, length) ? static_cast<int>(index) : 0;
 }
 
-WL_INLINE int tile_index(Fault& fault, int site, int index, int axis, int length)
+// An index that does not count from the end.
+WL_INLINE int below(Fault& fault, int site, int index, int axis, int length)
 {
     if (index >= 0 && index < length)
         return index;
@@ -48,16 +49,40 @@ WL_INLINE int tile_start(Fault& fault, int site, int offset)
     return offset < 0 || offset > past_the_end ? past_the_end : offset;
 }
 
-// A CPU traps on these two divisions.
-template <typename T> WL_INLINE T divisor(Fault& fault, int site, T dividend, T divisor)
+// Warp lets a slice that runs backwards start one past the end. Python starts it at the last element.
+WL_INLINE wp::slice_t clamped(wp::slice_t slice, int length)
+{
+    if (slice.step < 0 && slice.start != wp::SLICE_BEGIN && slice.start >= length)
+        slice.start = -1;
+    return length ? slice : wp::slice_t(0, 0, 1);
+}
+
+// A CPU traps on these two divisions. Either operand is a T, or a vector or matrix of them.
+template <typename T, typename Dividend, typename Divisor>
+WL_INLINE Divisor divisor(Fault& fault, int site, Dividend dividend, Divisor divisor)
 {
     constexpr bool is_signed = static_cast<T>(-1) < 0;
     constexpr T lowest = static_cast<T>(static_cast<wp::uint64>(1) << (8 * sizeof(T) - 1));
-    if (divisor != 0 && !(is_signed && divisor == static_cast<T>(-1) && dividend == lowest))
-        return divisor;
-    if (!fault.site)
-        fault = { site, static_cast<wp::int64>(divisor), 0, 0 };
-    return 1;
+    constexpr int tops = sizeof(Dividend) / sizeof(T), bottoms = sizeof(Divisor) / sizeof(T);
+    for (int i = 0; i < (tops > bottoms ? tops : bottoms); ++i) {
+        T& bottom = reinterpret_cast<T*>(&divisor)[i % bottoms];
+        const bool overflows
+            = is_signed && bottom == static_cast<T>(-1) && reinterpret_cast<const T*>(&dividend)[i % tops] == lowest;
+        if (WL_LIKELY(bottom != 0 && !overflows))
+            continue;
+        if (!fault.site)
+            fault = { site, static_cast<wp::int64>(bottom), 0, 0 };
+        bottom = 1;
+    }
+    return divisor;
+}
+
+// Warp draws a random integer by dividing by the length of its range.
+template <typename T> WL_INLINE T range_end(Fault& fault, int site, T start, T end)
+{
+    if (start == end && !fault.site)
+        fault = { site, static_cast<wp::int64>(start), 0, 0 };
+    return start == end ? static_cast<T>(static_cast<wp::uint32>(end) + 1) : end;
 }
 
 #if !defined(__CUDACC__)

@@ -20,7 +20,7 @@ struct Entry {
     Entry* next;
 };
 
-enum Origin : wp::int64 { OPERAND, RESULT, HANDLE };
+enum Origin : wp::int64 { OPERAND, RESULT, HANDLE, PLAN };
 
 struct SlotPlan {
     Slot slot;
@@ -70,6 +70,8 @@ static wp::int64 now()
 
 static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const SlotPlan& slot)
 {
+    if (slot.origin == PLAN)
+        return slot.slot.data;
     if (slot.origin == HANDLE)
         return entry.handles[slot.number];
     void* found = slot.origin == OPERAND ? frame.args.args[slot.number] : frame.rets.rets[slot.number];

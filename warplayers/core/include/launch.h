@@ -32,7 +32,7 @@ struct Grid {
     int batch[MAX_LEVELS];
     int dim[4];
     int levels;
-    int lanes;  // How many CUDA threads work together on one index of a tile kernel.
+    int lanes;  // How many CUDA threads of a tile kernel have the same indices.
 };
 
 // One buffer, which holds an array for each example or for each group of examples that share it.
@@ -108,6 +108,14 @@ template <typename T> WL_INLINE wp::array_t<T> gradient_of(wp::array_t<T> array)
     return array;
 }
 
+// Warp's view drops the flag that keeps an adjoint from clearing a cotangent, which may be the caller's own.
+template <typename Array, typename... Indices> WL_INLINE auto view(Array& array, const Indices&... indices)
+{
+    auto part = wp::view(array, indices...);
+    part.flags |= array.flags & wp::ARRAY_FLAG_RETAIN_GRAD;
+    return part;
+}
+
 // The gradient of an argument passed by value. Every thread adds to it, so a float would soon drop their shares.
 template <typename T, typename Scalar> struct Sum {
     static constexpr int size = sizeof(T) / sizeof(Scalar);
@@ -155,8 +163,6 @@ struct OneThread {
     {
         Thread thread = {};
         int rest = number / grid.lanes;
-        if constexpr (Axes < 4)
-            thread.index[Axes] = number % grid.lanes;
         // A GPU keeps no order among threads, and the lanes of a block must keep theirs.
 #if !defined(__CUDACC__)
         if (Backwards)

@@ -24,7 +24,7 @@ from warplayers.core.lowering.schedule import schedule
 from warplayers.core.program import Program, Slot
 
 _MAX_SLOTS = 250
-_OPERAND, _RESULT, _HANDLE = range(3)
+_OPERAND, _RESULT, _HANDLE, _PLAN = range(4)
 
 _lock = threading.Lock()
 # An executable may call a kernel at any time, and JAX does not say when the last one is gone. So nothing leaves these.
@@ -115,12 +115,14 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array]) -> dict[Slot, jax.A
             kind = jax.ShapeDtypeStruct((split.chunks * chunk_bytes,), np.uint8)
         elif buffer in split.copied:
             chunk_bytes, kind = buffer.bytes, jax.ShapeDtypeStruct((split.chunks, *kind.shape), kind.dtype)
-        if slot.use in ("read", "absent"):
-            origin, number = (_OPERAND, len(operands)) if slot.use == "read" else (_RESULT, 0)
-        else:
+        if slot.use == "read":
+            origin, number = _OPERAND, len(operands)
+        elif slot.use != "absent":
             results |= {} if slot.use == "scratch" else {slot: len(types)}
             aliases |= {len(operands): len(types)} if slot.use == "update" else {}
             types.append(kind)
+        if slot.use == "absent" or not buffer.bytes:
+            origin, chunk_bytes = _PLAN, 0
         operands += [arrays[slot]] if slot in arrays else []
         plan += launch.packed_slot(buffer, clear_each) + struct.pack("4q", origin, number, clear_bytes, chunk_bytes)
     for number in range(len(variant.handles)):

@@ -13,6 +13,8 @@ from warplayers.core.variant import Call, KernelVariant
 
 MAX_LEVELS = 8
 MESSAGE_BYTES = 1024
+_NOWHERE = 256
+"""The address of an absent array. In a kernel `if array:` tests the address, which is null only for an empty one."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Launch:
 
     def needs_zeroing(self, buffer: Buffer) -> bool:
         is_covered = buffer.slot.is_overwritten and buffer.shape == self.call.dim
-        return buffer.slot.use in ("fill", "scratch") and not is_covered
+        return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
 
     def packed_grid(self, lanes: int = 1) -> bytes:
         batch = [size for size in self.batch if size != 1]
@@ -69,14 +71,18 @@ class Launch:
                 f"{self.call.variant.name}: the batch {self.batch} has over {MAX_LEVELS} axes or {INT32_MAX:,} "
                 "examples. Merge some axes before jax.vmap, or split it with jax.lax.map."
             )
-        return struct.pack("Q14i", 0, *_padded(batch, MAX_LEVELS), *_padded(self.dim, 4), len(batch), lanes)
+        dim = self.dim
+        if self.program.translation.has_lane_index(dim):
+            dim, lanes = (*dim, lanes), 1
+        return struct.pack("Q14i", 0, *_padded(batch, MAX_LEVELS), *_padded(dim, 4), len(batch), lanes)
 
     def packed_slot(self, buffer: Buffer | None, clear: bool = False) -> bytes:
         if buffer is None:
             return bytes(32)
         levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]
         mask = sum(1 << level for level, size in enumerate(levels) if size != 1)
-        return struct.pack("Q4i2I", 0, *_padded(buffer.shape, 4), mask, clear)
+        address = _NOWHERE if buffer.slot.use == "absent" and buffer.bytes else 0
+        return struct.pack("Q4i2I", address, *_padded(buffer.shape, 4), mask, clear)
 
 
 def _padded(lengths: Shape | list[int], size: int) -> list[int]:

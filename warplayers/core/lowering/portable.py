@@ -61,22 +61,25 @@ def launch(platform: str, launch: Launch, arrays: Mapping[Slot, jax.Array]) -> d
     kernel = kernel_of(program)
     for observer in observers:
         observer(program)
-    if platform == "cpu":
-        program.compiled(lambda: kernel.module.load_quietly(wp.get_device("cpu"), 1))
-    elif variant.makes_tiles_of_threads and launch.threads % variant.block_dim:
+    if platform == "cuda" and program.translation.makes_tiles_of_threads and launch.threads % variant.block_dim:
         raise ValueError(
             f"{variant.name}: wp.tile needs whole blocks, but the launch {launch.call.dim} is no multiple of "
             f"block_dim={variant.block_dim}. Change either."
         )
+    # Loading waits for the GPU. In a callback, which holds a lock that the other GPUs need, it could wait for ever on
+    # a collective that they have yet to join.
+    for device in _devices(platform):
+        _load(program, kernel, device)
 
     # Warp wants what is read first, then what is updated, then what is written.
     order = {"read": 0, "update": 1, "fill": 2, "scratch": 2}
     passed = sorted((b for b in launch.buffers if b.slot.use != "absent"), key=lambda buffer: order[buffer.slot.use])
     flat = [(math.prod(b.levels), math.prod(b.shape[:1]), math.prod(b.shape[1:] + b.element)) for b in passed]
     slots = b"".join(map(launch.packed_slot, [*launch.buffers, *[None] * len(variant.handles)]))
-    identity = (program.key, launch.packed_grid(), slots, flat, [handle.identity for handle in variant.handles])
     places = [_GRID_WORDS + _SLOT_WORDS * launch.buffers.index(buffer) for buffer in passed]
     zeroed = [launch.needs_zeroing(buffer) for buffer in passed]
+    uses, handles = [buffer.slot.use for buffer in passed], [handle.identity for handle in variant.handles]
+    identity = (program.key, launch.packed_grid(), slots, flat, places, zeroed, uses, handles)
 
     found = callback.call(
         f"{program.name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}",
@@ -91,13 +94,29 @@ def launch(platform: str, launch: Launch, arrays: Mapping[Slot, jax.Array]) -> d
     return {buffer.slot: array.reshape(buffer.type.shape) for buffer, array in zip(written, found, strict=True)}
 
 
+def _devices(platform: str) -> list[wp.Device]:
+    if platform == "cpu":
+        return [wp.get_device("cpu")]
+    return [wp.device_from_jax(device) for device in jax.local_devices() if device.platform == "gpu"]
+
+
+def _block(program: Program, device: wp.Device) -> tuple[int, int]:
+    """The threads for each index of the launch, and in a block."""
+    return (program.translation.lanes, program.variant.block_dim) if device.is_cuda else (1, 1)
+
+
+def _load(program: Program, kernel: wp.Kernel, device: wp.Device) -> None:
+    _, block_dim = _block(program, device)
+    program.compiled(lambda: kernel.module.load_quietly(device, block_dim).get_kernel_hooks(kernel))
+
+
 def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zeroed: list[bool], *arrays: Any) -> None:
     variant, device = launch.call.variant, arrays[0].device
-    lanes, block_dim = (variant.lanes, variant.block_dim) if device.is_cuda else (1, 1)
+    lanes, block_dim = _block(launch.program, device)
     words = np.frombuffer(launch.packed_grid(lanes) + slots, np.uint64).copy()
     for array, place, needs_zeroing in zip(arrays, places, zeroed, strict=True):
-        words[place] = array.ptr or 0
-        if needs_zeroing and array.size:
+        words[place] = array.ptr if array.size else 0
+        if needs_zeroing:
             array.zero_()
     for number, handle in enumerate(variant.handles, len(launch.buffers)):
         statics.check_device(variant.name, handle, device)
@@ -105,7 +124,7 @@ def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zer
     message = ctypes.create_string_buffer(MESSAGE_BYTES)
     words[0] = 0 if device.is_cuda else ctypes.addressof(message)
 
-    launch.program.compiled(lambda: kernel.module.load_quietly(device, block_dim))
+    _load(launch.program, kernel, device)
     argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)
     dim = (launch.examples, launch.threads * lanes)
     wp.launch(kernel, dim, [argument], device=device, block_dim=block_dim, record_tape=False)

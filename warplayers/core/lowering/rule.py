@@ -12,14 +12,15 @@ from warplayers.core.lowering import native, partition, portable, taped
 from warplayers.core.lowering.evaluate import evaluate
 from warplayers.core.lowering.partition import Evaluator
 from warplayers.core.step import Step
-from warplayers.core.variant import Call, FunctionVariant
+from warplayers.core.variant import FunctionVariant
 
 
-def _evaluator(platform: str, call: Call) -> Evaluator:
-    variant = call.variant
+def _evaluator(platform: str, step: Step) -> Evaluator:
+    call, variant = step.call, step.call.variant
     if isinstance(variant, FunctionVariant):
         return taped.evaluate
-    if platform == "cpu" and variant.depends_on_lanes(call.dim) and variant.settings.block_dim != 1:
+    kernels = [variant.forward] if step.cotangent is None else variant.translations
+    if platform == "cpu" and variant.settings.block_dim != 1 and any(k.depends_on_lanes(call.dim) for k in kernels):
         raise NotImplementedError(
             f"{variant.name}: the kernel depends on the threads within a block, but a block on the CPU has only one. "
             "Pass block_dim=1 if it is right with that, or run it on CUDA."
@@ -29,7 +30,7 @@ def _evaluator(platform: str, call: Call) -> Evaluator:
 
 
 def lower(platform: str, context: Any, *operands: Any, step: Step) -> Any:
-    evaluator, inputs, outputs = _evaluator(platform, step.call), context.avals_in, context.avals_out
+    evaluator, inputs, outputs = _evaluator(platform, step), context.avals_in, context.avals_out
     function: Callable[..., Any] = functools.partial(evaluator, step)
     if any(axes := sharding.level_axes(inputs, step.batch)):
         function = partition.on_explicit_mesh(evaluator, step, axes, inputs, outputs)
