@@ -1,4 +1,4 @@
-"""Poses, and quaternion algebra in `jax.numpy`. Quaternions are `xyzw`; leading axes broadcast."""
+"""Poses, and vector and quaternion algebra in `jax.numpy`. Quaternions are `xyzw`; leading axes broadcast."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,17 @@ class Pose(NamedTuple):
     def rotation(self) -> jax.Array:
         """The rotation matrices, `(..., 3, 3)`. Their columns are the frame's axes."""
         return quaternion_to_matrix(self.quaternion)
+
+
+def normalised(vector: jax.Array) -> jax.Array:
+    """`vector` over its length along the last axis, even where the square of that length is out of range.
+
+    A zero or non-finite vector gives NaN, but a gradient of zero.
+    """
+    size = jax.lax.stop_gradient(jnp.abs(vector).max(axis=-1, keepdims=True))
+    valid = (size > 0) & (size < jnp.inf)
+    vector = jnp.where(valid, vector, 1) / jnp.where(valid, size, 1)
+    return jnp.where(valid, vector / jnp.sqrt(jnp.sum(vector * vector, axis=-1, keepdims=True)), jnp.nan)
 
 
 def quaternion_multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:

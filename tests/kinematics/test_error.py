@@ -30,5 +30,9 @@ def test_bad_arguments():
     pose = wl.Pose(np.zeros(3), np.array([0, 0, 0, 1.0]))
     with pytest.raises(TypeError, match=r"'target' must be a wl\.Pose"):
         wl.pose_error(pose, np.zeros(7))
-    with pytest.raises(ValueError, match=r"'pose' has a position of shape \(4,\)"):
+    with pytest.raises(ValueError, match=r"'pose.position' has the shape \(4,\)"):
         wl.pose_error(wl.Pose(*pose[::-1]), pose)
+    with pytest.raises(TypeError, match=r"'target.quaternion' must be an array"):
+        wl.pose_error(pose, pose._replace(quaternion=None))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        wl.pose_error(pose._replace(position=np.zeros((2, 3))), pose._replace(position=np.zeros((4, 3))))

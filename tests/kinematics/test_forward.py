@@ -113,6 +113,7 @@ def test_a_chain_of_5000_links(x64):
         ((ROBOT, {"elbow": 0.1}), TypeError, "robot.configuration"),
         ((ROBOT, Q + 1j), TypeError, "real numbers"),
         ((ROBOT, np.zeros(ROBOT.nq)), ValueError, r"q\[\d+:\d+\] is a quaternion, but is zero"),
+        ((ROBOT, [0] * ROBOT.nq), ValueError, "is a quaternion, but is zero"),
         ((ROBOT, Q, "fingre"), ValueError, "'finger'"),
         ((ROBOT, Q, []), ValueError, "'links' is empty"),
         ((ROBOT, Q, {"hand"}), TypeError, "ordered sequence"),
@@ -155,6 +156,15 @@ def test_precision_follows_the_arguments(x64):
     arm = wl.Robot.sample("arm")
     for given, expected in ((int, np.float64), (np.float16, np.float32), (np.float32, np.float32)):
         assert wl.forward_kinematics(arm, np.ones(7, given)).position.dtype == expected
+
+
+def test_an_array_that_was_used_without_x64_keeps_its_precision():
+    arm = wl.Robot.sample("arm")
+    q = arm.random_configuration(0)
+    tool = jax.jit(lambda: wl.forward_kinematics(arm, q, "tool").position)
+    assert tool().dtype == np.float32
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(tool(), reference.poses(arm, q, ["tool"])[0][0], rtol=0, atol=1e-14)
 
 
 def test_a_batch_split_over_devices():

@@ -159,6 +159,28 @@ def test_the_derivative_keeps_quaternion_joints_on_target():
     np.testing.assert_allclose(derivative[:, 3:], 0, atol=1e-4)
 
 
+@pytest.mark.parametrize("how", ["shard_map", "explicit"])
+def test_gradients_of_a_batch_split_over_devices(how):
+    if jax.device_count() < 2:
+        pytest.skip("needs two devices")
+    robot, mesh, spec = reference.menagerie(), jax.make_mesh((2,), ("batch",)), jax.P("batch")
+    origins = np.stack([reference.nominal_origins(robot)] * 2)
+    batch = reachable(robot, "tip", 2).position, np.array([0.0, 0.5]), origins, np.zeros((2, robot.nq))
+
+    def there_and_back(position, elbow, origins, offsets):
+        geometry = {"joint_origins": origins, "joint_offsets": offsets}
+        q = wl.inverse_kinematics(robot, "tip", position, initial=robot.configuration({"elbow": elbow}), **geometry).q
+        return wl.forward_kinematics(robot, q, "tip", **geometry).position @ np.array([1.0, 2.0, 3.0])
+
+    gradient = jax.vmap(jax.grad(there_and_back, (0, 1, 2, 3)))
+    with jax.set_mesh(mesh):
+        split = jax.shard_map(gradient, in_specs=spec, out_specs=spec) if how == "shard_map" else gradient
+        by_position, *by_others = jax.jit(split)(*jax.device_put(batch, spec))
+    np.testing.assert_allclose(by_position, [[1, 2, 3]] * 2, atol=1e-4)
+    for found in by_others:
+        np.testing.assert_allclose(found, 0, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

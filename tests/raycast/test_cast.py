@@ -246,6 +246,7 @@ RAY = np.ones((4, 3))
         ({"vertices": np.ones((2, 3, 3))}, ValueError, "jax.vmap"),
         ({"near": -1.0}, ValueError, "0 <= near <= far"),
         ({"near": 2.0, "far": 1.0}, ValueError, "0 <= near <= far"),
+        ({"near": "1"}, ValueError, "0 <= near <= far"),
         ({"far": np.nan}, ValueError, "0 <= near <= far"),
         ({"far": np.ones(5)}, ValueError, r"'far' has the shape \(5,\)"),
         ({"poses": np.eye(4)}, TypeError, "must be a wl.Pose"),

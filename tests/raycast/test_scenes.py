@@ -25,11 +25,17 @@ def test_hits_match_the_twin():
     twin.assert_close(wl.ray_cast(SCENE, *RAYS, poses=POSES), expected, 2e-5)
 
 
+@twin.quick_jit
+@jax.grad
+def gradients(inputs):
+    vertices, poses, *rays = inputs
+    return twin.score(wl.ray_cast(SCENE, *rays, vertices, poses=poses))
+
+
 def test_gradients_match_the_twin():
-    ours = lambda x: twin.score(wl.ray_cast(SCENE, *x[2:], vertices=x[0], poses=x[1]))
     theirs = lambda x: twin.score(twin.cast_scene(SCENE, *x))
     inputs = (VERTICES, POSES, *RAYS)
-    twin.assert_close(twin.quick_jit(jax.grad(ours))(inputs), twin.in_float64(jax.grad(theirs), inputs), 1e-4)
+    twin.assert_close(gradients(inputs), twin.in_float64(jax.grad(theirs), inputs), 1e-4)
 
 
 def test_a_batch_of_poses_through_arrays():
@@ -59,6 +65,24 @@ def test_a_mesh_with_a_non_finite_pose_is_not_hit():
     hits = wl.ray_cast(SCENE, *RAYS, poses=POSES._replace(position=position))
     position[0] = 1e6
     twin.assert_close(hits, wl.ray_cast(SCENE, *RAYS, poses=POSES._replace(position=position)), 0)
+
+
+@pytest.mark.parametrize("entry", [0.0, np.nan, np.inf])
+def test_a_quaternion_that_is_no_rotation_gives_misses_and_zero_gradients(entry):
+    poses = POSES._replace(quaternion=np.where(np.arange(10)[:, None] == 0, np.float32(entry), POSES.quaternion))
+    assert (wl.ray_cast(SCENE, *RAYS, poses=poses).mesh != 0).all()
+    for gradient in gradients((VERTICES, poses, *RAYS))[1]:
+        assert np.isfinite(gradient).all() and gradient[1:].any() and not gradient[0].any()
+
+
+def test_a_batch_of_poses_along_an_explicit_mesh_axis():
+    if jax.device_count() < 2:
+        pytest.skip("needs two devices")
+    batch = jax.tree.map(lambda x: np.stack([x[::-1], x]), POSES)
+    with jax.set_mesh(jax.make_mesh((2,), ("batch",))):
+        cast = twin.quick_jit(jax.vmap(lambda poses: wl.ray_cast(SCENE, *RAYS, poses=poses)))
+        found = jax.device_get(cast(jax.device_put(batch, jax.P("batch"))))
+    twin.assert_close(jax.tree.map(lambda x: x[1], found), wl.ray_cast(SCENE, *RAYS, poses=POSES), 1e-5)
 
 
 def test_no_ray_escapes_a_placed_mesh():

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers.geometry import quaternion_rotate
+from warplayers._arrays import replaced
+from warplayers.geometry import normalised, quaternion_rotate
 from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND, PARENT, SLIDE, SLOT
 from warplayers.robot import Robot
 from warplayers.robot.tables import Motion
@@ -77,7 +78,7 @@ class Chain:
         assert not self.folded
         joints = [self.robot.joints[index] for index in self.joints[held]]
         given = joint_origins[self.joints[held]]
-        quaternion = given[:, 3:] / jnp.linalg.norm(given[:, 3:], axis=1, keepdims=True)
+        quaternion = normalised(given[:, 3:])
         # A step lies at its joint's anchor, and its parent may lie at the anchor of the joint before.
         anchors = np.array([ZERO if joint.type in ("fixed", "prismatic") else joint.anchor for joint in joints])
         turned = [rotate(joint.quaternion, tuple(anchor)) for joint, anchor in zip(joints, anchors, strict=True)]
@@ -85,7 +86,7 @@ class Chain:
         position = given[:, :3] + shift.astype(dtype)
         if anchors.any():
             position += quaternion_rotate(quaternion, anchors.astype(dtype))
-        return nominal.at[held].set(jnp.concatenate([position, quaternion], axis=1), unique_indices=True)
+        return replaced(nominal, held, jnp.concatenate([position, quaternion], axis=1))
 
     @functools.cached_property
     def terms(self) -> tuple[np.ndarray, np.ndarray]:

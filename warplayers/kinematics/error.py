@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from warplayers._arrays import checked_pose
 from warplayers.geometry import Pose, quaternion_conjugate, quaternion_multiply, quaternion_to_rotation_vector
 
 
@@ -14,19 +15,14 @@ def pose_error(pose: Pose, target: Pose) -> jax.Array:
     A quaternion's sign and length make no difference, and every derivative is finite at zero error, so the sum of
     the squares is a safe loss.
     """
-    pose, target = _checked_pose("pose", pose), _checked_pose("target", target)
-    turn = quaternion_multiply(pose.quaternion, quaternion_conjugate(target.quaternion))
-    parts = jnp.broadcast_arrays(pose.position, target.position, quaternion_to_rotation_vector(turn))
-    return jnp.concatenate([parts[0] - parts[1], parts[2]], axis=-1)
-
-
-def _checked_pose(name: str, value: Pose) -> Pose:
-    if not isinstance(value, tuple) or len(value) != 2:
-        raise TypeError(f"pose_error: '{name}' must be a wl.Pose(position, quaternion), not a {type(value).__name__}.")
-    pose = Pose(*map(jnp.asarray, value))
-    if pose.position.shape[-1:] != (3,) or pose.quaternion.shape[-1:] != (4,):
+    pose, target = checked_pose("pose_error", "pose", pose), checked_pose("pose_error", "target", target)
+    try:
+        positions = jnp.broadcast_arrays(pose.position, target.position)
+    except (TypeError, ValueError):
         raise ValueError(
-            f"pose_error: '{name}' has a position of shape {pose.position.shape} and a quaternion of shape "
-            f"{pose.quaternion.shape}, but they must have the shapes (..., 3) and (..., 4)."
-        )
-    return pose
+            f"pose_error: 'pose' has positions of the shape {pose.position.shape} and 'target' of "
+            f"{target.position.shape}, which do not broadcast."
+        ) from None
+    rotations = jnp.broadcast_arrays(pose.quaternion, quaternion_conjugate(target.quaternion))
+    turn = quaternion_to_rotation_vector(quaternion_multiply(*rotations))
+    return jnp.concatenate([positions[0] - positions[1], turn], axis=-1)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from warplayers._arrays import shaped
 from warplayers.geometry import Pose
 from warplayers.kinematics.arguments import (
-    checked,
     checked_configuration,
     checked_geometry,
     effective_offsets,
@@ -94,7 +94,7 @@ def link_velocity(
         `linear` `(L, 3)` in m/s and `angular` `(L, 3)` in rad/s, along the world's axes.
     """
     arguments = _checked("link_velocity", robot, q, links, joint_origins, joint_offsets)
-    return _velocities(*arguments, checked("link_velocity", "v", v, (robot.nv,), f"the velocities of {robot.name!r}"))
+    return _velocities(*arguments, shaped("link_velocity", "v", v, (robot.nv,), f"the velocities of {robot.name!r}"))
 
 
 def place_frames(

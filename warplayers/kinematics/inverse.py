@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers.geometry import Pose, quaternion_multiply
+from warplayers._arrays import replaced, shaped
+from warplayers.geometry import Pose, normalised, quaternion_multiply
 from warplayers.kinematics.arguments import (
-    checked,
     checked_configuration,
     checked_geometry,
     effective_offsets,
@@ -117,9 +117,9 @@ def inverse_kinematics(
         restarts=restarts,
     )
     each = "for the one bare link name" if isinstance(links, str) else "for each name in 'links'"
-    position = checked(owner, "position", position, (*chain.link_axis, 3), f"a position {each}")
+    position = shaped(owner, "position", position, (*chain.link_axis, 3), f"a position {each}")
     if quaternion is not None:
-        quaternion = checked(owner, "quaternion", quaternion, (*chain.link_axis, 4), f"an xyzw quaternion {each}")
+        quaternion = shaped(owner, "quaternion", quaternion, (*chain.link_axis, 4), f"an xyzw quaternion {each}")
     if initial is not None:
         initial = checked_configuration(owner, "initial", robot, initial)
     geometry = checked_geometry(owner, robot, joint_origins, joint_offsets)
@@ -142,27 +142,28 @@ def _inverse_kinematics(chain: Chain, settings: Settings, *arrays: jax.Array | N
     valid = jnp.isfinite(jnp.sum(position * position))
     if quaternion is not None:
         valid &= _is_rotation(quaternion).all()
-        quaternion = _unit(jnp.where(valid, quaternion, 1).reshape(-1, 4))
+        quaternion = normalised(jnp.where(valid, quaternion, 1).reshape(-1, 4))
     problem = _Problem(jnp.where(valid, position, 0).reshape(-1, 3), quaternion, *geometry)
 
     start = _start(chain.robot, initial, position.dtype)
-    q, converged, iterations = _solve(chain, settings, problem, jax.lax.stop_gradient(start), valid)
+    q, converged, iterations = _solve(chain, settings, *jax.lax.stop_gradient((problem, start)), valid)
+    if chain.moves:
+        q = _differentiable(chain, settings, problem, q, converged)
     q = jnp.where(_unknowns(chain).solved, q, start)
 
-    squares = jnp.sum(_errors(chain, problem, q).reshape(*chain.link_axis, 2, 3) ** 2, axis=-1)
-    lengths = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-    distance, angle = jnp.unstack(jnp.where(valid, lengths, jnp.inf), axis=-1)
+    errors = jnp.split(chain.select(_errors(chain, problem, q)), 2, axis=-1)
+    distance, angle = (jnp.where(valid, _length(error), jnp.inf) for error in errors)
     return IKResult(q, converged, distance, jnp.zeros_like(angle) if quaternion is None else angle, iterations)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve(
     chain: Chain, settings: Settings, problem: _Problem, start: jax.Array, valid: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     dtype, unknowns = start.dtype, _unknowns(chain)
     lower, upper = _limits(chain.robot, dtype)
     # The kernel knows no offsets: it solves for q + offsets, between limits that are moved to match.
-    shift = 0 if problem.joint_offsets is None else effective_offsets(chain.robot, problem.joint_offsets)
+    offsets = problem.joint_offsets
+    shift = np.zeros_like(lower) if offsets is None else effective_offsets(chain.robot, offsets)
     shifted, report = solver_op(dtype)(
         chain.steps,
         chain.motions.astype(dtype),
@@ -170,7 +171,7 @@ def _solve(
         unknowns.terms,
         chain.terms[1].astype(dtype),
         unknowns.rows,
-        jnp.stack([lower + shift, upper + shift, unknowns.reach.astype(dtype)], axis=1),
+        np.stack([lower, upper, unknowns.reach.astype(dtype)], axis=1) + jnp.outer(shift, np.array([1, 1, 0], dtype)),
         problem.position,
         np.zeros((0, 4), dtype) if problem.quaternion is None else problem.quaternion,
         start + shift,
@@ -184,16 +185,22 @@ def _solve(
     return jnp.where(jnp.isfinite(q), q, start), report[0] == 1, report[1]
 
 
-@_solve.defjvp
-def _solve_jvp(chain: Chain, settings: Settings, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _differentiable(
+    chain: Chain, settings: Settings, problem: _Problem, q: jax.Array, converged: jax.Array
+) -> jax.Array:
+    """The solver's `q`, with the derivatives that it has as a function of `problem`."""
+    return q
+
+
+@_differentiable.defjvp
+def _differentiable_jvp(
+    chain: Chain, settings: Settings, primals: tuple, tangents: tuple
+) -> tuple[jax.Array, jax.Array]:
     # At a solution, error(q, problem) = 0. To stay at one, J dv + (d error / d problem) d problem = 0, and the
     # least-norm dv follows from the pseudo-inverse. This rule is itself differentiable, which gives second order.
-    problem, unknowns = primals[0], _unknowns(chain)
-    q, converged, _ = result = _solve(chain, settings, *primals)
-    no_tangent = np.zeros((), jax.dtypes.float0)
-    if not chain.moves:
-        return result, (jnp.zeros_like(q), no_tangent, no_tangent)
-
+    problem, _, converged = primals
+    q, unknowns = _differentiable(chain, settings, *primals), _unknowns(chain)
     weights = np.array([1.0] * 3 + [settings.rotation_weight] * (0 if problem.quaternion is None else 3), q.dtype)
     _, drift = jax.jvp(lambda problem: _errors(chain, problem, q), (problem,), tangents[:1])
     drift = (drift[:, : len(weights)] * weights[None]).ravel()
@@ -212,7 +219,7 @@ def _solve_jvp(chain: Chain, settings: Settings, primals: tuple, tangents: tuple
         entries = coordinates[balls, None] + np.arange(4)
         spin = jnp.pad(dv[balls[:, None] + np.arange(3)] / 2, ((0, 0), (0, 1)))
         dq = dq.at[entries].set(quaternion_multiply(q[entries], spin), unique_indices=True)
-    return result, (dq, no_tangent, no_tangent)
+    return q, dq
 
 
 def _errors(chain: Chain, problem: _Problem, q: jax.Array) -> jax.Array:
@@ -267,15 +274,18 @@ def _start(robot: Robot, initial: jax.Array | None, dtype: np.dtype) -> jax.Arra
     neutral = robot.neutral.astype(dtype)
     q = jnp.asarray(neutral) if initial is None else jnp.where(jnp.isfinite(initial), initial, neutral)
     if len(entries := quaternion_entries(robot)):
-        q = q.at[entries].set(_unit(jnp.where(_is_rotation(q[entries])[:, None], q[entries], neutral[entries])))
+        rotations = normalised(jnp.where(_is_rotation(q[entries])[:, None], q[entries], neutral[entries]))
+        q = replaced(q, entries.ravel(), rotations.ravel())
     lower, upper = _limits(robot, dtype)
     return jnp.where(q < lower, lower, jnp.where(q > upper, upper, q))
+
+
+def _length(vector: jax.Array) -> jax.Array:
+    """The norm along the last axis, with a gradient of zero at zero."""
+    square = jnp.sum(vector * vector, axis=-1)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
 def _is_rotation(quaternion: jax.Array) -> jax.Array:
     square = jnp.sum(quaternion * quaternion, axis=-1)
     return jnp.isfinite(square) & (square > 0)
-
-
-def _unit(quaternion: jax.Array) -> jax.Array:
-    return quaternion / jnp.linalg.norm(quaternion, axis=-1, keepdims=True)

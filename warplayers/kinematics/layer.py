@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from warplayers._arrays import as_jax, precision
 from warplayers._layer_spec import Params, normalise_learn, set_fields
 from warplayers.geometry import quaternion_from_rotation_vector, quaternion_multiply
 from warplayers.kinematics.arguments import effective_offsets
@@ -40,16 +41,14 @@ class _GeometrySpec:
         return {name: jnp.zeros(shapes[name]) for name in self.learn}
 
     def physical(self, params: Params) -> dict[str, jax.Array]:
-        nominal = {"joint_origins": jnp.asarray(_joint_origins(self.robot)), "joint_offsets": jnp.zeros(self.robot.nq)}
+        nominal = {"joint_origins": as_jax(_joint_origins(self.robot)), "joint_offsets": jnp.zeros(self.robot.nq)}
         return nominal | self._learned(params)
 
     def _learned(self, params: Params) -> dict[str, Any]:
         values = {}
         if "joint_origins" in self.learn:
             # Parameters in half precision must not round the robot's own geometry.
-            correction = jnp.asarray(
-                params["joint_origins"], jnp.promote_types(params["joint_origins"].dtype, "float32")
-            )
+            correction = as_jax(params["joint_origins"], precision(params["joint_origins"]))
             nominal = _joint_origins(self.robot).astype(correction.dtype)
             quaternion = quaternion_multiply(nominal[:, 3:], quaternion_from_rotation_vector(correction[:, 3:]))
             values["joint_origins"] = jnp.concatenate([nominal[:, :3] + correction[:, :3], quaternion], axis=1)

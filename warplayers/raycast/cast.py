@@ -11,7 +11,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from warplayers.geometry import Pose, quaternion_to_matrix
+from warplayers._arrays import as_jax, checked_pose, precision, vectors
+from warplayers.geometry import Pose, normalised, quaternion_to_matrix
 from warplayers.raycast import arguments, tree
 from warplayers.raycast.cast_kernels import search_op
 from warplayers.raycast.mesh import Mesh, Scene
@@ -73,13 +74,13 @@ def ray_cast(
     """
     if not isinstance(mesh, Mesh | Scene | MeshArrays):
         raise arguments.not_a_mesh("ray_cast", mesh)
-    origins = arguments.vectors("ray_cast", "origins", origins)
-    directions = arguments.vectors("ray_cast", "directions", directions)
-    vertices = None if vertices is None else arguments.vectors("ray_cast", "vertices", vertices)
-    poses = None if poses is None else arguments.pose("ray_cast", "poses", poses)
+    origins = vectors("ray_cast", "origins", origins)
+    directions = vectors("ray_cast", "directions", directions)
+    vertices = None if vertices is None else vectors("ray_cast", "vertices", vertices)
+    poses = None if poses is None else checked_pose("ray_cast", "poses", poses)
     arguments.check_range("ray_cast", near, far)
-    dtype = arguments.precision(origins, directions, vertices, poses)
-    near, far = jnp.asarray(near, dtype), jnp.asarray(far, dtype)
+    dtype = precision(origins, directions, vertices, poses)
+    near, far = as_jax(near, dtype), as_jax(far, dtype)
 
     if isinstance(mesh, MeshArrays):
         tree.check_arrays(mesh)
@@ -161,7 +162,7 @@ def _cast(
     origins = jnp.broadcast_to(origins, directions.shape)
     local_rays, own_face, normal = (origins, directions), face, surface.normal(face, topology.faces, vertices)
     if is_placed:
-        own_face = jnp.where(face < 0, face, face - topology.first_faces[member])
+        own_face = surface.face_in_mesh(member, topology.first_faces, face)
         local_rays = surface.rays_in_mesh(member, *frames, origins, directions)
         normal = surface.vectors_in_world(member, frames[1], normal)
 
@@ -208,7 +209,7 @@ def _differentiable_jvp(primals: tuple[jax.Array, ...], tangents: tuple[Any, ...
 def _position(hit: jax.Array, origins: jax.Array, directions: jax.Array, distance: jax.Array) -> jax.Array:
     # Misses are masked before any product, where an infinity or a NaN would reach the gradient.
     hit = hit[:, None]
-    unit = arguments.normalised(jnp.where(hit, directions, 1))
+    unit = jnp.where(hit, normalised(directions), 0)
     return jnp.where(hit, origins + jnp.where(hit, distance[:, None], 0) * unit, 0)
 
 
@@ -216,7 +217,7 @@ def _frames(poses: Pose | None, count: int, dtype: np.dtype) -> tuple[jax.Array,
     """Each mesh's position and rotation matrix."""
     if poses is None:
         return jnp.zeros((count, 3), dtype), jnp.broadcast_to(jnp.eye(3, dtype=dtype), (count, 3, 3))
-    quaternions = arguments.normalised(poses.quaternion.astype(dtype).reshape(count, 4))
+    quaternions = normalised(poses.quaternion.astype(dtype).reshape(count, 4))
     return poses.position.astype(dtype).reshape(count, 3), quaternion_to_matrix(quaternions)
 
 
@@ -227,6 +228,9 @@ def _world_boxes(arrays: MeshArrays, positions: jax.Array, rotations: jax.Array)
     centre = positions + jnp.sum(rotations * (lower + upper) / 2, axis=-1)
     reach = jnp.abs(positions) + jnp.sum(jnp.abs(lower) + jnp.abs(upper), axis=-1)
     half = jnp.sum(jnp.abs(rotations) * (upper - lower) / 2, axis=-1) + 16 * jnp.finfo(arrays.dtype).eps * reach
-    nothing = np.tile(np.repeat([np.inf, -np.inf], 3).astype(arrays.dtype), (-len(positions) % WIDTH, 1))
-    boxes = jnp.concatenate([jnp.concatenate([centre - half, centre + half], axis=-1), nothing])
-    return boxes.reshape(-1, WIDTH, 6).swapaxes(1, 2)
+    spare = (0, -len(positions) % WIDTH), (0, 0)
+    walls = (
+        jnp.pad(centre - half, spare, constant_values=np.inf),
+        jnp.pad(centre + half, spare, constant_values=-np.inf),
+    )
+    return jnp.concatenate(walls, axis=-1).reshape(-1, WIDTH, 6).swapaxes(1, 2)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from warplayers._arrays import as_jax, precision
 from warplayers._layer_spec import Params, normalise_learn, set_fields
 from warplayers.geometry import Pose
 from warplayers.raycast import arguments
@@ -31,10 +32,10 @@ class RayCastSpec:
 
     def physical(self, params: Params) -> dict[str, jax.Array]:
         if not self.learn:
-            return {"vertices": jnp.asarray(self.mesh.vertices)}
+            return {"vertices": as_jax(self.mesh.vertices)}
         # Offsets in half precision must not round the nominal vertices.
-        dtype = arguments.precision(params["vertices"])
-        return {"vertices": jnp.asarray(self.mesh.vertices, dtype) + params["vertices"].astype(dtype)}
+        dtype = precision(params["vertices"])
+        return {"vertices": as_jax(self.mesh.vertices, dtype) + params["vertices"].astype(dtype)}
 
     def apply(self, params: Params, origins: ArrayLike, directions: ArrayLike, poses: Pose | None) -> RayHits:
         vertices = self.physical(params)["vertices"] if self.learn else None

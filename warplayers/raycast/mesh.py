@@ -29,6 +29,9 @@ class _Geometry:
             f"A {type(self).__name__} is immutable. Build a new one, or move its vertices with ray_cast(vertices=...)."
         )
 
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is type(self) and self._digest == other._digest)
 

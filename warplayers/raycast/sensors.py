@@ -12,8 +12,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from warplayers._arrays import checked_pose, precision, vectors
 from warplayers._layer_spec import set_fields
-from warplayers.geometry import Pose, quaternion_multiply, quaternion_rotate
+from warplayers.geometry import Pose, normalised, quaternion_multiply, quaternion_rotate
 from warplayers.raycast import arguments
 from warplayers.raycast.cast import RayHits, ray_cast
 from warplayers.raycast.mesh import Mesh, Scene
@@ -60,15 +61,15 @@ class _Sensor:
         return ((),)
 
     def _checked(self, pose: Pose) -> Pose:
-        position, quaternion = arguments.pose(type(self).__name__, "pose", pose)
+        position, quaternion = checked_pose(type(self).__name__, "pose", pose)
         if position.shape[:-1] not in self._pose_shapes():
             expected = " or ".join(str((*shape, 3)) for shape in self._pose_shapes())
             raise ValueError(
                 f"{type(self).__name__}: 'pose.position' has the shape {position.shape}, but must have {expected}.\n"
                 "To run a batch, use jax.vmap."
             )
-        dtype = arguments.precision(position, quaternion)
-        return Pose(position.astype(dtype), arguments.normalised(quaternion.astype(dtype)))
+        dtype = precision(position, quaternion)
+        return Pose(position.astype(dtype), normalised(quaternion.astype(dtype)))
 
     def _count(self, name: str, value: Any) -> int:
         if not isinstance(value, numbers.Integral) or int(value) < 1:
@@ -138,11 +139,11 @@ class DepthCamera(_Sensor):
 
         A camera that looks straight up or down has its x axis along the world's.
         """
-        position = arguments.vectors("DepthCamera.look_at", "position", position)
-        target = arguments.vectors("DepthCamera.look_at", "target", target)
-        dtype = arguments.precision(position, target)
+        position = vectors("DepthCamera.look_at", "position", position)
+        target = vectors("DepthCamera.look_at", "target", target)
+        dtype = precision(position, target)
         position, target = jnp.broadcast_arrays(position.astype(dtype), target.astype(dtype))
-        x, y, z = jnp.unstack(arguments.normalised(target - position), axis=-1)
+        x, y, z = jnp.unstack(normalised(target - position), axis=-1)
         vertical = x * x + y * y == 0
         y = jnp.where(vertical, 1, y)
         pan = jnp.arctan2(-x, y)
@@ -279,7 +280,7 @@ class HeightScan(_Sensor):
         left = ((np.arange(self.columns) - (self.columns - 1) / 2) * across).astype(dtype)[None, :]
         heading = pose.rotation[:2, 0]
         # A pose whose x axis is vertical has no heading.
-        cos, sin = arguments.normalised(jnp.where(jnp.all(heading == 0), jnp.array([1, 0], dtype), heading))
+        cos, sin = normalised(jnp.where(jnp.all(heading == 0), jnp.array([1, 0], dtype), heading))
         x, y, z = pose.position
         origins = jnp.broadcast_arrays(x + cos * ahead - sin * left, y + sin * ahead + cos * left, z + self.lift)
         return jnp.stack(origins, axis=-1), jnp.array([0, 0, -1], dtype)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from warplayers._arrays import is_traced, replaced
 from warplayers.robot import checks, xmlfile
 from warplayers.robot.locking import lock
 from warplayers.robot.mjcf import read_mjcf
@@ -200,12 +201,13 @@ class Robot:
         if not isinstance(values, Mapping):
             raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
         q: Any = self.neutral.copy()
-        traced = {name: value for name, value in values.items() if _is_traced(value)}
+        traced = {name: value for name, value in values.items() if is_traced(value)}
         for name, value in self._joint_values({name: values[name] for name in values if name not in traced}).items():
             q[self.q_slice(name)] = value
         for name, value in traced.items():
             q = jnp.asarray(q)
-            q = q.at[self.q_slice(name)].set(_traced_joint_value(self._independent(name), value).astype(q.dtype))
+            entries = _traced_joint_value(self._independent(name), value).astype(q.dtype)
+            q = replaced(q, np.arange(self.nq)[self.q_slice(name)], entries)
         return q
 
     def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Any:
@@ -310,10 +312,6 @@ class Robot:
 
 def _counted(items: Sequence, noun: str) -> str:
     return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
-
-
-def _is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def _traced_joint_value(joint: Joint, value: Any) -> jax.Array:

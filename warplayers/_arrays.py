@@ -1,0 +1,82 @@
+"""What the domains share to check, convert and edit arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from warplayers.geometry import Pose
+
+
+def as_jax(value: Any, dtype: DTypeLike | None = None) -> jax.Array:
+    """`jnp.asarray`, but right in either x64 mode.
+
+    JAX remembers a NumPy array's conversion by its identity, so one that has met `jit` without x64 would stay in
+    float32 with it. A view has an identity of its own.
+    """
+    return jnp.asarray(value.view() if isinstance(value, np.ndarray) else value, dtype)
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value`, or anything in it, is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def real_array(owner: str, name: str, value: Any) -> jax.Array:
+    """`value` as an array of floats or integers."""
+    try:
+        array = value if isinstance(value, jax.Array) else as_jax(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{owner}: '{name}' must be an array of numbers, but is a {type(value).__name__}.") from error
+    if not jnp.isdtype(array.dtype, ("real floating", "integral")):
+        raise TypeError(f"{owner}: '{name}' must hold real numbers, but has the dtype {array.dtype}.")
+    return array
+
+
+def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> jax.Array:
+    """`value` as a real array of exactly this shape."""
+    array = real_array(owner, name, value)
+    if array.shape != shape:
+        is_batch = array.ndim > len(shape) and array.shape[array.ndim - len(shape) :] == shape
+        hint = "\nTo run a batch, use jax.vmap." if is_batch else ""
+        raise ValueError(f"{owner}: '{name}' has shape {array.shape}, but must have shape {shape}: {meaning}.{hint}")
+    return array
+
+
+def vectors(owner: str, name: str, value: Any, size: int = 3) -> jax.Array:
+    """`value` as a real array whose last axis has `size` entries."""
+    array = real_array(owner, name, value)
+    if array.shape[-1:] != (size,):
+        raise ValueError(f"{owner}: '{name}' has the shape {array.shape}, but its last axis must have {size} entries.")
+    return array
+
+
+def checked_pose(owner: str, name: str, value: Any) -> Pose:
+    """`value` as a `Pose` whose two arrays have the same leading axes."""
+    if not isinstance(value, tuple) or len(value) != 2:
+        raise TypeError(f"{owner}: '{name}' must be a wl.Pose(position, quaternion), but is a {type(value).__name__}.")
+    position = vectors(owner, f"{name}.position", value[0])
+    quaternion = vectors(owner, f"{name}.quaternion", value[1], 4)
+    try:
+        shape = np.broadcast_shapes(position.shape[:-1], quaternion.shape[:-1])
+    except ValueError:
+        raise ValueError(
+            f"{owner}: '{name}' has positions of the shape {position.shape}, but quaternions of {quaternion.shape}."
+        ) from None
+    return Pose(jnp.broadcast_to(position, (*shape, 3)), jnp.broadcast_to(quaternion, (*shape, 4)))
+
+
+def precision(*values: Any) -> np.dtype:
+    """float64 if an array in the pytrees is, or if none is floating and that is JAX's default; otherwise float32."""
+    floats = [leaf.dtype for leaf in jax.tree.leaves(values) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    wide = np.float64 in (floats or [jax.dtypes.canonicalize_dtype(float)])
+    return np.dtype(np.float64 if wide else np.float32)
+
+
+def replaced(array: ArrayLike, rows: np.ndarray, values: jax.Array) -> jax.Array:
+    """`array.at[rows].set(values)`, which JAX cannot batch along an Explicit mesh axis when `array` is shared."""
+    source = np.full(np.shape(array)[0], -1)
+    source[rows] = np.arange(len(rows))
+    return jnp.where(np.expand_dims(source >= 0, tuple(range(1, values.ndim))), values[source], array)
