@@ -52,6 +52,8 @@ def reach(x: wp.array2d[float], way: int, j: int, out: wp.array[float], vectors:
         out[0] = float(wp.lower_bound(x[0], 0, j, 9.0))
     elif way == 12:
         out[0] = x[:1, j::-1][0, 0]
+    elif way == 13:
+        out[0] = float(x.shape[j])
 
 
 FAULTS = [
@@ -76,7 +78,10 @@ def test_every_way_out_of_range_is_named_and_later_calls_work(lowering):
     for way, fault in enumerate(traps, len(FAULTS)):
         with pytest.raises(Exception, match=f"reach: .*{fault}"):
             jax.block_until_ready(reach(X, way, 4))
-    assert [reach(X, way, j).out[0] for way, j in [(9, 6), (10, 5), (11, 3), (12, 1), (12, 3)]] == [3, 4, 2, 1, 2]
+    with pytest.raises(Exception, match="reach: a shape has no axis -1"):
+        jax.block_until_ready(reach(X, 13, -1))
+    calls = [(9, 6), (10, 5), (11, 3), (12, 1), (12, 3), (13, 1)]
+    assert [reach(X, way, j).out[0] for way, j in calls] == [3, 4, 2, 1, 2, 3]
     assert [reach(X, way, -1).out[0] for way in (0, 3, 4, 5)] == [2, 5, 3, 2]
 
 
@@ -101,6 +106,25 @@ def test_without_a_report_the_access_is_skipped(lowering, monkeypatch):
     gradient, _ = jax.grad(lambda x, gain: batched(x, index, gain).sum(), (0, 1))(X, 1.0)
     assert gradient.tolist() == [[0, 2, 0], [0, 8, 0]]
     assert not jax.vmap(reach, (None, 0, None))(X, jnp.arange(5), 4).out.any()
+
+
+@on_the_cpu
+def test_an_index_that_only_a_gradient_rule_passes_is_checked():
+    @wp.func
+    def scaled(value: float, table: wp.array[float], i: int):
+        return value * look_up(table, i)
+
+    @wp.func_grad(scaled)
+    def rule(value: float, table: wp.array[float], i: int, adj_ret: float):
+        wp.adjoint[value] += adj_ret * look_up(table, i + 1)
+
+    @wl.kernel_op
+    @wp.kernel
+    def product(x: wp.array[float], table: wp.array[float], out: wp.array[float]):
+        out[wp.tid()] = scaled(x[wp.tid()], table, wp.tid())
+
+    with pytest.raises(Exception, match="product: index 3 is out of range for axis 0 of 'table'"):
+        jax.block_until_ready(jax.grad(lambda x: product(x, X[1]).sum())(X[0]))
 
 
 def test_the_checks_compile_for_cuda():

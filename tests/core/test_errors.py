@@ -215,3 +215,40 @@ def test_local_arrays_that_would_overflow_the_stack():
 
     with pytest.raises(ValueError, match=r"(?s)greedy: its local arrays take 24,000,000 bytes.*scratch="):
         wl.kernel_op(greedy)(np.ones(1))
+
+
+def test_a_struct_that_the_kernel_builds_keeps_its_arrays_apart():
+    @wp.struct
+    class Pair:
+        source: wp.array[float]
+        target: wp.array[float]
+
+    @wp.struct
+    class Outer:
+        pair: Pair
+
+    @wp.kernel
+    def copy(x: wp.array[float], way: int, out: wp.array[float]):
+        outer = Outer()
+        outer.pair = Pair(x, out)
+        if wp.static(way == 1):
+            outer.pair = Pair(out, x)
+        if wp.static(way == 2):
+            outer.pair.target = x
+        outer.pair.target[wp.tid()] = outer.pair.source[wp.tid()]
+
+    op, x = wl.kernel_op(copy, static="way"), jnp.arange(3.0)
+    value, gradient = jax.value_and_grad(lambda x: op(x, 0) @ x)(x)
+    assert value == 5 and gradient.tolist() == [0, 2, 4]
+    for way in (1, 2):
+        with pytest.raises(ValueError, match="copy writes to 'x'"):
+            op(x, way)
+
+
+def test_a_shape_that_is_indexed_from_its_end():
+    @wp.kernel
+    def width(x: wp.array2d[float], out: wp.array[int]):
+        out[0] = x.shape[-1]
+
+    with pytest.raises(ValueError, match=r"(?s)width: a shape has no axis -1.*test_errors.py.*from the front"):
+        trace(wl.kernel_op(width), np.ones((2, 3)))

@@ -24,7 +24,7 @@ def on_the_default_device():
 
 @wl.kernel_op(static="mesh")
 @wp.kernel
-def height_above(mesh: wp.uint64, points: wp.array[wp.vec3], out: wp.array[float]):
+def height_above(mesh: wp.handle, points: wp.array[wp.vec3], out: wp.array[float]):
     i = wp.tid()
     out[i] = wp.mesh_query_ray(mesh, points[i], wp.vec3(0.0, 0.0, -1.0), 100.0).t
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import warp as wp
 
 from warplayers.core import warp_internals
-from warplayers.core.compiler import adjoint, ir
+from warplayers.core.compiler import adjoint, checks, ir
 from warplayers.core.compiler.access import LOCAL, Accesses, Path, ThreadIndex
 from warplayers.core.leaves import Shape, leaves_of, spelled
 from warplayers.core.options import Roles, ShapeRule
@@ -46,6 +46,7 @@ class Translation:
         self.constants = {s.name: (s.annotation, s.value) for s in statics if not s.is_handle}
         self.unit = self._translate()
         self.accesses = Accesses(self.unit)
+        checks.check_axes(self.unit, op_name)
         if (size := self.unit.local_array_bytes) > _MOST_LOCAL_BYTES:
             raise ValueError(
                 f"{op_name}: its local arrays take {size:,} bytes, but a thread's stack has room for "

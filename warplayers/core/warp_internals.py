@@ -54,7 +54,7 @@ def parameter_types(kernel: wp.Kernel | Callable[..., None]) -> dict[str, Any]:
 
 
 def _canonical(annotation: Any) -> Any:
-    return codegen.Var("", annotation).type
+    return wp.uint64 if annotation is wp.handle else codegen.Var("", annotation).type
 
 
 def is_generic(annotation: Any) -> bool:

@@ -67,6 +67,8 @@ class _Reference:
     """False once it has been sliced, or has been through something that is not followed."""
     is_element: bool = False
     is_shape: bool = False
+    holder: Path = ()
+    """In a struct that the kernel has built, the fields that lead to it, as far as they are known."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -207,7 +209,7 @@ class _Frame:
             self.values[name] = value
         elif isinstance(value, frozenset):
             before = _references([self.values.get(name)])
-            self.values[name] = after = before | self.blurred(value)
+            self.values[name] = after = before | self.held(value)
             self.has_grown |= after != before
 
     def blurred(self, references: Iterable[_Reference]) -> frozenset[_Reference]:
@@ -219,12 +221,20 @@ class _Frame:
             if path[: len(reference.path)] == reference.path and not reference.is_shape
         )
 
+    def held(self, references: Iterable[_Reference], fields: Path = ()) -> frozenset[_Reference]:
+        """Like `blurred`, for a value that keeps its form, and may go into the `fields` of a struct."""
+        return frozenset(
+            dataclasses.replace(array, holder=fields + reference.holder)
+            for reference in references
+            for array in self.blurred([reference])
+        )
+
     def block(self, block: ir.Block) -> None:
         for node in block:
             if isinstance(node, ir.Statement):
                 self.statement(node)
             elif isinstance(node, ir.Jump):
-                self.returned |= self.blurred(_references(map(self.values.get, node.values)))
+                self.returned |= self.held(_references(map(self.values.get, node.values)))
                 # Warp drops a constant test, and keeps the lines after the return that it guarded.
                 self.is_certain = False
             else:
@@ -270,6 +280,10 @@ class _Frame:
                 variables = self.function.variables.values()
                 holders = [v.name for v in variables if v.type.kind == "struct" and v.type.holds_arrays and is_pointer]
                 self.mutable.update(holders)
+                if operation == "set_field" and not is_pointer:
+                    held = self.held(held, tuple(statement.field.split(".")))
+                elif is_pointer or operation != "assign":
+                    held = self.blurred(held)
                 for name in (statement.arguments[0], *holders):
                     self.set(name, held)
             return None
@@ -321,9 +335,11 @@ class _Frame:
             return None
         holds_arrays = result is not None and result.holds_arrays
         return frozenset(
-            dataclasses.replace(r, path=(*r.path, statement.field)) if r.is_exact and not r.is_element else r
+            dataclasses.replace(r, path=(*r.path, statement.field))
+            if r.is_exact and not r.is_element
+            else dataclasses.replace(r, holder=r.holder[1:])
             for r in owners
-            if holds_arrays or r.is_element
+            if (holds_arrays or r.is_element) and r.holder[:1] in ((), (statement.field,))
         )
 
     def call(self, statement: ir.Statement, arguments: list[_Value]) -> _Value:
@@ -348,6 +364,9 @@ class _Frame:
                 return elements
             self.record(elements, "read", statement)
             references -= elements
+        if results and results[0].kind == "struct" and f" = {results[0].code}(" in statement.code:
+            given = zip(results[0].fields, arguments, strict=False)
+            return _references(self.held(_references([value]) & references, (name,)) for (name, _), value in given)
         if any(kind.holds_arrays or kind.scalar == "uint64" for kind in results):
             return self.blurred(references)
         if operation not in _IGNORE_CONTENTS:

@@ -12,6 +12,18 @@ _TILE_TRANSFERS = re.compile(r"tile_(load|store|atomic_add)")
 _TILE_PARTS = re.compile(r"assign|tile_(extract|view|assign|\w+_inplace|scatter_\w+)")
 # include/fault.h puts numbers in place of these bytes.
 _INDEX, _AXIS, _LENGTH = "\1", "\2", "\3"
+_FROM_THE_FRONT = "Warp counts its axes from the front only, 0 to 3."
+
+
+def check_axes(unit: ir.Unit, name: str) -> None:
+    """Refuses `x.shape[-1]`, for which Warp reads the memory ahead of the shape."""
+    for function in unit.all_functions():
+        for statement in ir.statements(function.body):
+            owner = function.type_of(statement.arguments[0]) if statement.operation == "extract" else None
+            if owner is not None and owner.code == "wp::shape_t":
+                axis = function.variables[statement.arguments[1]].constant
+                if type(axis) is int and not 0 <= axis < 4:
+                    raise ValueError(f"{name}: a shape has no axis {axis}.\n  {statement.location}\n{_FROM_THE_FRONT}")
 
 
 def with_checks(unit: ir.Unit, accesses: Accesses, name: str) -> tuple[ir.Unit, list[str]]:
@@ -42,6 +54,14 @@ def _callees(function: ir.Function) -> set[str]:
     return {statement.function for rule in rules for statement in ir.statements(rule.body) if statement.function}
 
 
+def _reached(unit: ir.Unit, names: set[str]) -> set[str]:
+    """The functions among `names`, and all that they call."""
+    found = names & set(unit.functions)
+    while more := {callee for name in found for callee in _callees(unit.functions[name])} & set(unit.functions) - found:
+        found |= more
+    return found
+
+
 def _tile_shape(kind: ir.Type | None) -> tuple[int, ...]:
     match = re.search(r"tile_shape_t<([\d, ]+)>", kind.code) if kind and kind.kind == "tile" else None
     return tuple(map(int, match[1].split(","))) if match else ()
@@ -54,12 +74,10 @@ class _Guards:
         self.certain = {(access.path, axis, index) for access, axis, index in accesses.certain_indices()}
         # A function that a tile operation applies keeps its signature, so it has no way to report a fault.
         arguments = {a for f in unit.all_functions() for s in ir.statements(f.body) for a in s.arguments}
-        self.unguarded = arguments & set(unit.functions)
-        while (
-            more := {c for f in self.unguarded for c in _callees(unit.functions[f])}
-            & set(unit.functions) - self.unguarded
-        ):
-            self.unguarded |= more
+        self.unguarded = _reached(unit, arguments)
+        # `accesses` knows nothing of the indices that a hand-written rule passes.
+        rules = (rule for f in unit.functions.values() for rule in (f.custom_adjoint, f.custom_replay) if rule)
+        self.unproven = _reached(unit, {callee for rule in rules for callee in _callees(rule)})
 
     def function(self, function: ir.Function) -> ir.Function:
         if re.sub(r"^(adj|replay)_", "", function.name) in self.unguarded or function.name in self.unguarded:
@@ -80,7 +98,9 @@ class _Guards:
             if _COMPONENT_OPERATIONS.fullmatch(node.operation):
                 owner = function.type_of(node.arguments[0])
                 indices = node.arguments[1 : -1 if node.operation.endswith("_inplace") else None]
-                shape = () if owner is None else (4,) if owner.code == "wp::shape_t" else owner.shape
+                if owner is not None and owner.code == "wp::shape_t":
+                    return (self.axis(node, function),)
+                shape = () if owner is None else owner.shape
                 return (self.components(node, function, tuple(zip(indices, shape, strict=False))),)
             if node.operation in ("div", "floordiv", "mod", "cw_div"):
                 return (self.division(node, function),)
@@ -106,7 +126,8 @@ class _Guards:
     def subscript(self, statement: ir.Statement, function: ir.Function, spares: dict[str, ir.Variable]) -> ir.Statement:
         accesses, array = self.accesses.by(statement), statement.arguments[0]
         kind = function.type_of(array.replace("adj_", "var_", 1) if array.startswith("adj_") else array)
-        if kind is None or kind.kind != "array" or (accesses and all(map(self.is_in_range, accesses))):
+        is_proven = accesses and function.name not in self.unproven and all(map(self.is_in_range, accesses))
+        if kind is None or kind.kind != "array" or is_proven:
             return self.components(statement, function, statement.components)
         paths = sorted({access.path for access in accesses} - {LOCAL, FOREIGN})
         label = " or ".join(repr(".".join(path)) for path in paths)
@@ -165,6 +186,13 @@ class _Guards:
                 statement = _substituted(statement, index, f"{function.variables[index].type.code}({checked})")
         return statement
 
+    def axis(self, statement: ir.Statement, function: ir.Function) -> ir.Statement:
+        axis = function.variables[statement.arguments[1]]
+        if type(axis.constant) is int:
+            return statement
+        site = self.site(statement, f"a shape has no axis {_INDEX}. {_FROM_THE_FRONT}")
+        return _with_argument(statement, 1, f"wl::below({site}, {axis.name}, 0, 4)")
+
     def tile(self, statement: ir.Statement, function: ir.Function) -> ir.Statement:
         """Warp tests where a tile ends in its array, but not where it starts, nor an index into it."""
         first, *rest = (function.variables.get(name) for name in statement.arguments)
@@ -174,7 +202,7 @@ class _Guards:
                 site = self.site(statement, f"a tile cannot start at {_INDEX}, ahead of its array. Mend the offset.")
                 statement = _substituted(statement, index, f"wl::tile_start({site}, {index})")
             return statement
-        limits = _tile_shape(first and first.type)
+        limits = _tile_shape(None if first is None else first.type)
         if statement.operation in ("tile_view", "tile_assign"):
             part = _tile_shape(function.type_of([*statement.results, *statement.arguments[1:]][0]))
             part = (1,) * (len(limits) - len(part)) + part
