@@ -1,5 +1,6 @@
 """Poses, and vector and quaternion algebra in `jax.numpy`. Quaternions are `xyzw`; leading axes broadcast."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -64,6 +65,7 @@ def quaternion_rotate(quaternion: ArrayLike, vector: ArrayLike) -> jax.Array:
     return vector + w * twice + jnp.cross(axis, twice)
 
 
+@functools.partial(jax.jit, inline=True)  # An eager `pose.rotation` is then one call, and not thirty.
 def quaternion_to_matrix(quaternion: ArrayLike) -> jax.Array:
     """The rotation matrix `(..., 3, 3)` of a unit quaternion `(..., 4)`."""
     x, y, z, w = jnp.unstack(jnp.asarray(quaternion), axis=-1)

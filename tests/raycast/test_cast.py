@@ -142,6 +142,24 @@ def test_rays_that_start_on_the_surface(far):
     assert hits.hit[::2].all()
 
 
+def test_a_lattice_matches_exact_arithmetic():
+    """With small integers, most rays start on a triangle, graze an edge, lie in a plane, or meet a tie."""
+    rng = np.random.default_rng(0)
+    vertices, faces = rng.integers(-3, 4, (60, 3)), rng.integers(0, 60, (100, 3))
+    origins, directions = rng.integers(-3, 4, (2000, 1, 3)), rng.integers(-2, 3, (2000, 1, 3))
+    a, b, c = vertices[faces.T]
+    p, q = np.cross(directions, c - a), np.cross(origins - a, b - a)
+    parts = np.sum([(b - a) * p, (origins - a) * p, directions * q, (c - a) * q], axis=-1)
+    size, u, v, t = parts * np.sign(parts[0])
+    t = np.where((size > 0) & (u >= 0) & (v >= 0) & (u + v <= size) & (t >= 0), t / np.maximum(size, 1), np.inf)
+    hit = np.isfinite(t).any(axis=1)
+
+    hits = wl.ray_cast(wl.Mesh(vertices, faces), origins[:, 0], directions[:, 0])
+    np.testing.assert_array_equal(hits.face, np.where(hit, t.argmin(axis=1), -1))
+    expected = t[hit].min(axis=1) * np.linalg.norm(directions[hit, 0], axis=1)
+    np.testing.assert_allclose(np.asarray(hits.distance)[hit], expected, rtol=1e-6)
+
+
 def test_degenerate_triangles_are_never_hit():
     vertices = np.array([[0, 0, 0], [1, 2, 3], [2, 4, 6], [0, 0, 0]], float)
     mesh = wl.Mesh(vertices, [[0, 0, 0], [0, 1, 1], [0, 1, 2], [0, 3, 2]])

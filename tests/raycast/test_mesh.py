@@ -58,3 +58,12 @@ def test_bad_meshes(vertices, faces, error, message):
 def test_traced_vertices_are_sent_to_ray_cast():
     with pytest.raises(TypeError, match="vertices=vertices"):
         jax.jit(lambda vertices: wl.Mesh(vertices, FACES))(VERTICES)
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments"),
+    [(wl.Mesh.sphere, (1, 2.0)), (wl.Mesh.sphere, (None,)), (wl.Mesh.terrain, (np.zeros((2, 2)), (1, 2)))],
+)
+def test_bad_shapes_are_named(make, arguments):
+    with pytest.raises(ValueError, match=f"Mesh.{make.__name__}: needs"):
+        make(*arguments)

@@ -171,7 +171,7 @@ def _solve(
         unknowns.terms,
         chain.terms[1].astype(dtype),
         unknowns.rows,
-        np.stack([lower, upper, unknowns.reach.astype(dtype)], axis=1) + jnp.outer(shift, np.array([1, 1, 0], dtype)),
+        np.stack([lower, upper, unknowns.reach.astype(dtype)], axis=1) + shift[:, None] * np.array([[1, 1, 0]], dtype),
         problem.position,
         np.zeros((0, 4), dtype) if problem.quaternion is None else problem.quaternion,
         start + shift,

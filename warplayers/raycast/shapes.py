@@ -1,14 +1,17 @@
 """The vertices and faces of a few simple shapes, with their normals pointing out or up."""
 
 import itertools
+import numbers
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
 def sphere(radius: float, subdivisions: int) -> tuple[np.ndarray, np.ndarray]:
-    if not radius > 0 or subdivisions < 0:
-        raise ValueError(f"Mesh.sphere: needs radius > 0 and subdivisions >= 0, but got {radius} and {subdivisions}.")
+    if not _is_length(radius) or not isinstance(subdivisions, numbers.Integral) or subdivisions < 0:
+        raise ValueError(
+            f"Mesh.sphere: needs one radius > 0 and an integer subdivisions >= 0, but got {radius} and {subdivisions}."
+        )
     golden = (1 + 5**0.5) / 2
     vertices = np.array([np.roll([0, a, b * golden], turn) for turn in range(3) for a in (-1, 1) for b in (-1, 1)])
     # An icosahedron's faces are the triples of vertices that are all one edge, of length 2, apart.
@@ -39,14 +42,18 @@ def box(size: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 def terrain(heights: ArrayLike, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     z = np.asarray(heights, float)
-    if z.ndim != 2 or min(z.shape) < 2 or not spacing > 0:
+    if z.ndim != 2 or min(z.shape) < 2 or not _is_length(spacing):
         raise ValueError(
-            f"Mesh.terrain: needs 'heights' of at least 2 by 2 and spacing > 0, but got {z.shape} and {spacing}."
+            f"Mesh.terrain: needs 'heights' of at least 2 by 2 and one spacing > 0, but got {z.shape} and {spacing}."
         )
     x, y = np.meshgrid(*((np.arange(count) - (count - 1) / 2) * spacing for count in z.shape), indexing="ij")
     index = np.arange(z.size).reshape(z.shape)
     cells = np.stack([index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]], axis=-1)
     return np.stack([x, y, z], axis=-1).reshape(-1, 3), _halves(cells)
+
+
+def _is_length(value: float) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fiu" and 0 < value < np.inf
 
 
 def _halves(quadrilaterals: np.ndarray) -> np.ndarray:
