@@ -93,7 +93,6 @@ class Program:
 
         code = "\n".join([unit.link.declarations, unit.structs, functions, *self._example(unit)])
         code = re.sub(r"(var_\w+) = wp::range\(", r"wl::set_range(\1, ", code)
-        code = code.replace("wp::view(", "wl::view(")
         faults = ", ".join(map(_literal, ["", *messages]))
         parts = [
             f"#define WL_SLOTS {len(self.slots) + len(variant.handles)}",

@@ -108,14 +108,6 @@ template <typename T> WL_INLINE wp::array_t<T> gradient_of(wp::array_t<T> array)
     return array;
 }
 
-// Warp's view drops the flag that keeps an adjoint from clearing a cotangent, which may be the caller's own.
-template <typename Array, typename... Indices> WL_INLINE auto view(Array& array, const Indices&... indices)
-{
-    auto part = wp::view(array, indices...);
-    part.flags |= array.flags & wp::ARRAY_FLAG_RETAIN_GRAD;
-    return part;
-}
-
 // The gradient of an argument passed by value. Every thread adds to it, so a float would soon drop their shares.
 template <typename T, typename Scalar> struct Sum {
     static constexpr int size = sizeof(T) / sizeof(Scalar);
