@@ -77,3 +77,32 @@ def test_nothing_to_check_is_an_error():
         wl.check_gradients(jnp.sin, 3)
     with pytest.raises(ValueError, match="not finite"):
         wl.check_gradients(jnp.log, -1.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (jnp.log, np.float32([1e-7, 1e-3, 1, 10])),
+        (lambda x: jnp.linalg.norm(x[1:] - x[:-1], axis=1), 100 + 0.1 * numbers(5, 3)),
+        (lambda x: (x + 1000).sum() - 5000, numbers(5)),
+        (lambda x: 1 - jnp.cos(x), 0.01 * numbers(4)),
+        (lambda x: jnp.minimum(x[0], x[1]), np.float32([1, np.inf])),
+    ],
+    ids=["mixed sizes", "far from the origin", "cancellation", "flat", "infinite entry"],
+)
+def test_functions_that_are_hard_on_differences(function, x):
+    right, wrong = (jax.jit(lambda x, factor=factor: function(skewed(factor)(x))) for factor in (1.0, 1.2))
+    for seed in range(3):
+        wl.check_gradients(right, x, seed=seed)
+        with pytest.raises(AssertionError, match="finite differences"):
+            wl.check_gradients(wrong, x, seed=seed)
+
+
+def test_says_when_it_cannot_tell():
+    with pytest.warns(UserWarning, match="unchecked for x.*float64"):
+        wl.check_gradients(jax.jit(lambda x: jnp.sin(1e8 * skewed(1.0)(x))), numbers(3))
+
+
+@pytest.mark.parametrize("option", ["static", "nondiff"])
+def test_an_ops_inputs_without_a_gradient_are_left_alone(option):
+    wl.check_gradients(wl.kernel_op(wave, **{option: "gain"}), numbers(50), 3.0, 2)

@@ -1,8 +1,9 @@
 """`check_gradients`: reverse mode against forward mode and against finite differences."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,10 @@ from warplayers.core.op import Op
 
 _DIRECTIONS = 3
 """For each input. A wrong gradient is all but sure to show along one of them."""
+_OCTAVES = np.arange(5, -15, -1)
+"""The steps of the finite differences, as powers of two times the cube root of the precision."""
+_SHARP = 0.1
+"""Finite differences with a larger share of error do not vouch for a gradient."""
 
 
 def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None = None, seed: int = 0) -> None:
@@ -21,8 +26,10 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
     random weighting of the results is found in all three ways. Forward mode is left out if `fn` has none. The error
     names each input that disagrees, and says by how much.
 
-    Finite differences need `fn` to be smooth around `args`, so keep clear of kinks, ties and jumps. They also disagree
-    with a gradient that is not meant to be the derivative, such as that of a `nondiff` input: close over such inputs.
+    Finite differences need `fn` to be smooth around `args`, so keep clear of kinks, ties and jumps. If they do not
+    settle, forward mode alone decides, and without that there is a warning. They also disagree with a gradient that is
+    not meant to be the derivative, as behind `jax.lax.stop_gradient`: close over such inputs. If `fn` is itself an op,
+    its `static` and `nondiff` inputs are left alone.
 
     Args:
         fn: A JAX function, such as an op. It may take and return pytrees.
@@ -34,7 +41,7 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
     """
     paths_and_leaves, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in paths_and_leaves]
-    places = [i for i, leaf in enumerate(leaves) if _is_float(leaf)]
+    places = [i for i, (path, leaf) in enumerate(paths_and_leaves) if _is_float(leaf) and not _is_held(fn, path)]
     name = getattr(fn, "__name__", type(fn).__name__)
 
     def results(values: Sequence[jax.Array]) -> list[jax.Array]:
@@ -50,17 +57,33 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
         raise ValueError(f"check_gradients: {name} is not finite at these arguments. Check it at others.")
     probe = _Probe(results, point, values, np.random.default_rng(seed), tolerance)
     (gradients,) = pull_back(probe.weights)
-    findings = [
-        f"  {_label(fn, paths_and_leaves[place][0])}: {finding}"
-        for number, place in enumerate(places)
-        for finding in probe.disagreements(number, _wide(gradients[number]))
-    ]
+    findings = []
+    for number, place in enumerate(places):
+        label = _label(fn, paths_and_leaves[place][0])
+        with np.errstate(all="ignore"):
+            found, is_tested = probe.disagreements(number, _wide(gradients[number]))
+        findings += [f"  {label}: {finding}" for finding in found]
+        if not is_tested:
+            warnings.warn(
+                f"check_gradients: the gradient of {name} is unchecked for {label}. There is no forward mode, and "
+                "finite differences do not settle. Check it in float64, or at other arguments.",
+                stacklevel=2,
+            )
     if findings:
         raise AssertionError("\n".join([f"check_gradients: the gradient of {name} is wrong for", *findings]))
 
 
 def _is_float(leaf: Any) -> bool:
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jnp.floating))
+
+
+def _is_held(fn: Callable[..., Any], path: Sequence[Any]) -> bool:
+    """Whether it is an input, or a field of one, that an op declares to have no gradient."""
+    if not isinstance(fn, Op) or path[0].idx >= len(fn.input_names):
+        return False
+    dotted = jax.tree_util.keystr(tuple(path[1:]), simple=True, separator=".")
+    held = (*fn.static_names, *fn._roles.nondiff)
+    return any(f"{fn.input_names[path[0].idx]}.{dotted}.".startswith(f"{name}.") for name in held)
 
 
 def _wide(array: Any) -> np.ndarray:
@@ -80,6 +103,26 @@ def _positional_names(fn: Callable[..., Any]) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class _Lines(NamedTuple):
+    """Directions in which to move an input, reverse mode's slope along each, and the size that such slopes have."""
+
+    directions: list[jax.Array]
+    reverse: np.ndarray
+    typical: float
+
+
+class _Slopes(NamedTuple):
+    """Along each direction. `error` is the method's own, and `noise` is the rounding in the function's results."""
+
+    slopes: np.ndarray
+    error: float
+    noise: float
+
+    def are_known_to(self, share: float) -> bool:
+        """Whether the error is within that share of the slopes, or the function is flat."""
+        return bool(self.error <= share * np.abs(self.slopes).max() or not self.slopes.any())
 
 
 class _Probe:
@@ -106,9 +149,9 @@ class _Probe:
     def along(self, number: int, x: jax.Array) -> list[jax.Array]:
         return self.results([*self.point[:number], x, *self.point[number + 1 :]])
 
-    def forward_mode(self, number: int, direction: jax.Array) -> tuple[float, float] | None:
+    def forward_mode(self, number: int, direction: jax.Array) -> float | None:
         try:
-            return self.weighted(jax.jvp(lambda x: self.along(number, x), (self.point[number],), (direction,))[1]), 0.0
+            return self.weighted(jax.jvp(lambda x: self.along(number, x), (self.point[number],), (direction,))[1])
         except NotImplementedError:
             return None
         except TypeError as error:
@@ -116,39 +159,63 @@ class _Probe:
                 raise
             return None
 
-    def differences(self, number: int, direction: jax.Array) -> tuple[float, float]:
-        """The slope and its likely error, from the step at which halving it changes the least."""
+    def slope(self, number: int, direction: jax.Array, step: float) -> float:
         x = self.point[number]
-        steps = self.precision ** (1 / 3) * 2.0 ** np.arange(1, -7, -1)
+        ahead, behind = (self.weighted(self.along(number, x + sign * step * direction)) for sign in (1, -1))
+        return (ahead - behind) / (2 * step)
 
-        def slope(step: float) -> float:
-            ahead, behind = (self.weighted(self.along(number, x + sign * step * direction)) for sign in (1, -1))
-            return (ahead - behind) / (2 * step)
+    def differences(self, number: int, lines: _Lines) -> _Slopes:
+        """From the first step that bears out reverse mode, or else from the one at which the slopes settle best.
 
-        slopes = np.array([slope(float(step)) for step in steps])
-        errors = np.nan_to_num(4 * np.abs(np.diff(slopes)) + 4 * self.rounding / steps[1:], nan=np.inf)
-        return float(slopes[1:][errors.argmin()]), float(errors.min())
+        No one step suits every function: cancellation needs a long one, and a kink or a pole nearby a short one.
+        """
+        steps = self.precision ** (1 / 3) * 2.0**_OCTAVES
+        slopes = np.empty((len(steps), _DIRECTIONS))
+        for row in np.argsort(np.abs(_OCTAVES), kind="stable"):
+            slopes[row] = [self.slope(number, direction, float(steps[row])) for direction in lines.directions]
+            if (np.abs(slopes[row] - lines.reverse) <= self.tolerance * lines.typical).all():
+                return _Slopes(slopes[row], 0.0, self.rounding)
+        jitter = np.nan_to_num(steps[1:] * np.abs(np.diff(slopes, axis=0)).max(axis=1), nan=np.inf, posinf=np.inf)
+        # Whatever disturbs the results over a short step does so over a longer one too.
+        errors = 4 * (np.maximum.accumulate(jitter[::-1])[::-1] + self.rounding) / steps[1:]
+        sizes = np.abs(slopes[1:]).max(axis=1)
+        # The shortest steps have too few below them to show their error.
+        best = np.nan_to_num(errors / sizes, nan=np.inf, posinf=np.inf)[:-2].argmin()
+        noise = min(jitter[(jitter > 0) & np.isfinite(jitter)], default=0.0)
+        return _Slopes(slopes[1:][best], float(errors[best]), max(self.rounding, noise))
 
-    def disagreements(self, number: int, gradient: np.ndarray) -> Iterator[str]:
+    def lines(self, number: int, gradient: np.ndarray, scale: np.ndarray) -> _Lines:
         x = self.point[number]
-        if not np.isfinite(gradient).all():
-            yield f"reverse mode gives {np.sum(~np.isfinite(gradient))} entries that are not finite"
-            return
-        size = float(np.sqrt(np.mean(_wide(x) ** 2))) if x.size else 0.0
-        directions = [
-            jnp.asarray(self.random.standard_normal(x.shape) * (size or 1), x.dtype) for _ in range(_DIRECTIONS)
-        ]
+        directions = [jnp.asarray(self.random.standard_normal(x.shape) * scale, x.dtype) for _ in range(_DIRECTIONS)]
         reverse = np.array([np.sum(gradient * _wide(direction)) for direction in directions])
-        for method, measure in (("forward mode", self.forward_mode), ("finite differences", self.differences)):
-            measured = [measure(number, direction) for direction in directions]
-            if None in measured:
-                continue
-            slopes, errors = np.array(measured).T
-            typical = max(np.linalg.norm(gradient) * (size or 1), np.abs(slopes).max())
-            excess = np.abs(reverse - slopes) - errors - self.tolerance * typical - 16 * self.rounding
-            if not (excess <= 0).all():
-                worst = np.nan_to_num(excess, nan=np.inf).argmax()
-                got, expected = reverse[worst], slopes[worst]
-                share = abs(got - expected) / max(abs(got), abs(expected))
-                slopes_found = f"reverse mode gives {got:.6g} and {method} {expected:.6g}"
-                yield f"along a random direction, {slopes_found} ({share:.2%} off)"
+        return _Lines(directions, reverse, float(np.linalg.norm(gradient * scale)))
+
+    def disagreement(self, method: str, lines: _Lines, found: _Slopes) -> Iterator[str]:
+        typical = max(lines.typical, np.abs(found.slopes).max())
+        excess = np.abs(lines.reverse - found.slopes) - found.error - self.tolerance * typical - 16 * found.noise
+        if not (excess <= 0).all():
+            worst = np.nan_to_num(excess, nan=np.inf).argmax()
+            got, expected = lines.reverse[worst], found.slopes[worst]
+            share = abs(got - expected) / max(abs(got), abs(expected))
+            slopes = f"reverse mode gives {got:.6g} and {method} {expected:.6g}"
+            yield f"along a random direction, {slopes} ({share:.2%} off)"
+
+    def disagreements(self, number: int, gradient: np.ndarray) -> tuple[list[str], bool]:
+        """What is wrong with an input's gradient, and whether it could be put to the test."""
+        if not np.isfinite(gradient).all():
+            return [f"reverse mode gives {np.sum(~np.isfinite(gradient))} entries that are not finite"], True
+        sizes = np.nan_to_num(np.abs(_wide(self.point[number])), posinf=0.0)
+        size = np.sqrt(np.mean(sizes**2)) if sizes.any() else np.float64(1)
+        lines = self.lines(number, gradient, size)
+        differences = self.differences(number, lines)
+        findings = []
+        forward = [self.forward_mode(number, direction) for direction in lines.directions]
+        if None not in forward:
+            findings += self.disagreement("forward mode", lines, _Slopes(np.array(forward), 0.0, differences.noise))
+        if not differences.are_known_to(_SHARP):
+            # Small entries among large ones may have left the function's domain. Move each by a share of itself.
+            lines = self.lines(number, gradient, np.where(sizes > 0, sizes, size))
+            differences = self.differences(number, lines)
+        if differences.are_known_to(1.0):
+            findings += self.disagreement("finite differences", lines, differences)
+        return findings, bool(findings) or None not in forward or differences.are_known_to(_SHARP)
