@@ -155,6 +155,21 @@ def shared_element(x: Floats):
     x[0] *= float(i + 1) * x[0]
 
 
+def two_chosen_threads(x: Floats):
+    i = wp.tid()
+    if i == 0:
+        x[0] = x[1] * x[2]
+    if i == 1:
+        x[1] = x[0] * x[0]
+
+
+def items_of_a_tuple(x: Rows):
+    i = wp.tid()
+    pair = (i, x.shape[1] - 1)
+    x[i, pair[0]] = wp.sin(x[i, pair[0]])
+    x[i, pair[1]] = wp.sin(x[i, pair[1]]) * x[i, pair[0]]
+
+
 def wraps_around(x: Rows):
     i = wp.tid()
     for j in range(x.shape[1]):
@@ -173,6 +188,8 @@ def two_passes(x: Rows):
     [
         (neighbours, (3,), "Another thread"),
         (shared_element, (3,), "Another thread"),
+        (two_chosen_threads, (3,), "Another thread"),
+        (items_of_a_tuple, (3, 4), "The thread may write"),
         (wraps_around, (3, 2), "static bound"),
         (two_passes, (3, 2), "static bound"),
     ],
@@ -249,3 +266,42 @@ def test_store_through_a_view_leaves_the_cotangent_alone():
     x, cotangent = numbers(2, 3), jnp.ones((2, 3))
     np.testing.assert_allclose(jax.vjp(squares, x)[1](cotangent)[0], 2 * x)
     np.testing.assert_array_equal(cotangent, 1)
+
+
+@wp.func
+def scale_if_large(x: Rows, i: int, j: int):
+    if x[i, j] < 1.0:
+        return
+    x[i, j] *= x[i, 0]
+
+
+def test_elements_that_bounds_and_tests_keep_apart():
+    @wl.kernel_op(inout=("x", "corner", "least"), dim=3)
+    @wp.kernel
+    def apart(x: Rows, corner: Floats, least: Floats):
+        i = wp.tid()
+        for j in range(1, x.shape[1]):
+            scale_if_large(x, i, j)
+        before = wp.atomic_min(least, i, 1.0)
+        if i == 1:
+            corner[0] *= corner[1] * before
+
+    def twin(x, corner, least):
+        scaled = x.at[:, 1:].multiply(jnp.where(x[:, 1:] < 1, 1, x[:, :1]))
+        return scaled, corner.at[0].multiply(corner[1] * least[1]), jnp.minimum(least, 1)
+
+    assert_same_gradient(apart, twin, numbers(3, 4), numbers(2), numbers(3, seed=1))
+
+
+def test_threads_that_store_to_one_element_share_its_gradient(lowering):
+    @wl.kernel_op(outputs={"y": 2, "v": 2}, dim=(2, 64))
+    @wp.kernel
+    def repeated(x: Floats, y: Floats, v: wp.array[wp.vec2]):
+        i, _ = wp.tid()
+        y[i] = x[i] * x[i]
+        v[i][1] = wp.sin(x[i])
+
+    x = numbers(2)
+    assert_same_gradient(repeated, lambda x: (x * x, jnp.stack([0 * x, jnp.sin(x)], 1)), x)
+    if lowering == "portable":
+        compile_for_cuda(jax.grad(lambda x: sum(y.sum() for y in repeated(x))), x)

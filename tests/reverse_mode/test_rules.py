@@ -207,3 +207,70 @@ def test_what_has_no_adjoint_is_refused(body, construct):
     op = wl.kernel_op(wp.kernel(body), dim=1)
     with pytest.raises(NotImplementedError, match=rf"{body.__name__}: .*{construct}"):
         jax.make_jaxpr(jax.grad(lambda x: op(x).sum().astype(float)))(numbers(1))
+
+
+def test_product_with_a_constant_transform():
+    @wl.kernel_op
+    @wp.kernel
+    def tip(pose: wp.array[wp.transform], position: wp.array[wp.vec3]):
+        i = wp.tid()
+        position[i] = wp.transform_get_translation(pose[i] * wp.transform(wp.vec3(1.0, 2.0, 3.0), wp.quat_identity()))
+
+    def twin(pose):
+        offset, v, w = jnp.array([1.0, 2.0, 3.0]), pose[:, 3:6], pose[:, 6:]
+        return pose[:, :3] + offset * (2 * w * w - 1) + 2 * w * jnp.cross(v, offset) + 2 * v * (v @ offset)[:, None]
+
+    assert_same_gradient(tip, twin, numbers(2, 7))
+
+
+def test_volume_sampling():
+    @wl.kernel_op(static="volume")
+    @wp.kernel
+    def descend(points: wp.array[wp.vec3], volume: wp.uint64, steps: int, ends: wp.array[wp.vec3]):
+        i = wp.tid()
+        p = points[i]
+        slope = wp.vec3()
+        for _ in range(steps):
+            height = wp.volume_sample_grad_f(volume, p, wp.Volume.LINEAR, slope)
+            p -= 0.1 * height * slope
+        ends[i] = p * wp.volume_sample_f(volume, p, wp.Volume.LINEAR)
+
+    grid = numbers(8, 8, 8)
+
+    def twin(p):
+        height = lambda p: jax.scipy.ndimage.map_coordinates(grid, p, order=1)
+        p = jax.lax.fori_loop(0, 2, lambda _, p: p - 0.1 * height(p) * jax.grad(height)(p), p)
+        return p * height(p)
+
+    volume = wp.Volume.load_from_numpy(grid, device=wp.device_from_jax(jax.devices()[0]))
+    assert_same_gradient(lambda points: descend(points, volume, 2), jax.vmap(twin), 3 * numbers(2, 3))
+
+
+def through_a_volume(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
+    wp.volume_store_f(handle, 1, 1, 1, x[0])
+    y[0] = wp.volume_lookup_f(handle, 1, 1, 1)
+
+
+def through_a_mesh(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
+    points = wp.mesh_get(handle).points
+    points[0] = wp.vec3(x[0])
+    y[0] = wp.mesh_eval_position(handle, 0, 0.2, 0.3)[0]
+
+
+def through_scratch(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
+    work[0] = x[0]
+    y[0] = work[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [(through_a_volume, "wp.volume_store_f"), (through_a_mesh, "points[0] ="), (through_scratch, "work[0] =")],
+)
+def test_memory_without_a_gradient_is_refused(body, line):
+    x = numbers(1)
+    mesh = wp.Mesh(wp.array(numbers(3, 3), dtype=wp.vec3), wp.array([0, 1, 2], dtype=int))
+    work = {} if body is through_scratch else {"work": x}
+    op = wl.kernel_op(wp.kernel(body), static="handle", dim=1, scratch={} if work else {"work": 1})
+    with pytest.raises(NotImplementedError) as refusal:
+        jax.make_jaxpr(jax.grad(lambda x: op(x, mesh, **work)[0]))(x)
+    assert all(part in str(refusal.value) for part in (f"{body.__name__}:", __file__, line, "backward="))

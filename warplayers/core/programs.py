@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from warplayers.core.compiler import ir
 from warplayers.core.compiler.access import Access, Accesses, Path
 from warplayers.core.compiler.adjoint import Request
+from warplayers.core.compiler.adjoint.rules import scratch_array
 from warplayers.core.program import Program, Slot
 from warplayers.core.variant import Call, KernelVariant, Translation
 
@@ -72,11 +73,6 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 def _generated(
     variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], depth: int, is_one_thread: bool
 ) -> Program:
-    if scratch := variant.settings.roles.scratch:
-        raise NotImplementedError(
-            f"{variant.name}: reverse mode cannot follow values through the scratch array {scratch[0]!r}. "
-            "Pass backward=, name it in outputs=, or use forward mode."
-        )
     unit, accesses = variant.forward.unit, variant.forward.accesses
     # A hand-written rule may do anything with the gradient of an array, and needs one to be there.
     # So do Warp's own rules for the data of an index volume.
@@ -107,6 +103,9 @@ def _generated(
         final=[variant.leaves[i].path for i in variant.residuals],
         is_one_thread=is_one_thread,
     )
+    for name in variant.settings.roles.scratch:
+        write = accesses.first_write((name,))
+        request.refuse(scratch_array(name, write.statement.location if write else unit.kernel.location))
     return Program(variant, variant.forward, tuple(slots), depth, wanted=wanted, request=request)
 
 

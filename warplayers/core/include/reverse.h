@@ -285,6 +285,22 @@ template <typename T> WL_INLINE T take(T& number)
     return taken;
 }
 
+struct Whole {
+    template <typename T> CUDA_CALLABLE T& operator()(T& element) const { return element; }
+};
+
+// The adjoint of a store to a part of an element. Warp's reads the gradient and then clears it, so on a GPU each of
+// several threads that stored there could get all of it.
+template <typename T, typename Value, typename Part, typename... Indices>
+WL_INLINE void undo_store(
+    const wp::array_t<T>& array, const wp::array_t<T>& adj_array, Value& adj_value, Part part, Indices... indices)
+{
+    if (adj_array.data || !array.grad || (array.flags & wp::ARRAY_FLAG_RETAIN_GRAD))
+        wp::adj_array_store_slot(array, adj_array, adj_value, part, indices...);
+    else
+        adj_value += take(part(wp::index_grad(array, indices...)));
+}
+
 // The adjoint of an atomic minimum or maximum. Warp's gives each of several tied values the whole gradient.
 template <typename Scalar, typename T> WL_INLINE void claim(const T& winner, const T& value, T* gradient, T& adj_value)
 {

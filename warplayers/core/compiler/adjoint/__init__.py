@@ -12,10 +12,10 @@ goes wrong: loops, values that are overwritten, and results that are read back. 
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from warplayers.core.compiler import emit, ir
-from warplayers.core.compiler.access import Accesses, Path
+from warplayers.core.compiler.access import FOREIGN, Accesses, Path
 from warplayers.core.compiler.adjoint import builtins, effects, normal_form, read_back, rules
 from warplayers.core.compiler.adjoint.activity import Activity
 from warplayers.core.compiler.adjoint.request import Request
@@ -32,7 +32,16 @@ _SMALL = 32
 def reads_result(accesses: Accesses, path: Path, *, is_inout: bool = False) -> bool:
     """Whether the adjoint needs an array's values from after the launch. For an `inout` they replace the first ones."""
     if is_inout:
-        return {access.statement.operation for access in accesses.to(path)} in ({"atomic_min"}, {"atomic_max"})
+        updates = {access.statement for access in accesses.to(path)}
+        if {update.operation for update in updates} not in ({"atomic_min"}, {"atomic_max"}):
+            return False
+        # What an update returns can only be found from the first values.
+        return not any(
+            update.results[0] in ir.variables_read(node)
+            for function in accesses.unit.all_functions()
+            for update in updates.intersection(ir.statements(function.body))
+            for node in ir.nodes(function.body)
+        )
     rules = [f for f in accesses.unit.functions.values() if f.custom_adjoint or f.custom_replay]
     may_be_read_by_rule = any(f.variables[name].type.holds_arrays for f in rules for name in f.parameters)
     return may_be_read_by_rule or bool(accesses.kinds(path) - {"store", "add"})
@@ -40,8 +49,18 @@ def reads_result(accesses: Accesses, path: Path, *, is_inout: bool = False) -> b
 
 def source(unit: ir.Unit, request: Request, guard: Callable[[ir.Unit], ir.Unit]) -> str:
     """The C++ of `adj_<kernel>`, with all that it calls. `guard` adds the bounds checks to a unit."""
+    for statement in _foreign_writes(unit):
+        request.refuse(rules.foreign_write(statement))
     unit = guard(unit)
     return header("reverse.h") + emit.reachable(unit, f"adj_{unit.kernel.name}", _Adjoints(unit, request).define)
+
+
+def _foreign_writes(unit: ir.Unit) -> Iterator[ir.Statement]:
+    """Those to a volume or a mesh. Neither a gradient nor the values that they replace are kept anywhere."""
+    for function in unit.all_functions():
+        yield from (s for s in ir.statements(function.body) if s.operation.startswith("volume_store"))
+    if write := Accesses(unit).first_write(FOREIGN):
+        yield write.statement
 
 
 def define(unit: ir.Unit, prefix: str, function: ir.Function) -> str:

@@ -73,5 +73,9 @@ def is_differentiable(kind: ir.Type | None) -> bool:
     return kind.holds_floats or re.fullmatch(r"wp::mesh_query_(point|ray)_t", kind.code) is not None
 
 
+def is_transform(kind: ir.Type) -> bool:
+    return kind.code.startswith("wp::transform_t")
+
+
 def is_tile_view(kind: ir.Type) -> bool:
     return kind.kind == "tile" and kind.code.replace(" ", "").endswith(",false>")

@@ -107,6 +107,7 @@ class Comparison:
         self._differs, self._moved = differs, moved
         # An unrolled loop has thousands of pairs of accesses, which differ in their constants alone.
         self._there, self._sign = functools.cache(self._symbol_there), functools.cache(_sign)
+        self._anywhere = functools.cache(self._symbol_anywhere)
         self._are_apart = functools.cache(self._find_apart)
 
     def may_meet(self, there: Indices, here: Indices, positive: frozenset[Symbol]) -> bool:
@@ -120,14 +121,19 @@ class Comparison:
         return True
 
     def _find_apart(self, there: Polynomial, here: Polynomial, offset: int, positive: frozenset[Symbol]) -> bool:
-        difference = there.substituted(self._there) - here + Polynomial.of(offset)
-        return -1 in (_sign(difference, positive), _sign(ZERO - difference, positive))
+        # How far a symbol has moved tells x[j] from an earlier x[j]. Only its bounds tell it from x[0].
+        places = (there.substituted(value) for value in (self._there, self._anywhere))
+        differences = (place - here + Polynomial.of(offset) for place in places)
+        return any(-1 in (_sign(gap, positive), _sign(ZERO - gap, positive)) for gap in differences)
 
     def _symbol_there(self, symbol: Symbol) -> Polynomial:
         if distance := self._moved(symbol):
             further = Polynomial.of(Symbol(_LAST, lowest=ZERO)) * Polynomial.of(1 if distance > 0 else -1)
             return Polynomial.of(symbol) + Polynomial.of(distance) + further
-        if not self._differs(symbol):
+        return self._anywhere(symbol)
+
+    def _symbol_anywhere(self, symbol: Symbol) -> Polynomial:
+        if not self._differs(symbol) and not self._moved(symbol):
             return Polynomial.of(symbol)
         lowest, highest = (bound and bound.substituted(self._there) for bound in (symbol.lowest, symbol.highest))
         return Polynomial.of(Symbol(_LAST + 1 + symbol.number, lowest=lowest, highest=highest))

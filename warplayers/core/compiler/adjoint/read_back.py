@@ -45,7 +45,7 @@ class Replays:
         axes = max((len(s.results) for s in effects.statements if s.operation == "tid"), default=0)
         # Threads that do not ask for their index all do the same.
         threads = [] if request.is_one_thread else touches.threads[: max(axes, 1)]
-        self._other_threads = [_other_thread(axis, side) for axis in threads for side in (-1, 1)]
+        self._other_threads = [(axis, _other_thread(axis, side)) for axis in threads for side in (-1, 1)]
         self._same_trip, self._earlier_trip = Comparison(), functools.cache(_earlier_trip)
         reads = [touch for touch in touches.all if touch.is_read]
         sources = {read: self._source(read) for read in reads}
@@ -59,7 +59,8 @@ class Replays:
         return [other for other in among if not other.places.isdisjoint(touch.places)]
 
     def _crosses_threads(self, first: Touch, second: Touch) -> bool:
-        return any(first.may_meet(second, comparison) for comparison in self._other_threads)
+        pinned = {axis for axis, _ in first.pinned & second.pinned}
+        return any(first.may_meet(second, other) for axis, other in self._other_threads if axis not in pinned)
 
     def _carriers(self, earlier: Touch, later: Touch) -> Iterator[ir.Loop | None]:
         """The loops from one trip of which to a later one the two may meet. None stands for a single trip."""

@@ -101,6 +101,8 @@ def _plain(statement: ir.Statement, context: Context) -> tuple[str, ...] | None:
         return (f"wl::add_to({adjoints[0]}, {result});",)
     if operation == "store":
         return f"wl::add_to({adjoints[1]}, *{shadow(arguments[0])});", f"wl::clear(*{shadow(arguments[0])});"
+    if operation in ("array_store", "part_store") and all(map(is_global, context.effects.elements(arguments[0]))):
+        return tuple(map(_taken_once, statement.reverse))
     if operation in ("copy", "frac"):
         return (f"wl::add_to({adjoints[0]}, {result});",)
     if operation == "assign":
@@ -125,6 +127,19 @@ def _plain(statement: ir.Statement, context: Context) -> tuple[str, ...] | None:
         shares = f"{adjoints[2]} += part; {adjoints[1]} += -part;"
         return f"if ({low} != {high}) {{ {part} {shares} }}", f"{adjoints[1]} += {result};"
     return None
+
+
+def _taken_once(reverse: str) -> str:
+    """Warp's reverse of a store, made safe for threads that store to one element at the same time."""
+
+    def of_whole(call: re.Match[str]) -> str:
+        arguments = call[1].split(", ")
+        half = len(arguments) // 2
+        array, *indices, _ = arguments[:half]
+        return f"wl::undo_store({', '.join([array, arguments[half], arguments[-1], 'wl::Whole {}', *indices])});"
+
+    reverse = reverse.replace("wp::adj_array_store_slot(", "wl::undo_store(")
+    return re.sub(r"wp::adj_array_store\(([^;]*)\);", of_whole, reverse)
 
 
 def _atomic(statement: ir.Statement, context: Context) -> tuple[str, ...]:
@@ -227,6 +242,18 @@ def unreplayable_write(statement: ir.Statement) -> Obstacle:
         "The gradient depends on that value. It depends on the order of the threads, so it cannot be found again.",
         ("Record it in an array, and read it from there in a wp.func_replay or in a second op.",),
     )
+
+
+def foreign_write(statement: ir.Statement) -> Obstacle:
+    reason = "What it stores there gets no gradient, and what it replaces cannot be found again."
+    ways = ("Write to an output instead.",)
+    return Obstacle("a write to memory that is not the op's", statement.location, reason, ways, False)
+
+
+def scratch_array(name: str, location: ir.Location) -> Obstacle:
+    reason = "Its values are gone when the launch ends, and it has no gradient."
+    ways = ("Name it in outputs=, or make it a local array (wp.zeros).",)
+    return Obstacle(f"through the scratch array {name!r}", location, reason, ways, can_be_trusted=False)
 
 
 def raw_pointer(statement: ir.Statement) -> Obstacle:

@@ -200,6 +200,9 @@ class Steps:
             accumulators = union([statement.results, builtins.changed_arguments(statement)])
             return frozenset(name for name in accumulators if not self.effects.is_tile_view(name))
         if operation in ("mul", "cw_mul", "dot", "cross", "div") and arguments[0] != arguments[1]:
+            if all((kind := self.function.type_of(name)) and builtins.is_transform(kind) for name in arguments):
+                # The first one's rotation acts twice on the second's translation.
+                return NOWHERE
             # Each factor matters only to the other's adjoint.
             first, second = arguments
             unneeded = [first, *statement.results] * (second not in varied)

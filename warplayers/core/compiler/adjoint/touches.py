@@ -32,6 +32,8 @@ class Touch:
     """The loops and the sides of branches around it, from the outside in."""
     positive: frozenset[Symbol]
     """The lengths of the loops around it, since it would not be reached otherwise."""
+    pinned: frozenset[tuple[Symbol, Polynomial]]
+    """The thread indices that a test around it, such as `if i == 0`, leaves one value, each with that value."""
 
     def may_meet(self, other: "Touch", comparison: Comparison) -> bool:
         """This one happens there, and `other` here."""
@@ -59,6 +61,8 @@ class Touches:
         self.threads = [Symbol(next(self._numbers), lowest=ZERO) for _ in range(4)]
         self._within: tuple[object, ...] = ()
         self._lengths: dict[object, Symbol] = {}
+        self._pins: dict[object, tuple[Symbol, Polynomial]] = {}
+        """By the value of a test, and by the side of a branch on which that holds."""
         self._values: dict[str, Polynomial] = {}
         self._expressions: dict[Hashable, Polynomial] = {}
         self._ranges: dict[str, list[Polynomial]] = {}
@@ -95,6 +99,8 @@ class Touches:
             if isinstance(node, ir.Statement):
                 self._statement(node)
             elif isinstance(node, ir.Branch):
+                if pin := self._pins.get(self._values.get(node.condition)):
+                    self._pins[node, True] = pin
                 for side in (node.body, node.otherwise):
                     self._inside((node, side is node.body), side)
             elif isinstance(node, ir.Loop):
@@ -156,6 +162,10 @@ class Touches:
             self._assigned.get(results[0], []).append(value)
         if view is not None:
             self._views[results[0]] = view
+        if len(values) == 2 and re.fullmatch(r"var_\w+ = \(var_\w+ == var_\w+\);", statement.code):
+            for axis, (index, fixed) in itertools.product(self.threads, (values, values[::-1])):
+                if index == Polynomial.of(axis) and all(symbol.is_uniform for symbol in fixed.symbols):
+                    self._pins[self._values[results[0]]] = axis, fixed
 
     def _counter(self, start: Polynomial, stop: Polynomial, step: int) -> Symbol:
         lowest, highest = (start, stop - ONE) if step > 0 else (stop + ONE, start)
@@ -184,7 +194,9 @@ class Touches:
             self._effects.whole.changes | self._assigned_to
         ):
             return None
-        key = (operation, statement.field, kind.code, *values[: 1 if operation == "load" else None])
+        # The index into a tuple is a template argument.
+        templates = tuple(re.findall(rf"wp::{operation}<([^()]*)>\(", statement.code))
+        key = (operation, templates, statement.field, kind.code, *values[: 1 if operation == "load" else None])
         if key not in self._expressions:
             symbols = {symbol for value in values for symbol in value.symbols}
             loops = frozenset(loop for symbol in symbols for loop in symbol.loops)
@@ -235,8 +247,9 @@ class Touches:
         if operation in ("tile_load", "tile_store", "tile_atomic_add"):
             indices = self._tile(statement)
         positive = frozenset(self._lengths[scope] for scope in self._within if scope in self._lengths)
+        pinned = frozenset(self._pins[scope] for scope in self._within if scope in self._pins)
         what = (reads | writes, indices or (), bool(reads), bool(writes), element, is_element)
-        self.all.append(Touch(statement, *what, len(self.all), self._within, positive))
+        self.all.append(Touch(statement, *what, len(self.all), self._within, positive, pinned))
 
     def _tile(self, statement: ir.Statement) -> Indices | None:
         tile = statement.results[0] if statement.operation == "tile_load" else statement.arguments[-1]
