@@ -184,7 +184,7 @@ class _Probe:
         noise = min(jitter[(jitter > 0) & np.isfinite(jitter)], default=0.0)
         return _Slopes(slopes[1:][best], float(errors[best]), max(self.rounding, noise))
 
-    def lines(self, number: int, gradient: np.ndarray, scale: np.ndarray) -> _Lines:
+    def lines(self, number: int, gradient: np.ndarray, scale: np.ndarray | float) -> _Lines:
         x = self.point[number]
         directions = [jnp.asarray(self.random.standard_normal(x.shape) * scale, x.dtype) for _ in range(_DIRECTIONS)]
         reverse = np.array([np.sum(gradient * _wide(direction)) for direction in directions])
@@ -205,10 +205,10 @@ class _Probe:
         if not np.isfinite(gradient).all():
             return [f"reverse mode gives {np.sum(~np.isfinite(gradient))} entries that are not finite"], True
         sizes = np.nan_to_num(np.abs(_wide(self.point[number])), posinf=0.0)
-        size = np.sqrt(np.mean(sizes**2)) if sizes.any() else np.float64(1)
+        size = float(np.sqrt(np.mean(sizes**2))) if sizes.any() else 1.0
         lines = self.lines(number, gradient, size)
         differences = self.differences(number, lines)
-        findings = []
+        findings: list[str] = []
         forward = [self.forward_mode(number, direction) for direction in lines.directions]
         if None not in forward:
             findings += self.disagreement("forward mode", lines, _Slopes(np.array(forward), 0.0, differences.noise))
