@@ -6,6 +6,7 @@ import warplayers as wl
 from tests.dynamics import models
 from tests.dynamics.models import at_rest, simulate
 from tests.dynamics.oracles import assert_close
+from warplayers.dynamics import equations, kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate", "ignore:.*settotalmass")
 
@@ -158,3 +159,25 @@ def test_float32_follows_float64_through_hard_contact(shared, x64):
     step = jax.vmap(lambda state: wl.rigid_body_step(robot, state, dt=0.005, **drive).v)
     single = jax.tree.map(np.float32, states)
     assert_close(step(single), step(jax.tree.map(np.float64, single)), 1e-4)
+
+
+def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
+    """Here Newton's method needs many iterations, and in float32 rounding leaves its matrix indefinite."""
+    robot = wl.Robot.from_urdf(shared / "robots" / "g1_inspire_hands.urdf", floating_base=True)
+    generator = np.random.default_rng(0)
+    q, v = robot.random_configuration(generator, 40), generator.standard_normal((40, robot.nv))
+    q[:, 2] = 0.1
+    step = jax.vmap(lambda q, v: wl.rigid_body_step(robot, wl.RigidBodyState(q, v), dt=0.05).v)
+    double, single = step(q, v), step(np.float32(q), np.float32(v))
+    matrices = np.array(jax.vmap(lambda q: wl.mass_matrix(robot, q))(q))
+    energy = lambda v: np.einsum("bi,bij,bj->b", v, matrices, v)
+    assert (energy(single - double) < 2 * energy(double)).all()
+
+
+def test_a_step_that_is_not_solved_gives_nan(monkeypatch):
+    monkeypatch.setattr(kernels, "NEWTON_STEPS", 1)
+    monkeypatch.setattr(equations, "forward_dynamics_op", kernels.forward_dynamics_op.__wrapped__)
+    robot = models.body(wl.Collider("sphere", 0.1), mass=3.0)  # One that JAX has not traced.
+    flying, landing = (wl.rigid_body_step(robot, placed(z, (1, 0, -1, 0, 0, 0)), dt=0.01).v for z in (1.0, 0.099))
+    assert flying[2] == pytest.approx(-1 - 0.01 * G)
+    assert np.isnan(landing).all()

@@ -50,11 +50,14 @@ from warplayers.dynamics.tree_kernels import (
 
 Node = wp.types.vector(5, wp.int32)
 
-NEWTON_STEPS = 60
+NEWTON_STEPS = 200
 # The solver starts with the stops that this much more speed would engage. It only saves work, and changes no result.
 NEAR_SPEED = 0.5
 # Newton's method ends with a step that changes no stop's velocity by more than this share, and leaves its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
+# Deep in the ground, a stop can outweigh a light link by more than the precision holds, and rounding then leaves the
+# Hessian indefinite. Adding this share of the stops' diagonal mends it, and moves no solution.
+ROUNDING = {wp.float32: 5e-7, wp.float64: 1e-15}
 
 _TREE_SCRATCH = {
     "frames": lambda tree: (tree.shape[0], FRAME_COLUMNS),
@@ -184,7 +187,8 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
     cotangent `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
     """
     vec3, mat33 = wp.types.vector(3, real), wp.types.matrix((3, 3), real)
-    squared_tolerance = TOLERANCE[real] ** 2
+    tolerance, rounding = TOLERANCE[real], ROUNDING[real]
+    squared_tolerance = tolerance**2
 
     @wp.kernel(enable_backward=False, module="unique")
     def forward_dynamics(
@@ -244,6 +248,8 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
 
         # `residual` leaves out the stops, so it is linear in `a`.
         whole_steps = int(0)
+        shift = real(0.0)
+        change = real(0.0)
         for _iteration in range(NEWTON_STEPS):
             for e in range(matrix.shape[0]):
                 hessian[e] = matrix[e]
@@ -254,7 +260,13 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
             )
             for k in range(dofs):
                 step[k] = work[k]
-            factor_and_solve(rows, entries, hessian, step)
+            if shift > real(0.0):
+                for k in range(dofs):
+                    hessian[address[k, k]] += shift * (hessian[address[k, k]] - matrix[address[k, k]])
+            if factor_and_solve(rows, entries, hessian, step) and listed > 0:
+                shift = wp.max(shift + shift, real(rounding))
+                change = real(1.0)
+                continue
             first_slope = -dot(step, work)
             multiply(rows, entries, matrix, step, work)
             change = measure_change(stop_table, stop_entries, step, dt, slip, stops, jacobian, order, listed)
@@ -279,8 +291,13 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
                     tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, order, before
                 )
                 if listed == before:
-                    break
+                    return
                 whole_steps = 0
+
+        # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
+        if change > real(tolerance):
+            for k in range(dofs):
+                a[k] *= real(wp.nan)
 
     @wp.kernel(enable_backward=False, module="unique")
     def forward_dynamics_backward(

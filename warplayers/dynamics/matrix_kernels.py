@@ -83,12 +83,17 @@ def multiply(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any],
 
 @wp.func
 def factor_and_solve(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any]):
-    """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`."""
+    """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`.
+
+    Returns whether that failed, on a pivot that is not positive.
+    """
+    failed = bool(False)
     for row in range(x.shape[0] - 1, -1, -1):
         start = rows[row]
         diagonal = rows[row + 1] - 1
         dof = entries[diagonal][COLUMN]
         inverse = x.dtype(1.0) / matrix[diagonal]
+        failed = failed or matrix[diagonal] <= x.dtype(0.0)
         value = x[dof]
         for e in range(diagonal - 1, start - 1, -1):
             entry = entries[e]
@@ -105,6 +110,7 @@ def factor_and_solve(rows: wp.array[int], entries: wp.array[Any], matrix: wp.arr
         for e in range(rows[row], diagonal):
             known += matrix[e] * x[entries[e][COLUMN]]
         x[entries[diagonal][COLUMN]] -= known
+    return failed
 
 
 @wp.func
