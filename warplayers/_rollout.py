@@ -59,10 +59,14 @@ def rollout(
         state = step(state) if policy is None and controls is None else step(state, control)
         return state, state if record is None else record(state, control)
 
+    def first_step(state: Any) -> Any:
+        return advance(state, jax.tree.map(lambda leaf: leaf[0], controls))[0]
+
+    if length:
+        state = _widen_like_result(first_step, state)
     state = on_common_mesh(state, controls)
     if jax.sharding.get_abstract_mesh().manual_axes and length:
-        first = jax.tree.map(lambda leaf: leaf[0], controls)
-        state = _vary_like_result(lambda state: advance(state, first)[0], state)
+        state = _vary_like_result(first_step, state)
 
     segment = _segment_length(length)
     if not checkpoint or segment < 2:
@@ -93,6 +97,25 @@ def on_common_mesh(state: Any, others: Any) -> Any:
     return jax.tree.map(
         lambda leaf: jax.sharding.reshard(leaf, replicated) if jax.typeof(leaf).sharding.mesh.empty else leaf, state
     )
+
+
+def _widen_like_result(step: Callable[[Any], Any], state: Any) -> Any:
+    """A step takes lists, integers and mixed precisions, but a loop must start with the types that it goes on with."""
+    dtypes = {getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(state)}
+    if len(dtypes) == 1 and all(dtype is not None and jnp.issubdtype(dtype, jnp.floating) for dtype in dtypes):
+        return state
+
+    def widened(result: Any, given: Any) -> Any:
+        if not jnp.issubdtype(result.dtype, jnp.floating):
+            return given
+        given = jnp.asarray(given)
+        return given.astype(jnp.result_type(given, result.dtype))
+
+    results = jax.eval_shape(step, state)
+    try:
+        return jax.tree.map(widened, results, state)
+    except (TypeError, ValueError):
+        return state  # The scan explains a mismatch better.
 
 
 def _vary_like_result(step: Callable[[Any], Any], state: Any) -> Any:

@@ -110,3 +110,10 @@ def test_gradient_memory_grows_with_the_square_root_of_the_length():
 def test_bad_calls(options, error, message):
     with pytest.raises(error, match=message):
         wl.rollout(pendulum, start(), **options)
+
+
+def test_a_first_state_may_hold_lists_and_integers():
+    step = lambda state: (jnp.asarray(state[0]) + 0.5, state[1] + 0.25, state[2] + 1)
+    final = wl.rollout(step, ([0, 1], np.array(2), 0), length=4).final
+    assert [leaf.tolist() for leaf in final] == [[2.0, 3.0], 3.0, 4]
+    assert final[2].dtype == np.int32
