@@ -152,3 +152,8 @@ def test_the_robots_own_armature_is_opt_in():
     robot = wl.Robot.sample("arm")
     added = wl.mass_matrix(robot, robot.neutral, armature=True) - wl.mass_matrix(robot, robot.neutral)
     assert_close(added, np.diag([joint.armature for joint in robot.joints if joint.type != "fixed"]), 1e-6)
+
+
+def test_a_robot_without_joints_has_empty_equations():
+    found = equations(wl.Robot([wl.Link("rock", mass=1.0)]), [], [], [], [])
+    assert [array.shape for array in found] == [(0,), (0,), (0, 0)]

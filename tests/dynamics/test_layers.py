@@ -87,6 +87,25 @@ def test_the_forms_of_the_corrections(x64):
         assert_close(after, np.trace(spread) * np.eye(3) - spread, 1e-12)
 
 
+def test_one_robot_serves_with_x64_off_and_then_on():
+    def run(layer, state):
+        stepped = wl.rigid_body_step(HOPPER, layer(state), dt=0.01, kp=1.0, target=HOPPER.neutral)
+        return wl.forward_dynamics(HOPPER, *stepped, state.v, armature=True), layer.physical()
+
+    traces = []  # JAX remembers an array's precision for as long as a trace holds it.
+    for dtype in (np.float32, np.float64):
+        with jax.enable_x64(dtype == np.float64):
+            state = jax.tree.map(dtype, STATE)
+            traces.append(jax.jit(run).trace(RigidBodyStep(HOPPER, 0.01, learn=("mass", "inertia")), state))
+            assert {leaf.dtype for leaf in jax.tree.leaves(traces[-1].lower().out_info)} == {np.dtype(dtype)}
+
+
+def test_a_linen_layer_may_first_be_called_inside_a_rollout():
+    layer = pytest.importorskip("warplayers.linen").RigidBodyStep(HOPPER, 0.01, learn="mass")
+    trace = lambda layer: jax.eval_shape(lambda: wl.rollout(layer, STATE, length=2))
+    np.testing.assert_array_equal(layer.init(jax.random.key(0), method=trace)["params"]["mass"], np.zeros(5))
+
+
 def test_config_is_copied_and_compares_by_value():
     gains = [0.0, 0.0, 0.0, 1.0, 2.0, 3.0]
     layer = RigidBodyStep(HOPPER, 0.01, learn=["damping", "mass"], kd=gains)
@@ -183,7 +202,7 @@ def step(state=STATE, **options):
         (lambda: step(dt=0.0), ValueError, "'dt' must be one positive number"),
         (lambda: wl.Ground(slip=0.0), ValueError, "'slip' must be at least"),
         (lambda: wl.mass_matrix("arm.urdf", []), TypeError, "must be a wl.Robot"),
-        (lambda: wl.mass_matrix(wl.Robot([wl.Link("rock")]), []), ValueError, "has no joint that moves"),
+        (lambda: RigidBodyStep(wl.Robot([wl.Link("rock")]), 0.01), ValueError, "has no joint that moves"),
         (lambda: RigidBodyStep(HOPPER, 0.01, learn="masses"), ValueError, "Did you mean 'mass'"),
         (lambda: RigidBodyStep(HOPPER, 0.01, learn="friction", ground=False), ValueError, "nothing can touch"),
         (lambda: RigidBodyStep(HOPPER, 0.01, learn="damping", damping=0.0), ValueError, "Give a first guess"),

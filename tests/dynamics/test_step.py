@@ -105,7 +105,7 @@ def test_a_limit_holds_against_a_push(push):
 
 def test_a_control_on_its_bound_keeps_its_gradient():
     robot = wl.Robot.sample("cartpole")
-    slope = jax.grad(lambda control: wl.rigid_body_step(robot, at_rest(robot), dt=0.01, control=control).v[0])
+    slope = jax.jacfwd(lambda control: wl.rigid_body_step(robot, at_rest(robot), dt=0.01, control=control).v[0])
     inside, on, beyond = jax.vmap(slope)(jnp.array([[0.0], [1.0], [1.5]]))
     assert inside > 0.1
     assert (on, beyond) == (pytest.approx(inside), 0.0)
@@ -117,3 +117,10 @@ def test_the_state_decides_the_precision(x64):
         state = jax.tree.map(lambda x, dtype=dtype: x.astype(dtype), at_rest(robot))
         result = wl.rigid_body_step(robot, state, np.ones(6), dt=0.01, mass=np.ones(5))
         assert result.q.dtype == result.v.dtype == dtype
+
+
+def test_a_target_needs_no_quaternion_for_a_joint_without_gain():
+    robot = models.creature()
+    target = robot.configuration({"nod": 0.4})
+    step = functools.partial(wl.rigid_body_step, robot, at_rest(robot), dt=0.01, kp=10.0)
+    np.testing.assert_array_equal(step(target=np.r_[np.zeros(7), target[7:]]).v, step(target=target).v)

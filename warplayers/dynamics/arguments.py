@@ -19,11 +19,6 @@ def check_robot(owner: str, robot: Any) -> None:
         raise TypeError(
             f"{owner}: 'robot' must be a wl.Robot, but is {checks.brief(robot)}.\nLoad one with wl.Robot.from_urdf."
         )
-    if robot.nv == 0:
-        raise ValueError(
-            f"{owner}: robot {robot.name!r} has no joint that moves.\n"
-            "To free its base, load it with floating_base=True."
-        )
 
 
 def working_dtype(*arrays: Any) -> np.dtype:
@@ -37,10 +32,13 @@ def warp_type(dtype: np.dtype) -> type:
 
 
 def real_array(owner: str, name: str, value: Any) -> Any:
-    """`value` as an array of real numbers. What is not yet a JAX array becomes a NumPy one."""
+    """`value` as an array of real numbers. What is not yet a JAX array becomes a new NumPy one.
+
+    It must be new: JAX remembers the precision that it gave a NumPy array, even after x64 mode is switched.
+    """
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
     try:
-        array = jnp.asarray(value) if traced else np.asarray(value)
+        array = jnp.asarray(value) if traced else np.array(value)
         real = jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)
     except (TypeError, ValueError):
         real = False
@@ -85,7 +83,7 @@ def _is_number(value: Any) -> bool:
 def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
     """(nv,) from an array, a mapping by joint name, or one number for every joint but those of the base."""
     if value is None:
-        return default
+        return default.copy()
     if _is_number(value):
         base = base_dofs(robot)
         value = np.where(base, default, 0) + ~base * shaped(owner, name, value, (), "a number")
@@ -101,7 +99,7 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
 def per_collider(owner: str, name: str, value: Any, default: np.ndarray) -> Any:
     """(colliders,) from an array, or one number for all."""
     if value is None:
-        return default
+        return default.copy()
     if _is_number(value):
         value = np.ones_like(default) * non_negative(owner, name, shaped(owner, name, value, (), "a number"))
     return non_negative(owner, name, shaped(owner, name, value, default.shape, "one entry for each collider"))

@@ -54,8 +54,11 @@ def forward_dynamics(
     owner = "forward_dynamics"
     q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
     v, torque = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "torque", torque, robot)
+    gravity = arguments.gravity_vector(owner, gravity)
+    if robot.nv == 0:
+        return jnp.zeros(0, working_dtype(q, v, torque))
     check_inertia(owner, robot, armature, links)
-    return _forward_dynamics(robot, q, v, torque, arguments.gravity_vector(owner, gravity), armature, links)
+    return _forward_dynamics(robot, q, v, torque, gravity, armature, links)
 
 
 def inverse_dynamics(
@@ -77,7 +80,10 @@ def inverse_dynamics(
     owner = "inverse_dynamics"
     q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
     v, a = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "acceleration", acceleration, robot)
-    return _inverse_dynamics(robot, q, v, a, arguments.gravity_vector(owner, gravity), armature, links)
+    gravity = arguments.gravity_vector(owner, gravity)
+    if robot.nv == 0:
+        return jnp.zeros(0, working_dtype(q, v, a))
+    return _inverse_dynamics(robot, q, v, a, gravity, armature, links)
 
 
 def mass_matrix(
@@ -93,7 +99,10 @@ def mass_matrix(
 
     `forward_dynamics` describes the arguments and the velocity convention.
     """
-    return _mass_matrix(robot, *_check_model("mass_matrix", robot, q, armature, mass, center_of_mass, inertia))
+    q, armature, links = _check_model("mass_matrix", robot, q, armature, mass, center_of_mass, inertia)
+    if robot.nv == 0:
+        return jnp.zeros((0, 0), working_dtype(q))
+    return _mass_matrix(robot, q, armature, links)
 
 
 def _check_model(owner: str, robot: Robot, q: Any, armature: Any, *links: Any) -> tuple[Any, Any, dict[str, Any]]:

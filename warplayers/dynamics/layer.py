@@ -71,7 +71,7 @@ class RigidBodyStepSpec:
 
     def _nominal(self) -> dict[str, np.ndarray]:
         values = self.robot._tables.links._asdict() | self._model()
-        return {name: values[name] for name in LEARNABLE}
+        return {name: values[name].copy() for name in LEARNABLE}
 
     def _learned(self, params: Params) -> dict[str, jax.Array]:
         nominal = self._nominal()

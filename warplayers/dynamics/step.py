@@ -133,6 +133,11 @@ def rigid_body_step(
 
 def check_settings(owner: str, robot: Any, substeps: int, ground: Any, limits: Any) -> Settings:
     arguments.check_robot(owner, robot)
+    if robot.nv == 0:
+        raise ValueError(
+            f"{owner}: robot {robot.name!r} has no joint that moves.\n"
+            "To free its base, load it with floating_base=True."
+        )
     if not isinstance(limits, bool):
         raise TypeError(f"{owner}: 'limits' must be True or False, but is {checks.brief(limits)}.")
     return Settings(robot, substeps, choose_ground(owner, robot, ground), limits)
@@ -252,7 +257,7 @@ def _advance(
         (axes,) = cast(dtype, axes_along(ground.normal))
         gravity, loads = (axes * gravity).sum(-1), (axes * loads[:, None]).sum(-1)
 
-    springs = [(model["kp"], drives["target"])] if "kp" in model else []
+    springs = [(model["kp"], _driven_target(robot, model["kp"], drives["target"]))] if "kp" in model else []
     if robot._tables.velocities.stiffness.any():
         gain, rest = cast(dtype, robot._tables.velocities.stiffness, robot._tables.coordinates.spring_reference)
         springs.append((gain, rest))
@@ -301,6 +306,15 @@ def _runs(robot: Robot) -> Iterator[tuple[slice, slice, bool]]:
         yield slice(q_end - 4, q_end), slice(v_end - 3, v_end), True
         q_start, v_start = q_end, v_end
     yield slice(q_start, None), slice(v_start, None), False
+
+
+def _driven_target(robot: Robot, kp: jax.Array, target: jax.Array) -> jax.Array:
+    """A target may hold zeros for the quaternion of a joint with no gain, such as a free base."""
+    for i, j, turns in _runs(robot):
+        if turns:
+            is_given = kp[j].any() | target[i].any()
+            target = target.at[i].set(jnp.where(is_given, target[i], jnp.array([0, 0, 0, 1], target.dtype)))
+    return target
 
 
 def _displaced(robot: Robot, q: jax.Array, change: jax.Array) -> jax.Array:

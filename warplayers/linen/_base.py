@@ -16,9 +16,10 @@ class SpecLayer(nn.Module, Generic[SpecT]):
         super().__post_init__()
 
     def setup(self) -> None:
-        self.params = {
-            name: self.param(name, lambda _, value=value: value) for name, value in self.spec.initial_params().items()
-        }
+        # Linen runs this at the first call, which may be inside a rollout, where traced zeros would leak out.
+        with jax.ensure_compile_time_eval():
+            zeros = self.spec.initial_params()
+        self.params = {name: self.param(name, lambda _, value=value: value) for name, value in zeros.items()}
 
     def physical(self) -> dict[str, jax.Array]:
         """The current physical values. Call it as `layer.apply(variables, method="physical")`."""

@@ -109,8 +109,12 @@ class ParticleStepSpec:
 
 
 def _nominal(system: ParticleSystem, name: str) -> jax.Array:
+    return _as_jax(getattr(system, name))
+
+
+def _as_jax(value: ArrayLike) -> jax.Array:
     # Through a copy: JAX remembers the precision that it gave a NumPy array, even after x64 mode is switched.
-    return jnp.asarray(getattr(system, name).copy())
+    return jnp.asarray(value.copy() if isinstance(value, np.ndarray) else value)
 
 
 def _is_traced(values: Any) -> bool:
@@ -140,7 +144,7 @@ def _step(
         )
 
     def checked(name: str, value: ArrayLike, *shapes: tuple[int, ...]) -> jax.Array:
-        array = jnp.asarray(value)
+        array = _as_jax(value)
         if array.shape not in shapes:
             is_batch = array.shape[1:] == shapes[0]
             raise ValueError(
