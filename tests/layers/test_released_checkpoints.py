@@ -159,3 +159,19 @@ def test_builders_keep_the_order_of_their_rows():
     assert cloth.springs.tolist() == [*neighbours, [0, 4], [1, 5], [1, 3], [2, 4], [0, 2], [3, 5]]
     shell = wl.ParticleSystem.from_mesh(cloth.positions, [(4, 3, 0), (0, 1, 4)])
     assert shell.springs.tolist() == [[0, 1], [0, 3], [0, 4], [1, 4], [3, 4], [1, 3]]
+
+
+def test_meshes_keep_the_order_of_their_vertices():
+    assert wl.Mesh.box(2.0).vertices.tolist() == [[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)]
+    terrain = wl.Mesh.terrain([[1, 2, 3], [4, 5, 6]], spacing=2.0)
+    assert terrain.vertices.tolist() == [[-1, -2, 1], [-1, 0, 2], [-1, 2, 3], [1, -2, 4], [1, 0, 5], [1, 2, 6]]
+
+    # An icosahedron's corners. Each subdivision appends the edges' middles, in the order of the edges' ends.
+    golden = (1 + 5**0.5) / 2
+    points = np.array([np.roll([0, a, b * golden], turn) for turn in range(3) for a in (-1, 1) for b in (-1, 1)])
+    for subdivisions in range(4):
+        points /= np.linalg.norm(points, axis=1, keepdims=True)
+        np.testing.assert_allclose(wl.Mesh.sphere(1.0, subdivisions=subdivisions).vertices, points, atol=1e-6)
+        distances = np.linalg.norm(points[:, None] - points, axis=-1)
+        first, second = np.nonzero(np.triu(distances < 1.3 * distances[distances > 0].min(), 1))
+        points = np.concatenate([points, points[first] + points[second]])
