@@ -79,6 +79,7 @@ def mujoco_model(case: Case) -> Any:
 
     if case.has_contact:
         model = mujoco.MjModel.from_xml_path(str(ANT))
+        model.geom_margin = 0.0  # We have none, and with the file's the ant would stand 2 cm higher.
         model.opt.iterations, model.opt.ls_iterations = 1, 1
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP.value
     else:
