@@ -37,7 +37,11 @@ def real_array(owner: str, name: str, value: Any) -> jax.Array:
 
 def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> jax.Array:
     """`value` as a real array of exactly this shape."""
-    array = real_array(owner, name, value)
+    return of_shape(owner, name, real_array(owner, name, value), shape, meaning)
+
+
+def of_shape(owner: str, name: str, array: Any, shape: tuple[int, ...], meaning: str) -> Any:
+    """`array` itself, if it has exactly this shape."""
     if array.shape != shape:
         is_batch = array.ndim > len(shape) and array.shape[array.ndim - len(shape) :] == shape
         hint = "\nTo run a batch, use jax.vmap." if is_batch else ""
@@ -72,7 +76,7 @@ def precision(*values: Any) -> np.dtype:
     """float64 if an array in the pytrees is, or if none is floating and that is JAX's default; otherwise float32."""
     floats = [leaf.dtype for leaf in jax.tree.leaves(values) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     wide = np.float64 in (floats or [jax.dtypes.canonicalize_dtype(float)])
-    return np.dtype(np.float64 if wide else np.float32)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
 def replaced(array: ArrayLike, rows: np.ndarray, values: jax.Array) -> jax.Array:

@@ -155,6 +155,21 @@ def test_devices_share_a_first_state(way):
         assert_close(np.asarray(left), np.asarray(right), 1e-4)
 
 
+@pytest.mark.parametrize("name", ["contact_stiffness", "external"])
+def test_one_setting_may_be_spread_over_an_explicit_mesh(name):
+    if jax.device_count() < 2:
+        pytest.skip("needs two devices")
+    robot, state = wl.Robot.sample("hopper"), jax.tree.map(lambda x: x[0], hopper_batch()[1])
+
+    def step(x):
+        setting = {"foot": x * jnp.ones(3), "torso": np.ones(6)} if name == "external" else x
+        return wl.rigid_body_step(robot, state, dt=0.01, ground=wl.Ground(0.02), **{name: setting}).v
+
+    values, mesh = jnp.array([1e2, 1e3]), jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))
+    found = jax.jit(jax.vmap(step))(jax.device_put(values, jax.NamedSharding(mesh, jax.P("batch"))))
+    assert_close(np.asarray(found), np.stack([step(x) for x in values]), 1e-5)
+
+
 def test_every_kernel_compiles_for_cuda():
     mass, states = hopper_batch()
     compile_for_cuda(jax.vmap(jax.value_and_grad(hopper_loss, (0, 1)), (None, 0)), mass, states)

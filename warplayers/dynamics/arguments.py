@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 
+from warplayers._arrays import of_shape
 from warplayers.dynamics.ground import base_dofs
 from warplayers.robot import Robot, checks
 
@@ -21,18 +22,12 @@ def check_robot(owner: str, robot: Any) -> None:
         )
 
 
-def working_dtype(*arrays: Any) -> np.dtype:
-    """float64 if one of the arrays is, and x64 mode is on; else float32."""
-    dtype = jnp.result_type(float, *arrays)
-    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
-
-
 def warp_type(dtype: np.dtype) -> type:
     return wp.float64 if dtype == np.float64 else wp.float32
 
 
 def real_array(owner: str, name: str, value: Any) -> Any:
-    """`value` as an array of real numbers. What is not yet a JAX array becomes a new NumPy one.
+    """`value` as a real array. Unless it is JAX's, that is a new NumPy one, whose values can be checked under `jit`.
 
     It must be new: JAX remembers the precision that it gave a NumPy array, even after x64 mode is switched.
     """
@@ -48,12 +43,7 @@ def real_array(owner: str, name: str, value: Any) -> Any:
 
 
 def shaped(owner: str, name: str, value: Any, shape: tuple[int, ...], meaning: str) -> Any:
-    array = real_array(owner, name, value)
-    if array.shape != shape:
-        batched = array.ndim > len(shape) and array.shape[array.ndim - len(shape) :] == shape
-        hint = "\nTo run a batch, use jax.vmap." if batched else ""
-        raise ValueError(f"{owner}: '{name}' has shape {array.shape}, but must have shape {shape}: {meaning}.{hint}")
-    return array
+    return of_shape(owner, name, real_array(owner, name, value), shape, meaning)
 
 
 def configuration(owner: str, name: str, value: Any, robot: Robot) -> Any:

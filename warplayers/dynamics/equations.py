@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from warplayers._arrays import precision
 from warplayers.dynamics import arguments
-from warplayers.dynamics.arguments import GRAVITY, warp_type, working_dtype
+from warplayers.dynamics.arguments import GRAVITY, warp_type
 from warplayers.dynamics.ground import Stops, build_stops
 from warplayers.dynamics.inertia import Bodies, check_inertia, merge_links
 from warplayers.dynamics.kernels import forward_dynamics_op, inverse_dynamics_op, mass_matrix_op
@@ -56,7 +57,7 @@ def forward_dynamics(
     v, torque = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "torque", torque, robot)
     gravity = arguments.gravity_vector(owner, gravity)
     if robot.nv == 0:
-        return jnp.zeros(0, working_dtype(q, v, torque))
+        return jnp.zeros(0, precision(q, v, torque))
     check_inertia(owner, robot, armature, links)
     return _forward_dynamics(robot, q, v, torque, gravity, armature, links)
 
@@ -82,7 +83,7 @@ def inverse_dynamics(
     v, a = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "acceleration", acceleration, robot)
     gravity = arguments.gravity_vector(owner, gravity)
     if robot.nv == 0:
-        return jnp.zeros(0, working_dtype(q, v, a))
+        return jnp.zeros(0, precision(q, v, a))
     return _inverse_dynamics(robot, q, v, a, gravity, armature, links)
 
 
@@ -101,7 +102,7 @@ def mass_matrix(
     """
     q, armature, links = _check_model("mass_matrix", robot, q, armature, mass, center_of_mass, inertia)
     if robot.nv == 0:
-        return jnp.zeros((0, 0), working_dtype(q))
+        return jnp.zeros((0, 0), precision(q))
     return _mass_matrix(robot, q, armature, links)
 
 
@@ -162,7 +163,7 @@ def solve(
 @functools.partial(jax.jit, static_argnums=0)
 def _forward_dynamics(robot: Robot, q: Any, v: Any, torque: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
     tree, no_stops = build_tree(robot), build_stops(robot, None, False)
-    q, v = cast(working_dtype(q, v, torque), q, v)
+    q, v = cast(precision(q, v, torque), q, v)
     return solve(tree, no_stops, merge_links(robot, tree, **links), q, v, torque, gravity=gravity, diagonal=armature)
 
 
@@ -174,13 +175,13 @@ def _newton_euler(tree: Tree, bodies: Bodies, gravity: Any, q: jax.Array, v: Any
 @functools.partial(jax.jit, static_argnums=0)
 def _inverse_dynamics(robot: Robot, q: Any, v: Any, a: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
     tree = build_tree(robot)
-    q, a, armature = cast(working_dtype(q, v, a), q, a, armature)
+    q, a, armature = cast(precision(q, v, a), q, a, armature)
     return _newton_euler(tree, merge_links(robot, tree, **links), gravity, q, v, a) + armature * a
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _mass_matrix(robot: Robot, q: Any, armature: Any, links: dict) -> jax.Array:
-    q, armature, *bodies = cast(working_dtype(q), q, armature, *merge_links(robot, build_tree(robot), **links))
+    q, armature, *bodies = cast(precision(q), q, armature, *merge_links(robot, build_tree(robot), **links))
     return _composite_bodies(robot, Bodies(*bodies), q) + jnp.diag(armature)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from warplayers._arrays import precision
 from warplayers._layer_spec import normalise_timing, warn
 from warplayers._rollout import on_common_mesh, rollout
 from warplayers.dynamics import arguments
@@ -244,18 +245,24 @@ def _advance(
     settings: Settings, load_frames: tuple[int, ...], model: dict[str, Any], state: RigidBodyState, drives: dict
 ) -> RigidBodyState:
     robot, substeps, ground, limits = settings
-    dtype = arguments.working_dtype(*state)
+    dtype = precision(state)
     state, model, drives = jax.tree.map(lambda x: jnp.asarray(x, dtype), (state, model, drives))
     dt = model["dt"] / substeps
     tree, stops = grounded_tree(robot, ground), build_stops(robot, ground, limits)
     bodies = merge_links(robot, tree, *map(model.get, ("mass", "center_of_mass", "inertia")))
-    stiffness = jnp.concatenate(cast(dtype, model["contact_stiffness"][stops.collider], stops.limit_stiffness))
-    friction = jnp.pad(model["friction"][stops.collider], (0, len(stops.limit_stiffness)))
+    stiffness, friction = (
+        jnp.pad(model[name][stops.collider], (0, len(stops.limit_stiffness)))
+        for name in ("contact_stiffness", "friction")
+    )
+    stiffness += np.pad(stops.limit_stiffness, (len(stops.collider), 0)).astype(dtype)
     gravity = model["gravity"]
-    loads = jnp.asarray([jnp.pad(load, (0, 6 - len(load))) for load in drives["loads"]], dtype).reshape(-1, 3)
+    # Not a stack, which JAX cannot batch along an Explicit mesh axis when some of its rows are shared.
+    loads = jnp.zeros((len(load_frames), 2, 3), dtype)
+    for row, load in zip(np.eye(len(load_frames), dtype=dtype), drives["loads"], strict=True):
+        loads += row[:, None, None] * jnp.pad(load, (0, 6 - len(load))).reshape(2, 3)
     if ground is not None:
         (axes,) = cast(dtype, axes_along(ground.normal))
-        gravity, loads = (axes * gravity).sum(-1), (axes * loads[:, None]).sum(-1)
+        gravity, loads = (axes * gravity).sum(-1), (axes * loads[..., None, :]).sum(-1)
 
     springs = [(model["kp"], _driven_target(robot, model["kp"], drives["target"]))] if "kp" in model else []
     if robot._tables.velocities.stiffness.any():
@@ -312,8 +319,8 @@ def _driven_target(robot: Robot, kp: jax.Array, target: jax.Array) -> jax.Array:
     """A target may hold zeros for the quaternion of a joint with no gain, such as a free base."""
     for i, j, turns in _runs(robot):
         if turns:
-            is_given = kp[j].any() | target[i].any()
-            target = target.at[i].set(jnp.where(is_given, target[i], jnp.array([0, 0, 0, 1], target.dtype)))
+            is_missing = ~(kp[j].any() | target[i].any())
+            target = jnp.where(is_missing & (np.arange(robot.nq) == i.stop - 1), 1, target)
     return target
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import warp as wp
 from jax.typing import ArrayLike
 
+from warplayers._arrays import as_jax, is_traced, precision, real_array
 from warplayers._layer_spec import Params, normalise_learn, normalise_timing, set_fields
 from warplayers._rollout import on_common_mesh, rollout
 from warplayers.particles.layout import spring_layout
@@ -60,9 +61,9 @@ def particle_step(
     duration, substeps = normalise_timing(owner, dt, substeps)
     given = zip(QUANTITIES, (stiffness, damping, rest_length, mass, friction), strict=True)
     overrides = {name: value for name, value in given if value is not None}
-    known = {name: value for name, value in overrides.items() if not _is_traced(value)}
+    known = {name: value for name, value in overrides.items() if not is_traced(value)}
     actual = system.replace(**known) if known else system
-    if not _is_traced((duration, stiffness, damping, mass)):
+    if not is_traced((duration, stiffness, damping, mass)):
         warn_if_unstable(owner, actual, duration, substeps)
     return _step(owner, system, state, force, actuation, overrides, duration, substeps)
 
@@ -79,7 +80,7 @@ class ParticleStepSpec:
     def __post_init__(self) -> None:
         owner = "ParticleStep"
         _check_system(owner, self.system)
-        if _is_traced(self.dt):
+        if is_traced(self.dt):
             raise TypeError(f"{owner}: 'dt' is traced, but a layer's config is static.\nUse wl.particle_step instead.")
         dt, substeps = normalise_timing(owner, self.dt, self.substeps)
         set_fields(self, dt=dt, substeps=substeps, learn=normalise_learn(owner, self.learn, QUANTITIES))
@@ -95,7 +96,7 @@ class ParticleStepSpec:
         return {name: jnp.zeros(getattr(self.system, name).shape) for name in self.learn}
 
     def physical(self, params: Params) -> dict[str, jax.Array]:
-        return {name: _nominal(self.system, name) for name in QUANTITIES} | self._learned(params)
+        return {name: as_jax(getattr(self.system, name)) for name in QUANTITIES} | self._learned(params)
 
     def apply(
         self, params: Params, state: ParticleState, force: ArrayLike | None, actuation: ArrayLike | None
@@ -105,20 +106,7 @@ class ParticleStepSpec:
         )
 
     def _learned(self, params: Params) -> dict[str, jax.Array]:
-        return {name: jnp.exp(params[name]) * _nominal(self.system, name) for name in self.learn}
-
-
-def _nominal(system: ParticleSystem, name: str) -> jax.Array:
-    return _as_jax(getattr(system, name))
-
-
-def _as_jax(value: ArrayLike) -> jax.Array:
-    # Through a copy: JAX remembers the precision that it gave a NumPy array, even after x64 mode is switched.
-    return jnp.asarray(value.copy() if isinstance(value, np.ndarray) else value)
-
-
-def _is_traced(values: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+        return {name: jnp.exp(params[name]) * as_jax(getattr(self.system, name)) for name in self.learn}
 
 
 def _check_system(owner: str, system: object) -> None:
@@ -144,7 +132,7 @@ def _step(
         )
 
     def checked(name: str, value: ArrayLike, *shapes: tuple[int, ...]) -> jax.Array:
-        array = _as_jax(value)
+        array = real_array(owner, name, value)
         if array.shape not in shapes:
             is_batch = array.shape[1:] == shapes[0]
             raise ValueError(
@@ -167,7 +155,7 @@ def _step(
 def _advance(
     system: ParticleSystem, substeps: int, state: ParticleState, dt: jax.Array, arrays: dict[str, jax.Array]
 ) -> ParticleState:
-    is_double = jnp.result_type(*state, float) == jnp.float64
+    is_double = precision(state) == np.float64
     dtype, real = (jnp.float64, wp.float64) if is_double else (jnp.float32, wp.float32)
 
     def pick(name: str) -> Any:
@@ -204,7 +192,7 @@ def _advance(
     state = ParticleState(state.x.astype(dtype), state.v.astype(dtype))
     if substeps == 1:
         return substep(state)
-    return rollout(substep, on_common_mesh(state, arrays), length=substeps, checkpoint=False).final
+    return rollout(substep, on_common_mesh(state, (arrays, dt)), length=substeps, checkpoint=False).final
 
 
 def _colliders(system: ParticleSystem) -> np.ndarray:
