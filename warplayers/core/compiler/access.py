@@ -260,7 +260,8 @@ class _Frame:
         value = self.evaluate(statement, arguments)
         for name in statement.results:
             kind = self.function.type_of(name)
-            if kind is not None and kind.holds_arrays and not value:
+            is_blank_struct = kind and kind.kind == "struct" and not statement.arguments and not statement.function
+            if kind is not None and kind.holds_arrays and not value and not is_blank_struct:
                 value = frozenset({_Reference(LOCAL if kind.is_local_array else FOREIGN, is_exact=False)})
             self.set(name, value)
 
