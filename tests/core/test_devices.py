@@ -123,6 +123,21 @@ def test_one_example_that_is_spread_over_devices_is_gathered(kind):
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("size", [0, 3])
+def test_second_derivatives_and_empty_examples_on_a_mesh(kind, size):
+    case, mesh = CASES["backward"], mesh_of(kind, data=4)
+    x = jax.device_put(POSITION[:, :size, 0], NamedSharding(mesh, P("data")))
+
+    def derivatives(function, x):
+        total = lambda rate: jax.vmap(function, (0, None))(x, rate).sum()
+        slope = lambda f: lambda rate: jax.jvp(f, (rate,), (1.0,))[1]
+        return [f(0.5) for f in (total, jax.grad(total), slope(jax.grad(total)), slope(slope(total)))]
+
+    with jax.set_mesh(mesh):
+        assert_close(jax.jit(derivatives, static_argnums=0)(case.op, x), derivatives(case.twin, x))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_a_sharded_batch_lowers_for_cuda(kind):
     mesh = mesh_of(kind, data=4)
     position = jax.device_put(POSITION, NamedSharding(mesh, P("data")))

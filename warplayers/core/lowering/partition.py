@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AbstractMesh, NamedSharding
@@ -50,9 +51,19 @@ def on_explicit_mesh(evaluator: Evaluator, step: Step, axes: Sequence[Any], inpu
     )
     run = _on_shards(evaluator, step, axes, mesh.shape)
     names = frozenset(mesh.axis_names) - frozenset(mesh.manual_axes)
-    return jax.shard_map(
-        run, mesh=mesh, in_specs=tuple(in_specs), out_specs=out_specs, axis_names=names, check_vma=False
-    )
+    # jax 0.11 crashes on compiling a shard_map with an empty operand, so those are made again inside.
+    passed = [i for i, aval in enumerate(inputs) if aval.size]
+
+    def on_shard(*arrays: jax.Array) -> list[jax.Array]:
+        given = dict(zip(passed, arrays, strict=True))
+        shapes = [
+            NamedSharding(mesh, spec).shard_shape(aval.shape) for spec, aval in zip(in_specs, inputs, strict=True)
+        ]
+        return run(*(given[i] if i in given else jnp.zeros(shape, inputs[i].dtype) for i, shape in enumerate(shapes)))
+
+    specs = tuple(in_specs[i] for i in passed)
+    mapped = jax.shard_map(on_shard, mesh=mesh, in_specs=specs, out_specs=out_specs, axis_names=names, check_vma=False)
+    return lambda *operands: mapped(*(operands[i] for i in passed))
 
 
 def for_partitioner(module: Any, step: Step, mesh: Any) -> Any:
