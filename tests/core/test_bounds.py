@@ -9,7 +9,7 @@ import warp as wp
 import warplayers as wl
 from tests.core.cases import gather
 from tests.cuda import compile_for_cuda
-from warplayers.core.lowering import portable
+from warplayers.core.lowering import cuda as cuda_lowering
 
 on_the_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="CUDA reports no index")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -100,7 +100,7 @@ def test_an_example_cannot_reach_the_next(lowering, size):
 @pytest.mark.parametrize("lowering", ["portable"], indirect=True)
 def test_without_a_report_the_access_is_skipped(lowering, monkeypatch):
     """What CUDA does, which on the CPU is the portable lowering with its report left unread."""
-    monkeypatch.setattr(portable, "_report", lambda message: None)
+    monkeypatch.setattr(cuda_lowering, "_report", lambda message: None)
     batched, index = jax.vmap(gather, (0, None, None)), np.array([1, 3, -4], np.int32)
     assert batched(X, index, 1.0).tolist() == [[1, 0, 0], [16, 0, 0]]
     gradient, _ = jax.grad(lambda x, gain: batched(x, index, gain).sum(), (0, 1))(X, 1.0)
@@ -150,6 +150,6 @@ def shifted(x: wp.array2d[float], out: wp.array[float]):
 )
 def test_only_doubtful_indices_are_checked(kernel, check_bounds, checks, monkeypatch):
     programs = []
-    monkeypatch.setattr(portable, "observers", [programs.append])
+    monkeypatch.setattr(cuda_lowering, "observers", [programs.append])
     jax.jit(wl.kernel_op(kernel, check_bounds=check_bounds)).trace(X).lower(lowering_platforms=("cuda",))
-    assert ("wl::within(" in programs[0].source(None, 1)[0]) == checks
+    assert ("wl::within(" in programs[0].source(None)[0]) == checks

@@ -111,7 +111,8 @@ def test_takes_structs_and_inout_and_changes_no_array_of_the_callers():
         x.zero_()
 
     x = jnp.ones(3)
-    assert vandal(x).tolist() == x.tolist() == [1, 1, 1]
+    with pytest.warns(UserWarning, match=r"vandal: the function writes to 'x'.*inout=\('x',\)"):
+        assert vandal(x).tolist() == x.tolist() == [1, 1, 1]
     assert vandal(jnp.ones(0)).shape == (0,)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.core.cases import CASES, assert_close, gather, gradient_of, scatter, stencil
-from warplayers.core.lowering import native, schedule
+from warplayers.core.lowering import cpu, schedule
 
 SIZE = 200_000
 RANDOM = np.random.default_rng(0)
@@ -43,7 +43,7 @@ def test_a_split_launch_is_right_and_repeats_bit_for_bit(name, lowering, monkeyp
     ours, twin, args = LARGE[name]
     splits = []
     monkeypatch.setattr(schedule, "_cores", lambda: 3)
-    monkeypatch.setattr(native, "schedule", lambda launch: splits.append(schedule.schedule(launch)) or splits[-1])
+    monkeypatch.setattr(cpu, "schedule", lambda launch: splits.append(schedule.schedule(launch)) or splits[-1])
     function = jax.jit(summed_gradient_of(ours))
     first = function(*args)
     assert max(split.chunks for split in splits) > 1

@@ -8,7 +8,7 @@ import warp as wp
 import warplayers as wl
 from tests.core.cases import assert_close, gradient_of
 from tests.cuda import compile_for_cuda
-from warplayers.core.lowering import portable
+from warplayers.core.lowering import cuda as cuda_lowering
 
 TILE = 4
 
@@ -73,17 +73,15 @@ def block_sums(x: wp.array[float], total: wp.array[float]):
     wp.tile_atomic_add(total, wp.tile_sum(wp.tile(x[i] * x[i])))
 
 
-def test_a_tile_of_threads(lowering):
-    op = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=1)
-    assert_close(*(gradient_of(f)(X[0, 0]) for f in (op, lambda x: jnp.sum(x * x))))
+@pytest.mark.parametrize("block_dim", [1, 32])
+def test_a_tile_of_threads(lowering, block_dim):
+    op, x = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=block_dim), jnp.linspace(0.0, 1.0, 64)
+    assert_close(*(gradient_of(f)(x) for f in (op, lambda x: jnp.sum(x * x))))
 
 
-def test_a_kernel_whose_result_may_depend_on_its_lanes_is_refused_on_the_cpu():
-    op = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=32)
-    with pytest.raises(NotImplementedError, match=r"block_sums: .* threads within a block.*block_dim=1"):
-        jax.jit(op).trace(jnp.ones(64)).lower(lowering_platforms=("cpu",))
+def test_a_tile_of_threads_needs_whole_blocks():
     with pytest.raises(ValueError, match="no multiple of block_dim=32"):
-        compile_for_cuda(op, jnp.ones(40))
+        wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=32)(jnp.ones(40))
 
 
 @wp.kernel
@@ -92,13 +90,8 @@ def lane_numbers(x: wp.array2d[float], out: wp.array2d[float]):
     out[i, lane] = wp.tile_load(x[i], TILE)[0] + float(lane)
 
 
-@pytest.mark.parametrize("lowering", ["portable"], indirect=True)
-def test_each_thread_of_a_block_gets_its_own_index(lowering, monkeypatch):
+def test_each_thread_of_a_block_gets_its_own_index(lowering):
     op = wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=3)
-    if jax.default_backend() == "cpu":
-        # The threads of CUDA's launch, one after another.
-        op = wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=1)
-        monkeypatch.setattr(portable, "_block", lambda program, device: (3, 1))
     assert_close(jax.vmap(op)(X), X[..., :1] + jnp.arange(3))
     with pytest.raises(ValueError, match=r"'out' has shape \(8, 3\), but the launch has shape \(8, 4\)"):
         wl.kernel_op(lane_numbers, dim=8, outputs={"out": (8, 3)}, block_dim=4)(X[0])
@@ -118,19 +111,18 @@ def test_a_backward_kernel_without_tiles_runs_once_for_each_block(monkeypatch):
             adj_x[i, j] += adj_out[i]
 
     programs, op = [], wl.kernel_op(row_total, dim=8, backward=backward)
-    monkeypatch.setattr(portable, "observers", [programs.append])
+    monkeypatch.setattr(cuda_lowering, "observers", [programs.append])
     jax.jit(gradient_of(op)).trace(X[0]).lower(lowering_platforms=("cuda",))
-    assert [portable._block(program, SimpleNamespace(is_cuda=True)) for program in programs] == [(64, 64), (1, 64)]
+    assert [cuda_lowering._block(program, SimpleNamespace(is_cuda=True)) for program in programs] == [(64, 64), (1, 64)]
 
 
-def test_an_addition_that_every_thread_of_a_block_makes_is_refused_on_the_cpu():
+def test_every_thread_of_a_block_makes_an_addition():
     @wl.kernel_op(dim=8, outputs={"total": 1})
     @wp.kernel
     def grand_total(x: wp.array2d[float], total: wp.array[float]):
         total[0] += wp.tile_sum(wp.tile_load(x[wp.tid()], TILE))[0]
 
-    with pytest.raises(NotImplementedError, match="grand_total: .* threads within a block"):
-        jax.jit(grand_total).trace(X[0]).lower(lowering_platforms=("cpu",))
+    assert_close(*(gradient_of(f)(X[0]) for f in (grand_total, lambda x: 64 * x.sum())))
 
 
 def test_a_tile_kernel_needs_dim():

@@ -7,20 +7,25 @@ from pathlib import Path
 import pytest
 import warp as wp
 
-from warplayers.core import warp_internals
-from warplayers.core.compiler import ir
+from warplayers.core import builtins, frontend, handles, ir, warp_internals
+from warplayers.core.frontend.listener import Listener
+from warplayers.core.frontend.translate import Builder
+from warplayers.core.frontend.types import parameter_types
 
-SOURCE = Path(warp_internals.__file__).read_text()
-CHANGED = f"Warp {wp.__version__} has changed what warplayers/core/warp_internals.py relies on"
+CHANGED = f"Warp {wp.__version__} has changed what warplayers takes through core/warp_internals.py"
 
 
 def test_every_private_name_exists():
-    used = set(re.findall(r"(?<![\w.])(codegen|context|types)\.(\w+)", SOURCE))
+    used = set()
+    for path in Path(warp_internals.__file__).parent.rglob("*.py"):
+        source = path.read_text()
+        for taken in re.findall(r"^from \S*(?:warp_internals|warp._src) import (.*)", source, re.MULTILINE):
+            used.update(re.findall(rf"(?<![\w.])({taken.replace(', ', '|')})\.(\w+)", source))
     assert len(used) > 20
     assert not [f"{a}.{b}" for a, b in used if not hasattr(getattr(warp_internals, a), b)], CHANGED
 
 
-@pytest.mark.parametrize("subclass", [warp_internals._Listener, warp_internals._Builder, warp_internals.SourceModule])
+@pytest.mark.parametrize("subclass", [Listener, Builder, warp_internals.SourceModule])
 def test_every_override_still_overrides(subclass):
     for name, method in vars(subclass).items():
         if inspect.isfunction(method) and f"super().{name}(" in inspect.getsource(method) and name != "__init__":
@@ -48,19 +53,33 @@ def sample(x: wp.array[float], out: wp.array[wp.vec2]):
     out[i][1] = total
 
 
-def test_the_front_end_emits_what_the_parser_expects():
-    unit = warp_internals.translate(sample, warp_internals.parameter_types(sample), {})
-    nodes = list(ir.nodes(unit.kernel.body))
-    assert [node.keyword for node in nodes if isinstance(node, ir.Loop)] == ["for", "while"], CHANGED
-    assert {"tid", "address", "load", "call", "assign", "part_store"} <= unit.operations(), CHANGED
-    assert not [s.code for s in ir.statements(unit.kernel.body) if re.search(r"goto|^if|^\}", s.code)], CHANGED
-    (call,) = (statement for statement in ir.statements(unit.kernel.body) if statement.operation == "call")
+def test_the_front_end_emits_what_the_reader_expects():
+    unit = frontend.translate(sample, parameter_types(sample), {})
+    loops = [node for node in ir.nodes(unit.kernel.body) if isinstance(node, ir.Loop)]
+    assert [loop.range is not None for loop in loops] == [True, False], CHANGED
+    assert {"tid", "load", "call", "copy", "store"} <= unit.operations, CHANGED
+    (call,) = (instruction for instruction in unit.kernel.instructions if instruction.operation == "call")
     assert call.location.text == "total += halve(x[j])", CHANGED
-    assert call.reverse[0].startswith(f"adj_{call.function}("), CHANGED
+    (store,) = (instruction for instruction in unit.kernel.instructions if instruction.operation == "store")
+    assert (store.place.root.name, len(store.place.parts), str(store.place.type)) == ("out", 1, "float"), CHANGED
+
+
+def test_every_built_in_has_a_row():
+    """Until a new one has, forward mode refuses it, and reverse mode takes it to change none of its arguments."""
+    names = {name for name, function in warp_internals.context.builtin_functions.items() if function.is_builtin()}
+    read_as_others = {"address", "array_store", "assign", "index", "indexref", "unot", "tuple", "static", "select"}
+    casts = {"int", "float", *(scalar.__name__ for scalar in frontend.types.SCALAR_TYPES)}
+    assert names - read_as_others - casts - set(builtins.TABLE) == set(), CHANGED
+
+
+def test_every_function_that_rebuilds_an_object_is_counted():
+    names = {name for name in vars(warp_internals.native_library()) if re.search("refit|rebuild|_update|_set_", name)}
+    of_objects = {name for name in names if re.match("wp_(bvh|mesh|hash_grid|volume)_", name)}
+    assert {re.sub("^wp_|_host$|_device$", "", name) for name in of_objects} == set(handles._BUILDERS), CHANGED
 
 
 def test_the_users_kernel_still_runs_in_warp_afterwards():
-    warp_internals.translate(sample, warp_internals.parameter_types(sample), {})
+    frontend.translate(sample, parameter_types(sample), {})
     out = wp.zeros(1, wp.vec2)
     wp.launch(sample, 1, [wp.array([1.0, 2.0, -1.0], float), out])
     assert out.numpy().tolist() == [[0, 0.5]]

@@ -12,8 +12,8 @@ import warplayers as wl
 from tests.cuda import compile_for_cuda
 from tests.forward_mode import table
 from tests.forward_mode.checks import along, assert_close, forward_over_reverse, loss, twice_forward
-from warplayers.core import warp_internals
-from warplayers.core.compiler.dual_builtins import CARRIED, DISCRETE
+from warplayers.core import builtins, frontend, warp_internals
+from warplayers.core.frontend.types import parameter_types
 
 TABLES = {"float64": table.EVERY_WIDTH + table.SPECIAL, "float32": table.SINGLE}
 STEPS = {"float64": 2e-4, "float32": 5e-3}
@@ -93,28 +93,17 @@ def test_the_rules_compile_for_cuda():
     compile_for_cuda(forward_over_reverse(lambda x: op(**x)), table.point(len(cases), "float32"))
 
 
-def test_no_built_in_is_forgotten():
-    """Fails when a new release of Warp brings a built-in. Until it is sorted here, forward mode refuses it."""
-    names = {name for name, function in warp_internals.context.builtin_functions.items() if function.is_builtin()}
-    assert names >= CARRIED | DISCRETE
-    refused = {n for n in names if n.startswith(("tile", "untile", "mesh_", "volume_", "texture_", "dense_"))}
-    refused |= {n for n in names if n.endswith("_tiled")} | {"array"}
-    without_float_arguments = {n for n in names if n.startswith(("bit_", "sample_", "rand", "hash_grid_", "bvh_get_"))}
-    without_float_arguments |= {"atomic_and", "atomic_or", "atomic_xor", "lshift", "rshift", "invert"}
-    without_float_arguments |= {"range", "iter_next", "reversed", "slice", "tid", "block_dim", "breakpoint", "static"}
-    removed_from_warp = {"select"}
-    assert names - CARRIED - DISCRETE - refused - without_float_arguments - removed_from_warp == set()
-
-
-def test_the_tables_hold_every_built_in():
+def test_the_tables_hold_every_built_in_that_takes_duals():
     used = set()
     for width, cases in TABLES.items():
         kernel = table.kernel_of(cases, width)
-        used |= warp_internals.translate(kernel, warp_internals.parameter_types(kernel), {}).operations()
-    in_test_language = {n for n in CARRIED if n.startswith("atomic_")}
-    in_test_language |= {"assign", "store", "view", "len", "index", "indexref", "bfloat16"}
-    never_emitted = {n for n in CARRIED if n.endswith("_copy") or n.startswith(("transform_add", "transform_sub"))}
-    assert CARRIED - used - in_test_language - never_emitted == set()
+        used |= frontend.translate(kernel, parameter_types(kernel), {}).operations
+    carried = {name for name, row in builtins.TABLE.items() if row.duals == "carries" and not row.is_flat}
+    carried &= set(warp_internals.context.builtin_functions)
+    in_test_language = {name for name in carried if name.startswith("atomic_")}
+    never_emitted = {n for n in carried if n.endswith("_copy") or n.startswith(("transform_add", "transform_sub"))}
+    assert len(carried) > 100
+    assert carried - used - in_test_language - never_emitted == set()
 
 
 @wp.kernel

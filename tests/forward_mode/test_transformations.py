@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 import warplayers as wl
 from tests.cuda import compile_for_cuda
 from tests.forward_mode.checks import along, assert_close, forward_over_reverse, loss, random_like, twice_forward
-from warplayers.core.lowering import portable
+from warplayers.core.lowering import cuda as cuda_lowering
 
 
 @wp.kernel
@@ -140,11 +140,11 @@ def test_eagerly():
 def test_dual_programs_are_made_only_when_needed():
     def depths(function):
         programs = []
-        portable.observers.append(programs.append)
+        cuda_lowering.observers.append(programs.append)
         try:
             jax.jit(function).trace(jnp.ones(3), 0.5).lower(lowering_platforms=("cuda",))
         finally:
-            portable.observers.remove(programs.append)
+            cuda_lowering.observers.remove(programs.append)
         return {program.depth for program in programs}
 
     step = as_step(OPS["generated"])

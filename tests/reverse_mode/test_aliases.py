@@ -103,5 +103,5 @@ def test_read_that_may_be_of_an_output_is_not_taken_for_its_zero():
         source = wp.where(x[0] > 0.0, x, y)
         y[0] = source[0] * source[0]
 
-    with pytest.raises(NotImplementedError, match="read of 'y'"):
-        jax.grad(lambda x: either(x)[0])(numbers(1))
+    slope = jax.grad(lambda x: either(x)[0])
+    assert [slope(np.float32([x]))[0] for x in (3, -3)] == [6, 0]

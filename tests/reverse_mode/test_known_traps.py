@@ -186,16 +186,3 @@ def test_atomics_as_statements(lowering):
 def test_tied_values_share_one_gradient():
     gradient = jax.grad(lambda x: reduce(x).largest[0])(np.array([4.0, 1.0, 4.0], np.float32))
     assert sorted(gradient) == [0, 0, 1] and gradient[1] == 0
-
-
-def test_atomic_result_as_index_is_refused():
-    @wl.kernel_op(outputs={"count": 1, "kept": None})
-    @wp.kernel
-    def compact(x: Floats, count: wp.array[int], kept: Floats):
-        i = wp.tid()
-        if x[i] > 2.5:
-            kept[wp.atomic_add(count, 0, 1)] = x[i]
-
-    assert sorted(compact(X).kept) == [0, 3, 4]
-    with pytest.raises(NotImplementedError, match=r"(?s)compact: .*atomic_add.*test_known_traps.py\", line \d+: kept"):
-        jax.grad(lambda x: compact(x).kept.sum())(X)

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 import warp as wp
 
 import warplayers as wl
@@ -143,100 +142,6 @@ def test_maximum_that_is_read_on_the_way():
             y[i, j] = top[i] * x[i, j]
 
     assert_same_gradient(running_maximum, lambda x: (x.max(1), jax.lax.cummax(x, 1) * x), numbers(3, 6))
-
-
-def neighbours(x: Floats):
-    i = wp.tid()
-    x[i] = x[i] * x[(i + 2) % 3]
-
-
-def shared_element(x: Floats):
-    i = wp.tid()
-    x[0] *= float(i + 1) * x[0]
-
-
-def two_chosen_threads(x: Floats):
-    i = wp.tid()
-    if i == 0:
-        x[0] = x[1] * x[2]
-    if i == 1:
-        x[1] = x[0] * x[0]
-
-
-def items_of_a_tuple(x: Rows):
-    i = wp.tid()
-    pair = (i, x.shape[1] - 1)
-    x[i, pair[0]] = wp.sin(x[i, pair[0]])
-    x[i, pair[1]] = wp.sin(x[i, pair[1]]) * x[i, pair[0]]
-
-
-def wraps_around(x: Rows):
-    i = wp.tid()
-    for j in range(x.shape[1]):
-        x[i, j - 1] = wp.sin(x[i, j])
-
-
-def two_passes(x: Rows):
-    i = wp.tid()
-    for _ in range(x.shape[0]):
-        for j in range(x.shape[1]):
-            x[i, j] = wp.sin(x[i, j])
-
-
-@pytest.mark.parametrize(
-    ("body", "shape", "cause"),
-    [
-        (neighbours, (3,), "Another thread"),
-        (shared_element, (3,), "Another thread"),
-        (two_chosen_threads, (3,), "Another thread"),
-        (items_of_a_tuple, (3, 4), "The thread may write"),
-        (wraps_around, (3, 2), "static bound"),
-        (two_passes, (3, 2), "static bound"),
-    ],
-)
-def test_lost_values_are_refused(body, shape, cause):
-    op = wl.kernel_op(wp.kernel(body), inout="x", dim=3)
-    with pytest.raises(NotImplementedError, match=rf"(?s){body.__name__}: .*read of 'x'.*{cause}"):
-        jax.make_jaxpr(jax.grad(lambda x: op(x).sum()))(numbers(*shape))
-
-
-def test_the_ways_out_work():
-    @wp.kernel
-    def passes(x: Rows, count: int):
-        i = wp.tid()
-        for _ in range(count):
-            for j in range(count):
-                x[i, j] = wp.sin(x[i, j])
-
-    x, twin = numbers(3, 2), lambda x: jnp.sin(jnp.sin(x))
-    op, unrolled = (wl.kernel_op(passes, inout="x", static=static) for static in ((), "count"))
-    with pytest.raises(NotImplementedError) as refusal:
-        jax.grad(lambda x: op(x, 2).sum())(x)
-    for part in (
-        "passes:",
-        __file__,
-        "for _ in range(count):",
-        "static=",
-        "backward=",
-        "jax.jvp",
-        "trust_adjoint=True",
-    ):
-        assert part in str(refusal.value)
-    assert_same_gradient(lambda x: unrolled(x, 2), twin, x)
-    np.testing.assert_allclose(jax.jvp(lambda x: op(x, 2), (x,), (x,)), jax.jvp(twin, (x,), (x,)), rtol=1e-5)
-
-
-def test_trust_serves_indices_that_the_user_knows_to_differ():
-    @wp.kernel
-    def square_at(where: wp.array[int], x: Floats):
-        i = wp.tid()
-        x[where[i]] = x[where[i]] * x[where[i]]
-
-    where, x = np.array([2, 0], np.int32), numbers(3)
-    with pytest.raises(NotImplementedError, match="trust_adjoint"):
-        jax.grad(lambda x: wl.kernel_op(square_at, inout="x")(where, x).sum())(x)
-    trusted = wl.kernel_op(square_at, inout="x", trust_adjoint=True)
-    assert_same_gradient(trusted, lambda where, x: x.at[where].set(x[where] ** 2), where, x)
 
 
 def test_values_that_the_gradient_does_not_need_are_never_missed():

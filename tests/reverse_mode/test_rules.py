@@ -246,31 +246,25 @@ def test_volume_sampling():
     assert_same_gradient(lambda points: descend(points, volume, 2), jax.vmap(twin), 3 * numbers(2, 3))
 
 
-def through_a_volume(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
+def through_a_volume(x: Floats, handle: wp.uint64, y: Floats):
     wp.volume_store_f(handle, 1, 1, 1, x[0])
     y[0] = wp.volume_lookup_f(handle, 1, 1, 1)
 
 
-def through_a_mesh(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
+def through_a_mesh(x: Floats, handle: wp.uint64, y: Floats):
     points = wp.mesh_get(handle).points
     points[0] = wp.vec3(x[0])
     y[0] = wp.mesh_eval_position(handle, 0, 0.2, 0.3)[0]
 
 
-def through_scratch(x: Floats, handle: wp.uint64, work: Floats, y: Floats):
-    work[0] = x[0]
-    y[0] = work[0]
-
-
 @pytest.mark.parametrize(
     ("body", "line"),
-    [(through_a_volume, "wp.volume_store_f"), (through_a_mesh, "points[0] ="), (through_scratch, "work[0] =")],
+    [(through_a_volume, "wp.volume_store_f"), (through_a_mesh, "points[0] =")],
 )
 def test_memory_without_a_gradient_is_refused(body, line):
     x = numbers(1)
     mesh = wp.Mesh(wp.array(numbers(3, 3), dtype=wp.vec3), wp.array([0, 1, 2], dtype=int))
-    work = {} if body is through_scratch else {"work": x}
-    op = wl.kernel_op(wp.kernel(body), static="handle", dim=1, scratch={} if work else {"work": 1})
+    op = wl.kernel_op(wp.kernel(body), static="handle", dim=1)
     with pytest.raises(NotImplementedError) as refusal:
-        jax.make_jaxpr(jax.grad(lambda x: op(x, mesh, **work)[0]))(x)
+        jax.make_jaxpr(jax.grad(lambda x: op(x, mesh)[0]))(x)
     assert all(part in str(refusal.value) for part in (f"{body.__name__}:", __file__, line, "backward="))

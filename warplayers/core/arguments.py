@@ -1,6 +1,7 @@
 """Turns the values of a call into JAX arrays of the types that the kernel declares, or says why it cannot."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 
-from warplayers.core import warp_internals
-from warplayers.core.compiler.access import Path
+from warplayers.core import handles
+from warplayers.core.frontend import types as warp_types
+from warplayers.core.ir import Path
 from warplayers.core.leaves import Leaf, Shape, check_size
 from warplayers.core.options import Roles, unknown_name
 
@@ -53,9 +55,11 @@ def field_at(op_name: str, values: Mapping[str, Any], path: Path) -> Any:
 
 
 def with_field(op_name: str, struct: Any, path: Path, value: Any) -> Any:
-    """A copy of `struct`, of its own type, with the field at `path` replaced."""
+    """A copy of `struct`, of its own type, with the field at `path` replaced. An output starts as None."""
     if not path:
         return value
+    if struct is None or (isinstance(struct, dict) and path[0] not in struct):
+        return {**(struct or {}), path[0]: with_field(op_name, None, path[1:], value)}
     value = with_field(op_name, field_at(op_name, {"": struct}, ("", path[0])), path[1:], value)
     if isinstance(struct, Mapping):
         return {**struct, path[0]: value}
@@ -103,9 +107,9 @@ def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None)
         return jax.lax.bitcast_convert_type(draw(value), leaf.dtype)
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
-    if warp_internals.composite_form(value) is not None:
+    if warp_types.composite_form(value) is not None:
         return np.array(value, copy=True).reshape(value._shape_).tolist()
-    if type(value) in warp_internals.SCALAR_TYPES:
+    if type(value) in warp_types.SCALAR_TYPES:
         return value.value
     if isinstance(value, list | tuple) and any(isinstance(item, jax.Array) for item in jax.tree.leaves(value)):
         return jnp.asarray(value)
@@ -118,7 +122,7 @@ def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None)
         fix = "Convert it with wp.to_jax(array)."
     elif value is None and leaf is not None and leaf.is_array:
         fix = "Pass a JAX or NumPy array. An empty one is false in the kernel, as None is."
-    elif isinstance(value, warp_internals.HANDLE_TYPES):
+    elif isinstance(value, handles.TYPES):
         fix = f"List it in static=({name!r},)."
     raise TypeError(f"{op_name}: {name!r} is a {type(value).__name__}, which JAX cannot trace. {fix}")
 
@@ -130,11 +134,12 @@ def kind_of(dtype: Any) -> str:
 
 def check_width(op_name: str, leaf: Leaf) -> None:
     if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+        hint = "\nFor a wp.Mesh or the like, pass the object and not its id"
+        hint += f", and list it in static=({leaf.name!r},)." if len(leaf.path) == 1 else "."
         raise TypeError(
             f"{op_name}: {leaf.name!r} is a {leaf.annotation}, but JAX has no {leaf.dtype} unless its x64 mode is on.\n"
             'Call jax.config.update("jax_enable_x64", True) at start-up, or use a 32-bit type.'
-            + f"\nFor a wp.Mesh or the like, pass the object, and list it in static=({leaf.name!r},)."
-            * (leaf.annotation == "wp.uint64" and len(leaf.path) == 1)
+            + (hint if leaf.annotation == "wp.uint64" else "")
         )
 
 
@@ -171,6 +176,17 @@ def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
     )
 
 
+def check_columns(op_name: str, shapes: Mapping[Leaf, Shape]) -> None:
+    firsts: dict[Path, Leaf] = {}
+    for leaf in (leaf for leaf in shapes if leaf.table):
+        first = firsts.setdefault(leaf.table, leaf)
+        if shapes[leaf] != shapes[first]:
+            raise ValueError(
+                f"{op_name}: {'.'.join(leaf.table)!r} is an array of structs, but its field {first.path[-1]!r} has "
+                f"shape {shapes[first]} and {leaf.path[-1]!r} has {shapes[leaf]}. Give each an entry for every struct."
+            )
+
+
 def for_shape_rules(leaves: Sequence[Leaf], shapes: Sequence[Shape], statics: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs as a shape's function sees them: static values, and arrays as the kernel sees them, without data."""
     root = types.SimpleNamespace(**statics)
@@ -179,4 +195,6 @@ def for_shape_rules(leaves: Sequence[Leaf], shapes: Sequence[Shape], statics: Ma
         for name in leaf.path[:-1]:
             owner = vars(owner).setdefault(name, types.SimpleNamespace())
         setattr(owner, leaf.path[-1], jax.ShapeDtypeStruct(shape, leaf.dtype))
+    for table, shape in {leaf.table: shape for leaf, shape in zip(leaves, shapes, strict=True) if leaf.table}.items():
+        functools.reduce(getattr, table, root).shape = shape
     return vars(root)

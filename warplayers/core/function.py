@@ -4,50 +4,67 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
-from warplayers.core import options, primitive, statics, warp_internals
-from warplayers.core.leaves import Leaf
+from warplayers.core import options, primitive, statics
+from warplayers.core.frontend import types as warp_types
+from warplayers.core.leaves import BUILDS, Leaf
 from warplayers.core.op import Op
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
-from warplayers.core.variant import Call, FunctionVariant
+from warplayers.core.variant import Call, FunctionSettings, FunctionVariant
 
 
 class _FunctionOp(Op):
-    def __init__(self, function: Callable[..., None], roles: Roles, dim: ShapeRule | None, trust_adjoint: bool) -> None:
-        super().__init__(roles, function, (function, roles, dim, trust_adjoint))
-        self._function, self._dim, self._trust_adjoint = function, dim, trust_adjoint
-        self._annotations = warp_internals.parameter_types(function)
+    def __init__(
+        self,
+        function: Callable[..., None],
+        roles: Roles,
+        dim: ShapeRule | None,
+        trust_adjoint: bool,
+        batched: bool = False,
+        backward: Callable[..., None] | None = None,
+    ) -> None:
+        self._settings = FunctionSettings(function, roles, dim, trust_adjoint, batched, backward)
+        super().__init__(roles, function, self._settings)
+        self._annotations = warp_types.parameter_types(function)
         self._variants: dict[tuple[statics.Static, ...], FunctionVariant] = {}
         for name in roles.arguments:
-            if name not in roles.static and warp_internals.is_generic(self._annotations.get(name, Any)):
+            if name not in roles.static and warp_types.is_generic(self._annotations.get(name, Any)):
                 raise TypeError(
                     f"{self.name}: {name!r} needs a concrete Warp type, such as wp.array[float]. "
                     "Annotate it, or list it in static=."
                 )
 
     def _ingredients(self) -> tuple[Any, ...]:
-        return self._function, self._roles, self._dim, self._trust_adjoint
+        return tuple(vars(self._settings).values())
 
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
-        constants = tuple(
-            statics.python_object(self.name, key, self._annotations.get(key), values[key]) for key in self.static_names
+        types = {key: self._annotations[key] for key in self._roles.arguments if key not in self.static_names}
+        constants = (
+            *(
+                statics.python_object(self.name, key, self._annotations.get(key), values[key])
+                for key in self.static_names
+            ),
+            *self._handles_in_structs(types, values),
         )
         if constants not in self._variants:
-            types = {key: self._annotations[key] for key in self._roles.arguments if key not in self.static_names}
-            self._variants[constants] = FunctionVariant(
-                self._roles, types, constants, self._function, self._trust_adjoint
-            )
-        variant = self._variants[constants]
+            self._variants[constants] = FunctionVariant(self._settings, types, constants)
+        variant, dim = self._variants[constants], self._settings.dim
         arrays, shapes = self._convert(variant.leaves, values)
         first = next((shape for leaf, shape in shapes.items() if leaf.is_array), ())
-        for leaf in variant.leaves:
-            if not leaf.is_given:
-                rule = dict(self._roles.shapes).get(
-                    leaf.name, first[: leaf.type.ndim] if self._dim is None else self._dim
-                )
-                shapes[leaf] = self._evaluate(repr(leaf.name), rule, shapes, values)
-                self._check_made(leaf, shapes[leaf])
+        shapes[BUILDS] = (len(variant.handles),)
+        for leaf in (leaf for leaf in variant.leaves if leaf not in shapes):
+            rule = dict(self._roles.shapes).get(leaf.path[0], first[: leaf.type.ndim] if dim is None else dim)
+            shapes[leaf] = self._evaluate(repr(leaf.path[0]), rule, shapes, values)
+            self._check_made(leaf, shapes[leaf])
         call = Call(variant, (), tuple(shapes[leaf] for leaf in variant.leaves), portable=True)
         return primitive.apply(call, arrays)
+
+
+def _as_function(subject: str, function: Any) -> Callable[..., None]:
+    if inspect.isfunction(function) or inspect.ismethod(function):
+        return function
+    raise TypeError(
+        f"function_op: {subject} must be a Python function, but is {function!r}. For a Warp kernel, use kernel_op."
+    )
 
 
 @overload
@@ -63,6 +80,8 @@ def function_op(  # type: ignore[misc]
     static: Names = (),
     nondiff: Names = (),
     trust_adjoint: bool = False,
+    batched: bool = False,
+    backward: Callable[..., None] | None = None,
 ) -> Op | Callable[[Callable[..., None]], Op]:
     """Makes a Python function that launches Warp kernels a JAX function. Also works as a decorator.
 
@@ -71,10 +90,12 @@ def function_op(  # type: ignore[misc]
     other effect, must not call JAX, and must make its temporary arrays with `requires_grad=True`.
 
     A tape can be silently wrong, so the first gradient is compared with finite differences, and refused if they clearly
-    disagree. There is no forward mode, no second derivative and no check of bounds.
+    disagree. If they cannot tell, there is a warning. There is no forward mode, no second derivative and no check of
+    bounds.
 
     Args:
-        function: The function. Its arguments passed by value are read on the host, and cannot be differentiated.
+        function: The function. Its arguments passed by value are read on the host, and only a `backward` can
+            differentiate them.
         outputs: As for `kernel_op`.
         inout: As for `kernel_op`.
         dim: The shape of the outputs that are given none. By default the first array input's, cut to their axes.
@@ -82,20 +103,21 @@ def function_op(  # type: ignore[misc]
             `wp.HashGrid` arrives as its id if it is annotated `wp.uint64`.
         nondiff: Traced inputs that get no gradient.
         trust_adjoint: Take the tape's gradient without the comparison.
+        batched: The function takes a whole batch, so that `jax.vmap` calls it once. Each of its arrays has a leading
+            axis of examples, in its annotation too. The op still takes one example, and shapes leave that axis out.
+        backward: A function that takes the place of the tape. Its parameters are matched by name, like those of a
+            kernel's `backward`.
 
     Returns:
         The op, which is called like that of a kernel.
     """
 
     def make(function: Callable[..., None]) -> Op:
-        if not (inspect.isfunction(function) or inspect.ismethod(function)):
-            raise TypeError(
-                f"function_op: its first argument must be a Python function, but is {function!r}. "
-                "For a Warp kernel, use kernel_op."
-            )
-        names = list(inspect.signature(function).parameters)
+        names = warp_types.parameter_names(_as_function("its first argument", function))
         roles = options.roles(function.__name__, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff)
+        if backward is not None:
+            options.check_backward(roles, warp_types.parameter_names(_as_function("backward=", backward)), "function")
         shape = None if dim is None else options.shape_rule(roles, "the outputs", dim)
-        return _FunctionOp(function, roles, shape, bool(trust_adjoint))
+        return _FunctionOp(function, roles, shape, bool(trust_adjoint), bool(batched), backward)
 
     return make if function is None else make(function)

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 import warp as wp
 
-from warplayers.core import arguments, warp_internals
+from warplayers.core import arguments
+from warplayers.core.frontend import types as warp_types
 
 
 def resolve(
     op_name: str, kernel: wp.Kernel, annotations: Mapping[str, Any], values: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`values` holds the traced inputs. A declared overload that fits them wins, and gives the outputs' types too."""
-    generic = {name: annotation for name, annotation in annotations.items() if warp_internals.is_generic(annotation)}
+    generic = {name: annotation for name, annotation in annotations.items() if warp_types.is_generic(annotation)}
     given = {name: _describe(op_name, name, values[name]) for name in generic if name in values}
-    for overload in warp_internals.overloads(kernel):
+    for overload in warp_types.overloads(kernel):
         if all(_fits(overload[name], *given[name]) for name in given):
             annotations = {name: overload.get(name, annotation) for name, annotation in annotations.items()}
             pairs = [(generic[name], annotations[name]) for name in given]
@@ -41,26 +42,26 @@ def _describe(op_name: str, name: str, value: Any) -> tuple[tuple[int, ...], np.
     value = arguments.as_array_like(op_name, name, value)
     is_weak = jax.typeof(value).weak_type if isinstance(value, jax.Array) else not isinstance(value, np.ndarray)
     value = value if isinstance(value, jax.Array) else np.asarray(value)
-    if value.dtype.name not in {scalar.__name__ for scalar in warp_internals.SCALAR_TYPES}:
+    if value.dtype.name not in {scalar.__name__ for scalar in warp_types.SCALAR_TYPES}:
         raise TypeError(f"{op_name}: {name!r} has dtype {value.dtype}, which Warp lacks. Use a real or integer type.")
     return value.shape, jax.dtypes.canonicalize_dtype(value.dtype), is_weak
 
 
 def _fits(annotation: Any, shape: tuple[int, ...], dtype: np.dtype, is_weak: bool) -> bool:
-    kind = warp_internals.describe(annotation)
+    kind = warp_types.describe(annotation)
     element = (kind.element or kind).shape
     same_type = kind.scalar == dtype.name or (is_weak and dtype.name.rstrip("0123456789") in kind.scalar)
     return same_type and len(shape) == kind.ndim + len(element) and shape[kind.ndim :] == element
 
 
 def _element(annotation: Any) -> Any:
-    return annotation.dtype if warp_internals.is_plain_array(annotation) else annotation
+    return annotation.dtype if warp_types.is_plain_array(annotation) else annotation
 
 
 def _concrete(op_name: str, name: str, annotation: Any, shape: tuple[int, ...], scalar: Any) -> Any:
-    is_array = warp_internals.is_plain_array(annotation)
+    is_array = warp_types.is_plain_array(annotation)
     axes = 0 if not is_array else annotation.ndim if isinstance(annotation.ndim, int) else len(shape)
-    inner, form = shape[axes:], warp_internals.composite_form(_element(annotation))
+    inner, form = shape[axes:], warp_types.composite_form(_element(annotation))
     element = None
     if form and form[0] in ("quat_t", "transform_t"):
         element = (wp.types.quaternion if form[0] == "quat_t" else wp.types.transformation)(scalar)
@@ -68,8 +69,8 @@ def _concrete(op_name: str, name: str, annotation: Any, shape: tuple[int, ...], 
         element = (
             wp.types.matrix(inner, scalar) if len(inner) == 2 else wp.types.vector(*inner, scalar) if inner else scalar
         )
-    concrete = element and (warp_internals.array_type(element, axes) if is_array else element)
-    if concrete is None or not warp_internals.matches(concrete, annotation):
+    concrete = element and (warp_types.array_type(element, axes) if is_array else element)
+    if concrete is None or not warp_types.matches(concrete, annotation):
         raise TypeError(
             f"{op_name}: {name!r} has shape {shape} and dtype {scalar.__name__}, which does not fit {annotation}.\n"
             "To run a batch, use jax.vmap(op). For other types, declare them with wp.overload."
@@ -79,12 +80,12 @@ def _concrete(op_name: str, name: str, annotation: Any, shape: tuple[int, ...], 
 
 def _like_inputs(op_name: str, name: str, annotation: Any, inputs: list[tuple[Any, Any]]) -> Any:
     """An output takes the element type of the first input that is annotated alike, or else that input's scalar."""
-    arrays_first = sorted(inputs, key=lambda pair: not warp_internals.is_plain_array(pair[0]))
-    if warp_internals.is_plain_array(annotation) and isinstance(annotation.ndim, int) and inputs:
+    arrays_first = sorted(inputs, key=lambda pair: not warp_types.is_plain_array(pair[0]))
+    if warp_types.is_plain_array(annotation) and isinstance(annotation.ndim, int) and inputs:
         for generic, concrete in arrays_first:
             if _element(generic) == annotation.dtype:
-                return warp_internals.array_type(_element(concrete), annotation.ndim)
-        form = warp_internals.composite_form(annotation.dtype)
-        scalar = getattr(wp, warp_internals.describe(arrays_first[0][1]).scalar)
+                return warp_types.array_type(_element(concrete), annotation.ndim)
+        form = warp_types.composite_form(annotation.dtype)
+        scalar = getattr(wp, warp_types.describe(arrays_first[0][1]).scalar)
         return _concrete(op_name, name, annotation, (1,) * annotation.ndim + (form[2] if form else ()), scalar)
     raise TypeError(f"{op_name}: no input settles the type of {name!r}. Annotate it, or declare it with wp.overload.")

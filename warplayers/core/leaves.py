@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers.core import warp_internals
-from warplayers.core.compiler import ir
-from warplayers.core.compiler.access import Path
+from warplayers.core import ir
+from warplayers.core.frontend import types as warp_types
+from warplayers.core.passes.arguments import columns
 
 Shape: TypeAlias = tuple[int, ...]
 Role: TypeAlias = Literal["input", "inout", "output", "scratch"]
@@ -21,10 +21,14 @@ INT32_MAX = 2**31 - 1
 class Leaf:
     """What one JAX array stands for: an argument, or a field of a struct."""
 
-    path: Path
+    path: ir.Path
     type: ir.Type
     role: Role
     nondiff: bool = False
+    table: ir.Path = ()
+    """The array of structs of which it is a column."""
+    is_row: bool = False
+    """The function takes a whole batch of these, so its annotation has one more axis."""
 
     @property
     def name(self) -> str:
@@ -60,53 +64,68 @@ class Leaf:
 
     @property
     def annotation(self) -> str:
-        return spelled(self.type)
+        if self.is_row:
+            return f"one example of a {dataclasses.replace(self.type, ndim=self.type.ndim + 1)}"
+        return str(self.type)
+
+    def as_row(self) -> "Leaf":
+        if not self.is_array or self is BUILDS:
+            return self
+        return dataclasses.replace(self, type=dataclasses.replace(self.type, ndim=self.type.ndim - 1), is_row=True)
 
 
-def spelled(kind: ir.Type) -> str:
-    """The type as a user would write it."""
-    if kind.element is not None:
-        return f"wp.array{f'{kind.ndim}d' * (kind.ndim > 1)}[{spelled(kind.element)}]"
-    if kind.kind == "scalar":
-        return {"float32": "float", "int32": "int", "bool": "bool"}.get(kind.scalar, f"wp.{kind.scalar}")
-    if kind.kind != "composite":
-        return kind.code.rpartition("_")[0] or kind.code
-    family = kind.code.removeprefix("wp::").partition("_t")[0]
-    size = "".join(map(str, kind.shape)) if family in ("vec", "mat") else ""
-    suffix = {"float32": "", "float64": "d", "float16": "h", "int32": "i"}.get(kind.scalar, f" of {kind.scalar}")
-    return f"wp.{family}{size}{suffix}"
+BUILDS = Leaf(("<builds>",), ir.Type("array", "int32", ndim=1, element=ir.INT), "output")
+"""A result that the caller never sees: how often each of the op's Warp objects had been built when it ran."""
 
 
-def leaves_of(op_name: str, path: Path, annotation: Any, role: Role, nondiff: set[str]) -> Iterator[Leaf]:
+def leaves_of(op_name: str, argument: str, annotation: Any, role: Role, nondiff: set[str]) -> Iterator[Leaf]:
     """`nondiff` holds the names of arguments, or of fields as `argument.field`."""
-    if (fields := warp_internals.struct_fields(annotation)) is not None:
+    if warp_types.struct_fields(annotation) is not None and role in ("output", "scratch"):
+        raise TypeError(f"{op_name}: the struct {argument!r} cannot be an output. List it in inout=.")
+    for path, kind, table in _parts(op_name, (argument,), annotation):
+        is_nondiff = any(".".join(path[:length]) in nondiff for length in range(1, len(path) + 1))
+        # A struct's numbers are passed by value, so the kernel cannot change them.
+        leaf = Leaf(path, kind, role if kind.kind == "array" or len(path) == 1 else "input", is_nondiff, table)
+        if table and not leaf.element.is_number:
+            raise TypeError(
+                f"{op_name}: {'.'.join(table)!r} is an array of structs whose field {path[-1]!r} is a {leaf.element}, "
+                "which no JAX array can stand for. Pass that field as an argument of its own."
+            )
+        if not leaf.element.is_number:
+            raise TypeError(
+                f"{op_name}: {leaf.name!r} has the type {kind}, which no JAX array can stand for. "
+                "Pass numbers, vectors, matrices, arrays or structs, or make it static."
+            )
+        if not leaf.is_array and leaf.role != "input":
+            raise TypeError(
+                f"{op_name}: {leaf.name!r} is a {leaf.annotation} passed by value, so the kernel cannot return it. "
+                "Name the arrays that it writes in outputs= or inout=."
+            )
+        yield leaf
+
+
+def _parts(op_name: str, path: ir.Path, annotation: Any) -> Iterator[tuple[ir.Path, ir.Type, ir.Path]]:
+    if (fields := warp_types.struct_fields(annotation)) is not None:
         for name, field in fields.items():
-            yield from leaves_of(op_name, (*path, name), field, role, nondiff)
+            yield from _parts(op_name, (*path, name), field)
         return
-    kind, name = warp_internals.describe(annotation), ".".join(path)
-    is_nondiff = any(".".join(path[:length]) in nondiff for length in range(1, len(path) + 1))
-    # A struct's numbers are passed by value, so the kernel cannot change them.
-    leaf = Leaf(path, kind, role if kind.kind == "array" or len(path) == 1 else "input", is_nondiff)
-    if leaf.is_array and not warp_internals.is_plain_array(annotation):
+    kind = warp_types.describe(annotation)
+    if kind.kind == "array" and not warp_types.is_plain_array(annotation):
         raise TypeError(
-            f"{op_name}: {name!r} is an indexed or fabric array. Use a wp.array, and pass indices in another."
+            f"{op_name}: {'.'.join(path)!r} is an indexed or fabric array. Use a wp.array, and pass indices in another."
         )
-    if leaf.element.kind == "struct":
-        raise TypeError(
-            f"{op_name}: {name!r} is an array of structs, which no JAX array can stand for. "
-            "Use a struct of arrays, or an array for each field."
-        )
-    if leaf.element.kind not in ("scalar", "composite"):
-        raise TypeError(
-            f"{op_name}: {name!r} has the type {annotation}, which no JAX array can stand for. "
-            "Pass numbers, vectors, matrices, arrays or structs, or make it static."
-        )
-    if not leaf.is_array and leaf.role != "input":
-        raise TypeError(
-            f"{op_name}: {name!r} is a {leaf.annotation} passed by value, so the kernel cannot return it. "
-            "Name the arrays that it writes in outputs= or inout=."
-        )
-    yield leaf
+    if kind.kind == "array" and kind.element is not None and kind.element.fields:
+        yield from (((*path, *names), column, path) for names, column in columns(kind).leaves())
+    else:
+        yield path, kind, ()
+
+
+def id_fields(argument: str, annotation: Any) -> list[ir.Path]:
+    """The fields of a struct that may hold the id of a Warp object."""
+    if warp_types.struct_fields(annotation) is None:
+        return []
+    leaves = warp_types.describe(annotation).leaves()
+    return [(argument, *names) for names, leaf in leaves if leaf == ir.scalar("uint64")]
 
 
 def check_size(op_name: str, leaf: Leaf, shape: Shape, numbers_each: int = 1) -> None:

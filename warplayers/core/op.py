@@ -4,18 +4,18 @@ import collections
 import dataclasses
 import functools
 import inspect
-import math
 import os
 import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import warp as wp
 
-from warplayers.core import arguments, generics, options, primitive, statics, warp_internals
-from warplayers.core.leaves import INT32_MAX, Leaf, Shape, check_size
+from warplayers.core import arguments, build_options, generics, handles, options, primitive, shapes, statics
+from warplayers.core.frontend import types as warp_types
+from warplayers.core.leaves import BUILDS, Leaf, Shape, check_size, id_fields
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
 from warplayers.core.variant import Call, KernelVariant, Settings
 
@@ -63,7 +63,8 @@ class Op:
         for leaf, array in self._run(values):
             results[leaf.path[0]] = arguments.with_field(self.name, results.get(leaf.path[0]), leaf.path[1:], array)
         names = self.output_names
-        return results[names[0]] if len(names) == 1 else _result_type(names)(*(results[name] for name in names))
+        found = [results[self._roles.passed_as.get(name, name)] for name in names]
+        return found[0] if len(names) == 1 else _result_type(names)(*found)
 
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
         raise NotImplementedError
@@ -78,7 +79,14 @@ class Op:
                     self.name, leaf, arguments.field_at(self.name, values, leaf.path)
                 )
                 arrays.append(array)
+        arguments.check_columns(self.name, shapes)
         return arrays, shapes
+
+    def _handles_in_structs(self, types: Mapping[str, Any], values: Mapping[str, Any]) -> list[statics.Static]:
+        paths = (path for name, annotation in types.items() if name in values for path in id_fields(name, annotation))
+        fields = {".".join(path): arguments.field_at(self.name, values, path) for path in paths}
+        found = {name: value for name, value in fields.items() if isinstance(value, handles.TYPES)}
+        return [statics.static(self.name, name, wp.uint64, value) for name, value in found.items()]
 
     def _evaluate(
         self, subject: str, rule: ShapeRule, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]
@@ -90,9 +98,10 @@ class Op:
 
     def _check_made(self, leaf: Leaf, shape: Shape) -> None:
         if len(shape) != leaf.type.ndim:
+            option = "outputs" if leaf.role == "output" else leaf.role
             raise ValueError(
                 f"{self.name}: {leaf.name!r} would have shape {shape}, but is a {leaf.annotation}. Give its shape, "
-                f"without the axes of its elements, as {leaf.role.replace('output', 'outputs')}={{{leaf.name!r}: ...}}."
+                f"without the axes of its elements, as {option}={{{leaf.path[0]!r}: ...}}."
             )
         check_size(self.name, leaf, shape)
 
@@ -144,9 +153,12 @@ def _result_type(names: tuple[str, ...]) -> Any:
 
 @functools.cache
 def _variant(
-    settings: Settings, types: tuple[tuple[str, Any], ...], constants: tuple[statics.Static, ...]
+    settings: Settings,
+    types: tuple[tuple[str, Any], ...],
+    constants: tuple[statics.Static, ...],
+    options: tuple[build_options.BuildOptions, ...],
 ) -> KernelVariant:
-    return KernelVariant(settings, dict(types), constants)
+    return KernelVariant(settings, dict(types), constants, options)
 
 
 def _wants_portable() -> bool:
@@ -160,11 +172,12 @@ class _KernelOp(Op):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.roles, settings.kernel.func, settings)
         self._settings = settings
-        declared = warp_internals.parameter_types(settings.backward or settings.kernel)
-        declared |= warp_internals.parameter_types(settings.kernel)
+        declared = warp_types.parameter_types(settings.backward or settings.kernel)
+        declared |= warp_types.parameter_types(settings.kernel)
         self._annotations = {name: declared[name] for name in settings.roles.arguments}
-        self._traced = {name: kind for name, kind in self._annotations.items() if name not in self.static_names}
-        self._is_generic = any(map(warp_internals.is_generic, self._traced.values()))
+        untraced = (*self.static_names, *settings.roles.same)
+        self._traced = {name: kind for name, kind in self._annotations.items() if name not in untraced}
+        self._is_generic = any(map(warp_types.is_generic, self._traced.values()))
 
     def _ingredients(self) -> tuple[Any, ...]:
         kernels: dict[str, Any] = {}
@@ -182,52 +195,40 @@ class _KernelOp(Op):
         constants = tuple(
             statics.static(self.name, key, self._annotations[key], values[key]) for key in self.static_names
         )
-        variant = _variant(self._settings, tuple(types.items()), constants)
-        arrays, shapes = self._convert(variant.leaves, values)
-        rules = dict(self._roles.shapes)
-        for leaf in variant.leaves:
-            if leaf.name in rules:
-                shapes[leaf] = self._evaluate(repr(leaf.name), rules[leaf.name], shapes, values)
-        dim = self._dim(variant, shapes, values)
-        for leaf in variant.leaves:
-            if not leaf.is_given:
-                self._check_made(leaf, shapes.setdefault(leaf, dim))
-        variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in shapes.items()})
-        call = Call(variant, dim, tuple(shapes[leaf] for leaf in variant.leaves), _wants_portable())
-        return primitive.apply(call, arrays)
+        constants += tuple(self._handles_in_structs(types, values))
+        kernels = filter(None, (self._settings.kernel, self._settings.backward))
+        builds = tuple(build_options.of(self.name, kernel) for kernel in kernels)
+        variant = _variant(self._settings, tuple(types.items()), constants, builds)
+        arrays, known = self._convert(variant.leaves, values)
+        dim = self._settle_shapes(variant, known, values)
+        return primitive.apply(
+            Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), _wants_portable()), arrays
+        )
 
-    def _dim(self, variant: KernelVariant, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
-        axes = variant.forward.unit.thread_axes
-        if self._settings.dim is not None:
-            dim, origin = self._evaluate("the launch", self._settings.dim, shapes, values), "dim= gives"
-        elif variant.forward.counts_blocks and axes:
-            raise ValueError(
-                f"{self.name}: the kernel uses tiles. Pass dim=, the number of blocks as in wp.launch_tiled."
-            )
-        elif first := next((leaf for leaf in shapes if leaf.is_array), None):
-            dim, origin = shapes[first][:axes], f"by default it follows {first.name!r}, and has"
-        elif axes:
-            raise ValueError(f"{self.name}: no input is an array, so the launch has no shape. Pass dim=.")
-        else:
-            dim, origin = (), ""
-        for kernel in variant.translations:
-            axes = kernel.unit.thread_axes
-            if axes and axes != len(dim or (1,) * (kernel is variant.backward)) and not kernel.has_lane_index(dim):
-                indices = f"{axes} ind{'ex' if axes == 1 else 'ices'}"
-                if kernel is variant.backward:
+    def _settle_shapes(self, variant: KernelVariant, known: dict[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
+        """Adds the shapes of the other leaves to those of the inputs, and returns that of the launch."""
+        for name, rule in self._roles.shapes:
+            shape = self._evaluate(repr(name), rule, known, values)
+            for leaf in (leaf for leaf in variant.leaves if leaf.path[0] == self._roles.passed_as.get(name, name)):
+                if known.setdefault(leaf, shape) != shape:
                     raise ValueError(
-                        f"{self.name}: wp.tid() yields {indices} in the backward kernel, but it is launched like the "
-                        f"kernel, with the shape {dim or (1,)}. Give it an index for each axis."
+                        f"{self.name}: {name!r} is given the shape {shape}, but is one array with {leaf.name!r}, which "
+                        f"has {known[leaf]}. Leave its shape out."
                     )
-                raise ValueError(
-                    f"{self.name}: wp.tid() yields {indices}, so the launch needs as many axes, but {origin} the "
-                    f"shape {dim}. Pass a dim= that fits."
-                )
-            if math.prod(dim) * kernel.lanes > INT32_MAX:
-                raise ValueError(
-                    f"{self.name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap."
-                )
-        return dim or (1,)
+        launch = self._settings.dim
+        given = None if launch is None else self._evaluate("the launch", launch, known, values)
+        dim = shapes.launch_shape(variant, known, given)
+        told = dict(known)
+        defaults = [leaf for leaf in variant.leaves if leaf not in known and leaf is not BUILDS]
+        known |= dict.fromkeys(defaults, dim) | {BUILDS: (len(variant.handles),)}
+        for leaf in (leaf for leaf in variant.leaves if not leaf.is_given):
+            self._check_made(leaf, known[leaf])
+        variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in known.items()})
+        if given is None:
+            shapes.warn_of_default_dim(variant, dim, told)
+        for leaf in defaults:
+            shapes.warn_of_default_output(variant, leaf, known)
+        return dim
 
 
 def _as_kernel(subject: str, kernel: Any) -> wp.Kernel:
@@ -250,9 +251,11 @@ def kernel_op(  # type: ignore[misc]
     nondiff: Names = (),
     backward: wp.Kernel | None = None,
     block_dim: int | None = None,
-    check_bounds: bool = True,
+    check_bounds: bool | Literal["nan"] = True,
     scratch: Outputs = (),
     trust_adjoint: bool = False,
+    alias: Mapping[str, str] | None = None,
+    log_size: int | None = None,
 ) -> Op | Callable[[wp.Kernel], Op]:
     """Makes a Warp kernel a JAX function. Also works as a decorator, above `@wp.kernel`.
 
@@ -268,16 +271,22 @@ def kernel_op(  # type: ignore[misc]
         dim: The launch shape. By default the first array input's shape, cut to as many axes as `wp.tid()` yields.
             For a tile kernel it counts blocks, as in `wp.launch_tiled`.
         static: Arguments that are hashable Python values, compiled in as constants, or a `wp.Mesh`, `wp.Volume` or
-            `wp.HashGrid`, which reaches the kernel as its id.
+            `wp.HashGrid`, which reaches the kernel as its id. Such an object in a struct needs no listing.
         nondiff: Traced inputs that get no gradient. A struct's field is named `"argument.field"`.
         backward: A hand-written adjoint kernel, launched with the same `dim`. It takes any of the kernel's arguments,
             and their adjoints as `adj_<name>`, and adds into those of the inputs.
-        block_dim: Threads in a block on CUDA.
-        check_bounds: Whether an index out of range is an error on the CPU, and skipped on CUDA. Without it, such an
-            index touches other memory.
+        block_dim: Threads in a block. The CPU runs whole blocks where the result depends on them.
+        check_bounds: With True, an index out of range is an error on the CPU, and is skipped on CUDA. With "nan" it is
+            no error: a bad read gives NaN, or 0 for an integer, and a bad write is skipped. With False, it touches
+            other memory.
         scratch: Working arrays, as a mapping from name to shape. They start at zero for each example, and are not
-            returned. Reverse mode then needs `backward`, which gets fresh ones, and may take some of its own.
-        trust_adjoint: Differentiate in reverse even what cannot be shown to come out right.
+            returned. A `backward` gets fresh ones, and may take some of its own.
+        trust_adjoint: Differentiate in reverse even what cannot be shown to come out right. On CUDA it also says that
+            no thread reads an element which another writes, so that the threads of a derivative run side by side.
+        alias: Arguments that are one array, as in `{"v_in": "v_out"}`. It is passed in under the first name, and
+            returned updated under the second.
+        log_size: On CUDA, how many writes of each thread the adjoint's undo log has room for. It is needed only if the
+            shapes do not bound the kernel's loops.
 
     Returns:
         The op. It takes the other arguments by position or by name, and returns one array, or a named tuple of the
@@ -286,21 +295,21 @@ def kernel_op(  # type: ignore[misc]
 
     def make(kernel: wp.Kernel) -> Op:
         name = _as_kernel("its first argument", kernel).func.__name__
-        names = list(warp_internals.parameter_types(kernel))
-        taken = [] if backward is None else list(warp_internals.parameter_types(_as_kernel("backward=", backward)))
+        names = list(warp_types.parameter_types(kernel))
+        taken = [] if backward is None else list(warp_types.parameter_types(_as_kernel("backward=", backward)))
         names += [key for key in taken if key not in names and isinstance(scratch, Mapping) and key in scratch]
         roles = options.roles(
-            name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch
+            name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch, alias=alias
         )
-        known = [*names, *(f"adj_{key}" for key in names if key not in roles.static + roles.scratch)]
-        if stray := [key for key in taken if key not in known]:
-            raise ValueError(
-                f"{name}: the backward kernel takes {stray[0]!r}, which is neither an argument of the kernel nor "
-                f"the adjoint of one. {options.unknown_name(stray[0], known)}"
-            )
+        options.check_backward(roles, taken, "kernel")
+        if isinstance(check_bounds, str) and check_bounds != "nan":
+            raise ValueError(f'{name}: check_bounds is {check_bounds!r}, but must be True, False or "nan".')
+        if log_size is not None and not (isinstance(log_size, int) and log_size >= 1):
+            raise ValueError(f"{name}: log_size is {log_size!r}, but must be a positive int.")
         if block_dim is not None and not (isinstance(block_dim, int) and 1 <= block_dim <= 1024):
             raise ValueError(f"{name}: block_dim is {block_dim!r}, but must be an int from 1 to 1024.")
         launch = None if dim is None else options.shape_rule(roles, "the launch", dim)
-        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, bool(check_bounds), bool(trust_adjoint)))
+        checks = "nan" if isinstance(check_bounds, str) else bool(check_bounds)
+        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, checks, bool(trust_adjoint), log_size))
 
     return make if kernel is None else make(kernel)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ Outputs: TypeAlias = Names | Mapping[str, ShapeRule | None]
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
-    """The part that each argument plays."""
+    """The part that each argument plays. It is part of a pickled op, so a new field needs a default."""
 
     name: str
     """The op's."""
@@ -28,19 +29,32 @@ class Roles:
     scratch: tuple[str, ...]
     shapes: tuple[tuple[str, ShapeRule], ...]
     """Of the outputs and scratch arrays that were given one."""
+    alias: tuple[tuple[str, str], ...] = ()
+    """Each argument that is one array with another, and the name under which that array is returned."""
+
+    @functools.cached_property
+    def passed_as(self) -> dict[str, str]:
+        """For each array that is returned under an alias, the name under which it is passed in. That is an `inout`."""
+        return {returned: passed for passed, returned in reversed(self.alias)}
+
+    @functools.cached_property
+    def same(self) -> dict[str, str]:
+        """Each argument that only stands for another."""
+        others = {name: self.passed_as[returned] for name, returned in self.alias if name != self.passed_as[returned]}
+        return self.passed_as | others
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.arguments if name not in self.outputs + self.scratch)
+        return tuple(name for name in self.arguments if name not in (*self.outputs, *self.scratch, *self.same))
 
     @property
     def results(self) -> tuple[str, ...]:
-        return tuple(name for name in self.arguments if name in self.outputs + self.inout)
+        return tuple(name for name in self.arguments if name in (*self.outputs, *self.inout, *self.passed_as))
 
     def of(self, name: str) -> Role:
         if name in self.outputs or name in self.scratch:
             return "output" if name in self.outputs else "scratch"
-        return "inout" if name in self.inout else "input"
+        return "inout" if name in (*self.inout, *self.passed_as.values()) else "input"
 
 
 def unknown_name(name: str, known: Collection[str]) -> str:
@@ -57,33 +71,46 @@ def roles(
     static: Names,
     nondiff: Names,
     scratch: Outputs = (),
+    alias: Mapping[str, str] | None = None,
 ) -> Roles:
     def names(option: str, given: Any) -> tuple[str, ...]:
         listed = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
         for item in listed:
             if not isinstance(item, str):
                 raise TypeError(f"{name}: {option}= takes names of arguments, but got {item!r}.")
-            if (item.partition(".")[0] if option == "nondiff" else item) not in arguments:
+            if (item.partition(".")[0] if option in ("nondiff", "static") else item) not in arguments:
                 raise ValueError(
                     f"{name}: {option}= names {item!r}, which is no argument. {unknown_name(item, arguments)}"
                 )
         return tuple(dict.fromkeys(listed))
 
     given = {"inout": names("inout", inout), "static": names("static", static), "scratch": names("scratch", scratch)}
-    if outputs is None:
-        outputs = (
-            () if given["inout"] else [argument for argument in arguments if argument not in given["scratch"]][-1:]
+    # A Warp object in a struct is known by its type, so there is nothing to keep of its name.
+    given["static"] = tuple(item for item in given["static"] if "." not in item)
+    if alias is not None and not isinstance(alias, Mapping):
+        raise TypeError(f"{name}: alias= maps names to names, as in {{'v_in': 'v_out'}}, but got {alias!r}.")
+    pairs = tuple((alias or {}).items())
+    passed, returned = names("alias", [key for key, _ in pairs]), names("alias", [value for _, value in pairs])
+    if both := set(passed) & set(returned):
+        raise ValueError(
+            f"{name}: {both.pop()!r} is on both sides of alias=. Map each other name to the one to return."
         )
-    given["outputs"] = names("outputs", outputs)
+    if outputs is None:
+        is_told = given["inout"] or pairs
+        outputs = () if is_told else [argument for argument in arguments if argument not in given["scratch"]][-1:]
+    given["outputs"] = tuple(item for item in names("outputs", outputs) if item not in returned)
+    # An alias makes its array an `inout`, so saying that too changes nothing.
+    given["inout"] = tuple(item for item in given["inout"] if item not in passed)
+    given["alias"] = passed + returned
     for argument in arguments:
         if len(options := [option for option, listed in given.items() if argument in listed]) > 1:
             raise ValueError(
                 f"{name}: {argument!r} is in both {options[0]}= and {options[1]}=, but can be only one of them. "
                 "Without outputs= or inout=, the last argument is the output."
             )
-    if not given["outputs"] + given["inout"]:
+    if not given["outputs"] + given["inout"] + given.pop("alias"):
         raise ValueError(f"{name}: nothing is returned. Name the arrays that it writes in outputs= or inout=.")
-    result = Roles(name, tuple(arguments), nondiff=names("nondiff", nondiff), shapes=(), **given)
+    result = Roles(name, tuple(arguments), nondiff=names("nondiff", nondiff), shapes=(), alias=pairs, **given)
     if stray := [item for item in result.nondiff if item.partition(".")[0] not in result.inputs]:
         raise ValueError(
             f"{name}: nondiff= is for inputs, but names {stray[0]!r}. Use jax.lax.stop_gradient on a result."
@@ -91,6 +118,22 @@ def roles(
     rules = [item for option in (outputs, scratch) if isinstance(option, Mapping) for item in option.items()]
     shapes = tuple((key, shape_rule(result, repr(key), rule)) for key, rule in rules if rule is not None)
     return dataclasses.replace(result, shapes=shapes)
+
+
+def check_backward(roles: Roles, taken: Iterable[str], kind: str) -> None:
+    """`taken` has the parameters of a hand-written `backward`, which is a kernel or a function."""
+    names = [name for name in roles.arguments if name not in roles.same]
+    known = [*names, *(f"adj_{name}" for name in names if name not in roles.static + roles.scratch)]
+    for stray in (name for name in taken if name not in known):
+        if kept := roles.same.get(stray.removeprefix("adj_")):
+            raise ValueError(
+                f"{roles.name}: the backward {kind} takes {stray!r}, but by alias= there is only the one array "
+                f"{kept!r}. Treat it as an inout: take {kept!r} and 'adj_{kept}'."
+            )
+        raise ValueError(
+            f"{roles.name}: the backward {kind} takes {stray!r}, which is neither an argument of the {kind} nor the "
+            f"adjoint of one. {unknown_name(stray, known)}"
+        )
 
 
 def shape_rule(roles: Roles, subject: str, rule: ShapeRule) -> ShapeRule:

@@ -1,5 +1,6 @@
-"""The JAX primitive behind every op, and its rules. step.py has the idea that they rest on."""
+"""The JAX primitive behind every op, and its rules. derivative.py has the idea that they rest on."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +10,12 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
-from warplayers.core import programs, sharding
-from warplayers.core.leaves import Leaf, Shape
+from warplayers.core import recipes, sharding
+from warplayers.core.analysis.linearity import first_nonlinear
+from warplayers.core.derivative import Derivative, Operands
+from warplayers.core.leaves import BUILDS, Leaf, Shape
 from warplayers.core.lowering import rule
-from warplayers.core.step import Operands, Step
-from warplayers.core.variant import Call, FunctionVariant
+from warplayers.core.variant import Call, FunctionVariant, KernelVariant
 
 warp_p = Primitive("warp_kernel")
 warp_p.multiple_results = True
@@ -23,49 +25,54 @@ def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array
     """The results of one example."""
     operands = Operands(dict(zip(call.variant.inputs, map(sharding.unsplit, inputs), strict=True)), {})
     results = _bind(call, (), operands, dict.fromkeys(call.variant.results, ()))
-    return [(call.variant.leaves[leaf], array) for leaf, array in results.items()]
+    leaves = call.variant.leaves
+    return [(leaves[leaf], array) for leaf, array in results.items() if leaves[leaf] is not BUILDS]
 
 
 def _bind(call: Call, batch: Shape, operands: Operands, results: Mapping[int, Shape]) -> dict[int, Any]:
     cotangent = None if operands.cotangent is None else tuple(operands.cotangent)
-    step = Step(call, batch, tuple(map(tuple, operands.directions)), cotangent, tuple(results.items()))
-    return dict(zip(results, warp_p.bind(*sharding.aligned(operands.flat(), batch), step=step), strict=True))
+    derivative = Derivative(call, batch, tuple(map(tuple, operands.directions)), cotangent, tuple(results.items()))
+    found = warp_p.bind(*sharding.aligned(operands.flat(), batch), derivative=derivative)
+    return dict(zip(results, found, strict=True))
 
 
-def _abstract_eval(*operands: Any, step: Step) -> list[Any]:
-    leaves = step.call.variant.leaves
+def _abstract_eval(*operands: Any, derivative: Derivative) -> list[Any]:
+    leaves = derivative.call.variant.leaves
     return [
-        sharding.result_type(operands, step.batch, levels + step.call.full_shape(leaf), leaves[leaf].dtype)
-        for leaf, levels in step.results
+        sharding.result_type(operands, derivative.batch, levels + derivative.call.full_shape(leaf), leaves[leaf].dtype)
+        for leaf, levels in derivative.results
     ]
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> tuple[list[Any], list[int]]:
+def _batch(
+    operands: Sequence[Any], axes: Sequence[int | None], *, derivative: Derivative
+) -> tuple[list[Any], list[int]]:
     pairs = list(zip(operands, axes, strict=True))
     (size,) = {operand.shape[axis] for operand, axis in pairs if axis is not None}
     moved = [jnp.expand_dims(operand, 0) if axis is None else jnp.moveaxis(operand, axis, 0) for operand, axis in pairs]
-    results = {leaf: (size, *levels) for leaf, levels in step.results}
-    return list(_bind(step.call, (size, *step.batch), step.split(moved), results).values()), [0] * len(results)
+    results = {leaf: (size, *levels) for leaf, levels in derivative.results}
+    found = _bind(derivative.call, (size, *derivative.batch), derivative.split(moved), results)
+    return list(found.values()), [0] * len(found)
 
 
 def _nonzero(tangents: Mapping[int, Any]) -> dict[int, Any]:
     return {leaf: tangent for leaf, tangent in tangents.items() if type(tangent) is not ad.Zero}
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> tuple[list[Any], list[Any]]:
-    variant = step.call.variant
-    operands, changes = step.split(primals), step.split(tangents)
-    values = _bind(step.call, step.batch, operands, dict(step.results))
-    results = {leaf: levels for leaf, levels in step.results if variant.leaves[leaf].is_float}
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, derivative: Derivative) -> tuple[list[Any], list[Any]]:
+    call, variant = dataclasses.replace(derivative.call, is_differentiated=True), derivative.call.variant
+    operands, changes = derivative.split(primals), derivative.split(tangents)
+    values = _bind(call, derivative.batch, operands, dict(derivative.results))
+    results = {leaf: levels for leaf, levels in derivative.results if variant.leaves[leaf].is_float}
 
     terms = []
     direction = {leaf: dx for leaf, dx in _nonzero(changes.inputs).items() if variant.leaves[leaf].is_differentiable}
     if direction and results:
-        if step.order == 2:
+        if derivative.order == 2:
             raise NotImplementedError(
                 f"{variant.name}: third derivatives are not supported. Use finite differences of the second."
             )
-        residuals = operands.residuals if step.order else {leaf: values[leaf] for leaf in variant.residuals}
+        residuals = operands.residuals if derivative.order else {leaf: values[leaf] for leaf in variant.residuals}
         terms.append(operands._replace(residuals=residuals, directions=(*operands.directions, direction)))
     for place, change in enumerate(map(_nonzero, changes.directions)):
         if change:
@@ -75,7 +82,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> tupl
 
     sums: dict[int, Any] = {}
     for term in terms:
-        for leaf, part in _bind(step.call, step.batch, term, results).items():
+        for leaf, part in _bind(call, derivative.batch, term, results).items():
             sums[leaf] = sums[leaf] + part if leaf in sums else part
     zeros = {leaf: ad.Zero(jax.typeof(value).to_tangent_aval()) for leaf, value in values.items()}
     return list(values.values()), list((zeros | sums).values())
@@ -85,16 +92,19 @@ def _without(directions: tuple[dict[int, Any], ...], place: int) -> tuple[dict[i
     return directions[:place] + directions[place + 1 :]
 
 
-def _transpose(cotangents: Sequence[Any], *flat: Any, step: Step) -> list[Any]:
-    variant, operands = step.call.variant, step.split(flat)
+def _transpose(cotangents: Sequence[Any], *flat: Any, derivative: Derivative) -> list[Any]:
+    variant, operands = derivative.call.variant, derivative.split(flat)
+    given = _nonzero({leaf: cotangent for (leaf, _), cotangent in zip(derivative.results, cotangents, strict=True)})
+    if not derivative.order:
+        return list(map(_transposed_call(derivative, operands, given).get, operands.inputs))
     unknown = [{leaf: x.aval for leaf, x in group.items() if ad.is_undefined_primal(x)} for group in operands.linear]
     if sum(map(bool, unknown)) != 1 or any(map(ad.is_undefined_primal, operands.inputs.values())):
         raise NotImplementedError(
-            f"{variant.name}: JAX cannot tell that a kernel is linear. Use jax.vjp to transpose it."
+            f"{variant.name}: JAX asks for the transpose of its derivative with respect to the point at which that is "
+            "taken. Use jax.vjp to transpose it."
         )
     place = next(place for place, group in enumerate(unknown) if group)
-    results = {leaf: aval.shape[: len(step.batch)] for leaf, aval in unknown[place].items()}
-    given = _nonzero({leaf: cotangent for (leaf, _), cotangent in zip(step.results, cotangents, strict=True)})
+    results = {leaf: aval.shape[: len(derivative.batch)] for leaf, aval in unknown[place].items()}
 
     found: dict[int, Any] = {}
     if given:
@@ -105,15 +115,51 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, step: Step) -> list[Any]:
             swapped = operands._replace(directions=(*others, given), cotangent=None)
         else:
             swapped = operands._replace(directions=(*others, given))
-        # Now, so that a refusal points at the user's call of jax.grad.
-        if isinstance(variant, FunctionVariant):
-            variant.check_differentiable(tuple(results))
-        elif swapped.cotangent is not None:
-            programs.adjoint(step.call, tuple(results), tuple(swapped.cotangent), 0)
-        found = _bind(step.call, step.batch, swapped, results)
+        if swapped.cotangent is not None:
+            _check_adjoint(derivative.call, tuple(results), tuple(swapped.cotangent))
+        found = _bind(derivative.call, derivative.batch, swapped, results)
     groups = [dict.fromkeys(group) for group in (operands.inputs, operands.residuals, *operands.linear)]
     groups[2 + place] |= found
     return [cotangent for group in groups for cotangent in group.values()]
+
+
+def _check_adjoint(call: Call, wanted: tuple[int, ...], given: tuple[int, ...]) -> None:
+    """Now and not when it is lowered, so that a refusal points at the user's call of jax.grad."""
+    if isinstance(call.variant, FunctionVariant):
+        call.variant.check_differentiable(wanted, given)
+    else:
+        recipes.adjoint(call, wanted, given, for_gpu=False)
+
+
+def _transposed_call(derivative: Derivative, operands: Operands, given: dict[int, Any]) -> dict[int, Any]:
+    """The adjoint of a linear op is the same at every point, so it is taken at zero."""
+    call, variant = derivative.call, derivative.call.variant
+    call = dataclasses.replace(call, is_differentiated=True, is_transposed=True)
+    unknown = {leaf: x.aval for leaf, x in operands.inputs.items() if ad.is_undefined_primal(x)}
+    _check_linear(variant, [variant.leaves[leaf] for leaf in unknown])
+    if not given:
+        return {}
+    _check_adjoint(call, tuple(unknown), tuple(given))
+    inputs = operands.inputs | {leaf: ad.instantiate_zeros(ad.Zero(aval)) for leaf, aval in unknown.items()}
+    values = _bind(call, derivative.batch, Operands(inputs, {}), dict(derivative.results)) if variant.residuals else {}
+    residuals = {leaf: values[leaf] for leaf in variant.residuals}
+    results = {leaf: aval.shape[: len(derivative.batch)] for leaf, aval in unknown.items()}
+    return _bind(call, derivative.batch, Operands(inputs, residuals, cotangent=given), results)
+
+
+def _check_linear(variant: KernelVariant | FunctionVariant, leaves: Sequence[Leaf]) -> None:
+    names = " and ".join(repr(leaf.name) for leaf in leaves)
+    if not all(leaf.is_differentiable for leaf in leaves):
+        raise NotImplementedError(f"{variant.name}: it cannot be transposed in {names}, as that has no derivative.")
+    # A function is tested when it runs.
+    if isinstance(variant, FunctionVariant) or variant.settings.trust_adjoint:
+        return
+    if step := first_nonlinear(variant.forward.flow, [leaf.path for leaf in leaves]):
+        raise NotImplementedError(
+            f"{variant.name}: it cannot be transposed, as it is not seen to be linear in {names} here:\n"
+            f"  {step.location}\nUse jax.vjp for the transpose of its derivative. If it is linear all the same, "
+            "pass trust_adjoint=True."
+        )
 
 
 warp_p.def_impl(functools.partial(xla.apply_primitive, warp_p))

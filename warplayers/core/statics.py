@@ -1,18 +1,14 @@
 """Static arguments: constants that are compiled in, and Warp objects whose ids are looked up at launch."""
 
 import dataclasses
-import uuid
-import weakref
 from typing import Any
 
 import jax
 import numpy as np
 import warp as wp
 
-from warplayers.core import warp_internals
-from warplayers.core.leaves import spelled
-
-_tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+from warplayers.core import handles, ir
+from warplayers.core.frontend import types as warp_types
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +20,13 @@ class Static:
     value: Any = dataclasses.field(compare=False)
 
     @property
+    def path(self) -> ir.Path:
+        """Only a Warp object can be a field of a struct."""
+        return tuple(self.name.split("."))
+
+    @property
     def is_handle(self) -> bool:
-        return isinstance(self.value, warp_internals.HANDLE_TYPES)
+        return isinstance(self.value, handles.TYPES)
 
 
 def python_object(op_name: str, name: str, annotation: Any, value: Any) -> Static:
@@ -48,9 +49,9 @@ def python_object(op_name: str, name: str, annotation: Any, value: Any) -> Stati
 
 def static(op_name: str, name: str, annotation: Any, value: Any) -> Static:
     """A static argument of a kernel."""
-    if warp_internals.composite_form(value) is not None:
+    if warp_types.composite_form(value) is not None:
         value = tuple(np.array(value).ravel().tolist())
-    elif type(value) in warp_internals.SCALAR_TYPES:
+    elif type(value) in warp_types.SCALAR_TYPES:
         value = value.value
     plain = python_object(op_name, name, annotation, value)
     if isinstance(value, wp.Function):
@@ -60,17 +61,16 @@ def static(op_name: str, name: str, annotation: Any, value: Any) -> Static:
             raise TypeError(
                 f"{op_name}: {name!r} got a wp.{type(value).__name__}, so its annotation must be wp.uint64."
             )
-        # Random, so that a program exported from another process can never find an object of this one.
-        return Static(name, _tokens.setdefault(value, uuid.uuid4().hex), annotation, value)
-    if warp_internals.is_generic(annotation) and isinstance(value, bool | int | float):
+        return Static(name, handles.token(value), annotation, value)
+    if warp_types.is_generic(annotation) and isinstance(value, bool | int | float):
         annotation = wp.bool if isinstance(value, bool) else wp.int32 if isinstance(value, int) else wp.float32
     constant = _constant(op_name, name, annotation, value)
     return Static(name, (annotation, repr(np.array(constant).tolist())), annotation, constant)
 
 
 def _constant(op_name: str, name: str, annotation: Any, value: Any) -> Any:
-    kind = None if warp_internals.is_generic(annotation) else warp_internals.describe(annotation)
-    if kind is None or kind.kind not in ("scalar", "composite"):
+    kind = None if warp_types.is_generic(annotation) else warp_types.describe(annotation)
+    if kind is None or not kind.is_number:
         raise TypeError(
             f"{op_name}: {name!r} cannot be static: only numbers, vectors and matrices are. Pass it traced."
         )
@@ -82,14 +82,6 @@ def _constant(op_name: str, name: str, annotation: Any, value: Any) -> Any:
         limits = np.iinfo(kind.scalar)
         fits = all(limits.min <= number <= limits.max for number in numbers)
     if not fits or (kind.kind == "scalar" and isinstance(value, tuple)):
-        raise TypeError(f"{op_name}: the static {name!r} is {value!r}, which is no {spelled(kind)}. Pass one that is.")
+        raise TypeError(f"{op_name}: the static {name!r} is {value!r}, which is no {kind}. Pass one that is.")
     numbers = list(map(float if "float" in kind.scalar else bool if kind.scalar == "bool" else int, numbers))
     return numbers[0] if kind.kind == "scalar" else annotation(*numbers)
-
-
-def check_device(op_name: str, handle: Static, device: wp.Device) -> None:
-    if handle.value.device != device:
-        raise ValueError(
-            f"{op_name}: the wp.{type(handle.value).__name__} in {handle.name!r} lives on {handle.value.device}, but "
-            f"the op runs on {device}. Build it on that device, and use one object for each device."
-        )

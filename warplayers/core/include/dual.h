@@ -2,7 +2,7 @@
 //
 // Everything here lives in namespace wp. Warp's templates are already parsed by now, so argument-dependent lookup is
 // the only way for them to find these overloads. Most vector, matrix, quaternion and transform built-ins then need no
-// code of their own. compiler/duals.py adds the other dual_*.h headers to the kernels that need them.
+// code of their own. The emitter adds the other dual_*.h headers to the kernels that need them.
 #pragma once
 
 #include "dual_number.h"

@@ -3,6 +3,39 @@
 
 namespace wp {
 
+// The angle at the identity, in a derivative: see passes/rotation_vectors.py. It is too small to change any sum, and
+// large enough that the square of its inverse is finite, or for float16 that inverse itself.
+template <typename T> WL_DUAL T tiny_angle() { return T(sizeof(T) == 8 ? 0x1p-200 : 0x1p-50); }
+template <> WL_DUAL half tiny_angle<half>() { return half(0x1p-12f); }
+
+template <typename T> WL_DUAL T without_tiny_angle(T x)
+{
+    using Plain = decltype(primal(x));
+    return abs(primal(x)) == tiny_angle<Plain>() ? T(0) : x;
+}
+
+template <typename T> WL_DUAL bool is_identity(const quat_t<T>& q)
+{
+    return q.x == T(0) && q.y == T(0) && q.z == T(0) && q.w != T(0);
+}
+
+template <typename T> WL_DUAL void axis_and_angle(const quat_t<T>& q, vec_t<3, T>& axis, T& angle)
+{
+    if (!is_identity(q))
+        return quat_to_axis_angle(q, axis, angle);
+    angle = T(tiny_angle<decltype(primal(angle))>());
+    axis = vec_t<3, T>(q.x, q.y, q.z) * (T(2) / q.w) * (T(1) / angle);
+}
+
+template <typename T, typename V = vec_t<3, T>>
+WL_DUAL void adj_axis_and_angle(const quat_t<T>& q, V axis, T angle, quat_t<T>& adj_q, const V& adj_axis, T adj_angle)
+{
+    if (!is_identity(q))
+        return adj_quat_to_axis_angle(q, axis, angle, adj_q, adj_axis, adj_angle);
+    const V adj_vector = adj_axis * (T(1) / angle) * (T(2) / q.w);
+    adj_q += quat_t<T>(adj_vector, -dot(adj_vector, V(q.x, q.y, q.z)) / q.w);
+}
+
 // Warp goes through an axis and an angle. Between equal rotations there is no axis, yet the result is smooth, so a
 // series in the tangent of the half angle takes over there.
 template <typename T> WL_DUAL quat_t<dual<T>> quat_slerp(const quat_t<dual<T>>& a, const quat_t<dual<T>>& b, dual<T> t)

@@ -2,9 +2,8 @@
 #pragma once
 
 #define WL_DUAL inline CUDA_CALLABLE
-#define WL_LIKELY(condition) __builtin_expect(condition, 1)
 
-// compiler/duals.py puts this before short loops.
+// The emitter puts this before short loops.
 #if defined(__CUDACC__)
 #define WL_UNROLL
 #else

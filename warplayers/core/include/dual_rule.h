@@ -1,4 +1,4 @@
-// Tangents from a wp.func_grad rule. compiler/dual_rules.py writes the calls.
+// Tangents from a wp.func_grad rule. passes/forward.py writes the calls.
 #pragma once
 
 namespace wp {
@@ -16,16 +16,6 @@ template <typename T, typename X> WL_DUAL void add_change(dual<T>& y, const X& x
 {
     for (int i = 0; i < components<X>::size; ++i)
         y += dual<T>(change(component(x, i), component(row, i)));
-}
-
-// Replaces the derivatives of each component k of y with those that `add_changes(k, component)` adds.
-template <typename Y, typename F> WL_DUAL void follow_rule(Y& y, F add_changes)
-{
-    for (int k = 0; k < components<Y>::size; ++k) {
-        scalar_of<Y> result = primal(component(y, k));
-        add_changes(k, result);
-        component(y, k) = result;
-    }
 }
 
 }  // namespace wp

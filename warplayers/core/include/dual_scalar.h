@@ -132,13 +132,6 @@ template <typename T> WL_DUAL void adj_dot(dual<T> a, dual<T> b, dual<T>& adj_a,
     adj_mul(a, b, adj_a, adj_b, adj_y);
 }
 
-// The adjoint of a cast to any float type.
-template <typename X, typename T> WL_DUAL void adj_dual_cast(const X&, X& adj_x, dual<T> adj_y)
-{
-    if constexpr (dual_depth<X>::value > 0)
-        adj_x += X(adj_y);
-}
-
 }  // namespace wp
 
 // Warp stamps out the rest for each float type, and its macros serve a dual as well. Each translation unit names the

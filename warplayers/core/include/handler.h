@@ -1,22 +1,29 @@
-// The XLA handler that runs every kernel on the CPU. It follows XLA's c_api.h. lowering/native.py writes its plans.
+// The XLA handler that runs every kernel on the CPU. It follows XLA's c_api.h. lowering/cpu.py writes its plans.
 #pragma once
 
-#include "launch.h"
+#include "host.h"
+#include "agreement.h"
 
 namespace wl {
 
 constexpr int MAX_SLOTS = 250;
-constexpr int BUCKETS = 4096;
 constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 60000;  // A shorter launch is over before another thread is of use.
 
 using AnyLaunch = Launch<MAX_SLOTS>;
+
+// A mesh, volume or hash grid.
+struct Handle {
+    char* id;
+    const int* builds;
+};
 
 // A compiled kernel. Entries are never removed, so readers need no lock.
 struct Entry {
     wp::int64 key;
     void (*run)(const AnyLaunch*, wp::int64 begin, wp::int64 end, bool by_rows);
     int* lock;  // Null unless the kernel uses tiles, whose storage Warp keeps in one static pointer.
-    char* const* handles;  // The ids of its meshes, volumes and hash grids.
+    const Handle* handles;
+    wp::int64 stack_bytes;  // Zero unless it needs more than a thread of XLA's is sure to have.
     Entry* next;
 };
 
@@ -32,6 +39,7 @@ struct SlotPlan {
 
 struct Plan {
     wp::int64 key, parts, by_rows, chunks, slot_count;
+    wp::int64 devices;  // That must fail together. 1 if the kernel cannot fail.
     Grid grid;
     SlotPlan slots[MAX_SLOTS];
 };
@@ -45,35 +53,16 @@ struct Job {
     char message[MESSAGE_BYTES];
 };
 
-struct Time {
-    wp::int64 seconds;
-    long nanoseconds;
-};
-
-// From the C library, which Warp's linker does not offer.
-struct System {
-    int (*yield_thread)();
-    int (*timespec_get)(Time*, int base);
-};
-
-static System host;
 static Entry* buckets[BUCKETS];
 // Whether a plan's last launch was short, by a hash of its address. It decides who runs the chunks, never what they are.
 static bool was_short[BUCKETS];
-
-static wp::int64 now()
-{
-    Time time = {};
-    host.timespec_get(&time, 1);
-    return time.seconds * 1000000000 + time.nanoseconds;
-}
 
 static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const SlotPlan& slot)
 {
     if (slot.origin == PLAN)
         return slot.slot.data;
     if (slot.origin == HANDLE)
-        return entry.handles[slot.number];
+        return entry.handles[slot.number].id;
     void* found = slot.origin == OPERAND ? frame.args.args[slot.number] : frame.rets.rets[slot.number];
     return static_cast<char*>(static_cast<XLA_FFI_Buffer*>(found)->data);
 }
@@ -87,12 +76,19 @@ static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFr
         const SlotPlan& slot = plan.slots[i];
         launch.slots[i] = slot.slot;
         launch.slots[i].data = buffer(entry, frame, slot) + chunk * slot.chunk_bytes;
+        if (slot.origin == HANDLE)
+            launch.slots[i].shape[0] = *entry.handles[slot.number].builds;
         if (slot.chunk_bytes && slot.clear_bytes)
             memset(launch.slots[i].data, 0, slot.clear_bytes);
     }
     const wp::int64 size = plan.parts / plan.chunks, longer = plan.parts % plan.chunks;
     const wp::int64 begin = chunk * size + (chunk < longer ? chunk : longer);
-    entry.run(&launch, begin, begin + size + (chunk < longer), plan.by_rows);
+    const auto run = [&] { entry.run(&launch, begin, begin + size + (chunk < longer), plan.by_rows); };
+    constexpr char no_stack[] = "warplayers: there is no memory for the stack that this kernel's variables need.";
+    if (!entry.stack_bytes)
+        run();
+    else if (!on_a_stack_of(entry.stack_bytes, run))
+        memcpy(message, no_stack, sizeof(no_stack));
 }
 
 // Returns how many it took.
@@ -164,6 +160,33 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
     leave(job);
 }
 
+static void run(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
+{
+    for (int i = 0; i < plan.slot_count; ++i)
+        if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes)
+            memset(buffer(entry, frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
+    while (entry.lock && __atomic_exchange_n(entry.lock, 1, __ATOMIC_ACQUIRE))
+        host.yield_thread();
+    if (plan.chunks == 1)
+        run_chunk(entry, plan, frame, 0, message);
+    else
+        run_on_pool(entry, plan, frame, message);
+    if (entry.lock)
+        __atomic_store_n(entry.lock, 0, __ATOMIC_RELEASE);
+}
+
+static void run_in_agreement(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
+{
+    XLA_FFI_RunId_Get_Args execution = { XLA_FFI_RunId_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, 0 };
+    XLA_FFI_DeviceOrdinal_Get_Args device = { XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, 0 };
+    if (!succeeded(frame, frame.api->XLA_FFI_RunId_Get(&execution))
+        || !succeeded(frame, frame.api->XLA_FFI_DeviceOrdinal_Get(&device)) || plan.devices > MOST_DEVICES)
+        return run(entry, plan, frame, message);
+    Agreement agreement(execution.run_id, device.device_ordinal, plan.devices, reinterpret_cast<wp::uint64>(&plan) ^ plan.key);
+    run(entry, plan, frame, message);
+    agreement.settle(message);
+}
+
 static XLA_FFI_Error* failure(const XLA_FFI_CallFrame& frame, XLA_FFI_Error_Code code, const char* message)
 {
     XLA_FFI_Error_Create_Args error = { XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, code };
@@ -191,20 +214,9 @@ extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
                        "warplayers: this program calls a Warp kernel that this process has not compiled. An exported "
                        "program does not hold its kernels: lower the same function here first, with jax.jit(f).lower.");
 
-    for (int i = 0; i < plan.slot_count; ++i)
-        if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes)
-            memset(buffer(*entry, *frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
-
     char message[MESSAGE_BYTES];
     message[0] = 0;
-    while (entry->lock && __atomic_exchange_n(entry->lock, 1, __ATOMIC_ACQUIRE))
-        host.yield_thread();
-    if (plan.chunks == 1)
-        run_chunk(*entry, plan, *frame, 0, message);
-    else
-        run_on_pool(*entry, plan, *frame, message);
-    if (entry->lock)
-        __atomic_store_n(entry->lock, 0, __ATOMIC_RELEASE);
+    (plan.devices > 1 ? run_in_agreement : run)(*entry, plan, *frame, message);
     return message[0] ? failure(*frame, XLA_FFI_Error_Code_OUT_OF_RANGE, message) : nullptr;
 }
 

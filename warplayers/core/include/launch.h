@@ -1,5 +1,4 @@
-// What the generated code of every kernel builds on: finding an example's arrays, and running its threads.
-// lowering/plan.py fills these structs.
+// A launch, and how an example finds its arrays in it. lowering/plan.py fills these structs.
 #pragma once
 
 #define WL_INLINE static WP_FORCEINLINE CUDA_CALLABLE
@@ -14,16 +13,6 @@
 
 namespace wl {
 
-// `range = wp::range(...)` passes the step and the index in one 64-bit word, and Clang then never sees a counted loop.
-WL_INLINE void set_range(wp::range_t& range, int start, int end, int step = 1)
-{
-    range.start = range.i = start;
-    range.end = end;
-    range.step = step;
-}
-
-WL_INLINE void set_range(wp::range_t& range, int end) { set_range(range, 0, end); }
-
 constexpr int MAX_LEVELS = 8;  // Of nested vmap.
 constexpr int MESSAGE_BYTES = 1024;
 
@@ -32,7 +21,8 @@ struct Grid {
     int batch[MAX_LEVELS];
     int dim[4];
     int levels;
-    int lanes;  // How many CUDA threads of a tile kernel have the same indices.
+    int lanes;  // How many threads of a tile kernel's block have the same indices.
+    wp::int64 is_batched;
 };
 
 // One buffer, which holds an array for each example or for each group of examples that share it.
@@ -43,13 +33,11 @@ struct Slot {
     unsigned clear;  // Whether the array is zeroed as its example starts, which is when it is about to be cached.
 };
 
+static_assert(sizeof(Grid) == 72 && sizeof(Slot) == 32);
+
 template <int Slots> struct Launch {
     Grid grid;
     Slot slots[Slots];
-};
-
-struct Thread {
-    int index[4];
 };
 
 // Inlined for every slot, this loop would be most of a small kernel's code.
@@ -87,86 +75,17 @@ template <typename T> WL_INLINE T* locate(const Grid& grid, const Slot& slot, wp
     return data;
 }
 
-template <typename T, int Axes> WL_INLINE wp::array_t<T> array(T* data, const Slot& slot, T* gradient = nullptr)
+template <typename T, int Axes> WL_INLINE wp::array_t<T> array(T* data, const Slot& slot)
 {
     const int* shape = slot.shape;
     if constexpr (Axes == 1)
-        return wp::array_t<T>(data, shape[0], gradient);
+        return wp::array_t<T>(data, shape[0]);
     else if constexpr (Axes == 2)
-        return wp::array_t<T>(data, shape[0], shape[1], gradient);
+        return wp::array_t<T>(data, shape[0], shape[1]);
     else if constexpr (Axes == 3)
-        return wp::array_t<T>(data, shape[0], shape[1], shape[2], gradient);
+        return wp::array_t<T>(data, shape[0], shape[1], shape[2]);
     else
-        return wp::array_t<T>(data, shape[0], shape[1], shape[2], shape[3], gradient);
+        return wp::array_t<T>(data, shape[0], shape[1], shape[2], shape[3]);
 }
-
-// Gradients travel as an array's `grad`, which views move along. Hand-written rules expect an array of their own.
-template <typename T> WL_INLINE wp::array_t<T> gradient_of(wp::array_t<T> array)
-{
-    array.data = array.grad;
-    array.grad = nullptr;
-    return array;
-}
-
-// The gradient of an argument passed by value. Every thread adds to it, so a float would soon drop their shares.
-template <typename T, typename Scalar> struct Sum {
-    static constexpr int size = sizeof(T) / sizeof(Scalar);
-    double parts[size] = {};
-
-    CUDA_CALLABLE void add(const T& value)
-    {
-        for (int i = 0; i < size; ++i)
-            parts[i] += static_cast<double>(reinterpret_cast<const Scalar*>(&value)[i]);
-    }
-
-    CUDA_CALLABLE void add_to(T* total) const
-    {
-        for (int i = 0; i < size; ++i)
-            wp::atomic_add(reinterpret_cast<Scalar*>(total) + i, static_cast<Scalar>(parts[i]));
-    }
-};
-
-// The threads whose first index is in [begin, end), one after another.
-struct Rows {
-    int begin, end;
-
-    template <int Axes, bool Backwards, int Axis = 0, typename Body>
-    WP_FORCEINLINE CUDA_CALLABLE void each(const Grid& grid, Body& body, Thread thread = {}) const
-    {
-        if constexpr (Axis == Axes) {
-            body(thread);
-        } else {
-            // The mask tells the compiler that no index is negative, so that it drops Warp's wrap-around.
-            const int first = Axis == 0 ? begin & 0x7fffffff : 0, last = Axis == 0 ? end : grid.dim[Axis];
-            for (int i = first; i < last; ++i) {
-                thread.index[Axis] = Backwards ? first + (last - 1 - i) : i;
-                each<Axes, Backwards, Axis + 1>(grid, body, thread);
-            }
-        }
-    }
-};
-
-// One thread of a launch that Warp makes.
-struct OneThread {
-    int number;
-
-    template <int Axes, bool Backwards, typename Body>
-    WP_FORCEINLINE CUDA_CALLABLE void each(const Grid& grid, Body& body) const
-    {
-        Thread thread = {};
-        int rest = number / grid.lanes;
-        // A GPU keeps no order among threads, and the lanes of a block must keep theirs.
-#if !defined(__CUDACC__)
-        if (Backwards)
-            rest = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] - 1 - rest;
-#endif
-        for (int axis = Axes - 1; axis > 0; --axis) {
-            thread.index[axis] = rest % grid.dim[axis];
-            rest /= grid.dim[axis];
-        }
-        thread.index[0] = rest;
-        body(thread);
-    }
-};
 
 }  // namespace wl

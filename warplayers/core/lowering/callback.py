@@ -9,6 +9,7 @@ import jax
 import warp as wp
 
 from warplayers.core import warp_internals
+from warplayers.core.frontend import types as warp_types
 
 _lock = threading.Lock()
 _callables: dict[tuple[str, bool], Any] = {}
@@ -32,7 +33,7 @@ def call(
     with _lock:
         if (name, can_capture) not in _callables:
             arrays: list[Any] = [*operands, *outputs]
-            types = [warp_internals.array_type(getattr(wp, array.dtype.name), array.ndim) for array in arrays]
+            types = [warp_types.array_type(getattr(wp, array.dtype.name), array.ndim) for array in arrays]
 
             def target(*arrays: Any) -> None:
                 function(*arrays)

@@ -1,48 +1,67 @@
-"""A step as launches, with the JAX code around them that packs dual numbers and sums shared results."""
+"""A derivative as launches, with the JAX code around them that packs dual numbers and sums shared results."""
 
+import contextlib
+import dataclasses
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from warplayers.core import programs
-from warplayers.core.compiler import duals
-from warplayers.core.leaves import Shape, check_size
+from warplayers.core import recipes
+from warplayers.core.derivative import Derivative
+from warplayers.core.leaves import INT32_MAX, Shape, check_size
+from warplayers.core.lowering import cpu, cuda, sums
 from warplayers.core.lowering.plan import Buffer, Launch
-from warplayers.core.program import Program, Slot
-from warplayers.core.step import Step
+from warplayers.core.passes import forward
+from warplayers.core.program import LOG, STATUS, Program, Way, program_of
+from warplayers.core.recipes import Recipe, Slot
+from warplayers.core.translation import Translation
+from warplayers.core.variant import Call, KernelVariant
 
-Launcher: TypeAlias = Callable[[Launch, Mapping[Slot, jax.Array]], Mapping[Slot, jax.Array]]
-"""Takes an array for each `read` and `update` slot, and returns one for each `update` and `fill` slot."""
+_MANY_THREADS = 1024
+_LEAST_LOG, _LOG_PER_ELEMENT = 256, 16
+"""The writes of a thread that a log has room for by default: at least so many, and so many for each of its elements."""
 
 
-def evaluate(launcher: Launcher, step: Step, *flat: jax.Array) -> list[jax.Array]:
-    call, operands, depth = step.call, step.split(flat), len(step.directions)
-    leaves = call.variant.leaves
+@dataclasses.dataclass(frozen=True)
+class Target:
+    platform: str
+    devices: int
+    """Of this process, that run the program together."""
+
+
+def evaluate(target: Target, derivative: Derivative, *flat: jax.Array) -> list[jax.Array]:
+    call, operands, depth = derivative.call, derivative.split(flat), len(derivative.directions)
+    variant: KernelVariant = call.variant
 
     def dual(leaf: int, value: jax.Array, *tangents: jax.Array | None) -> jax.Array:
         """Interleaved, as (value, u) or as (value, u, v, 0)."""
-        if not depth or not leaves[leaf].is_float:
+        if not depth or not variant.leaves[leaf].is_float:
             return value
         parts = [value, *tangents, *[None] * (2**depth - 1 - len(tangents))]
         return jnp.stack(jnp.broadcast_arrays(*(jnp.zeros_like(value) if p is None else p for p in parts)), axis=-1)
 
-    values = {
+    inputs = {
         i: dual(i, x, *(direction.get(i) for direction in operands.directions)) for i, x in operands.inputs.items()
     }
+    run = functools.partial(_run, target, derivative, inputs)
     if operands.cotangent is None:
-        found = _run(launcher, step, programs.forward(call, depth), values, {})
+        unreturned = {leaf: value for leaf, value in operands.residuals.items() if not variant.leaves[leaf].is_given}
+        found = run(recipes.forward(variant, derivative.order > 0), unreturned, {})
     else:
-        if depth and operands.residuals:
-            outputs = _run(launcher, step, programs.forward(call, depth), values, {})
-            values |= {leaf: outputs[leaf] for leaf in operands.residuals}
-        else:
-            values |= operands.residuals
-        program = programs.adjoint(call, tuple(dict(step.results)), tuple(operands.cotangent), depth)
-        found = _run(launcher, step, program, values, {i: dual(i, x) for i, x in operands.cotangent.items()})
-    return [summed(found[leaf][..., -1] if depth else found[leaf], levels) for leaf, levels in step.results]
+        residuals = dict(operands.residuals)
+        if depth and (floats := [leaf for leaf in residuals if variant.leaves[leaf].is_float]):
+            results = run(recipes.forward(variant, True), {i: x for i, x in residuals.items() if i not in inputs}, {})
+            residuals |= {leaf: results[leaf] for leaf in floats}
+        wanted, given = tuple(dict(derivative.results)), tuple(operands.cotangent)
+        recipe = recipes.adjoint(call, wanted, given, for_gpu=not _is_native(target, call, variant.forward))
+        found = run(recipe, residuals, {i: dual(i, x) for i, x in operands.cotangent.items()})
+    return [summed(found[leaf][..., -1] if depth else found[leaf], levels) for leaf, levels in derivative.results]
 
 
 def summed(array: jax.Array, levels: Shape) -> jax.Array:
@@ -50,33 +69,141 @@ def summed(array: jax.Array, levels: Shape) -> jax.Array:
     return jnp.sum(array, axis=axes, keepdims=True) if axes else array
 
 
-def _run(
-    launcher: Launcher, step: Step, program: Program, values: Mapping[int, Any], cotangents: Mapping[int, Any]
-) -> dict[int, jax.Array]:
-    call, batch, shared = step.call, step.batch, (1,) * len(step.batch)
-    if program.depth:
-        varying = {leaf for direction in step.directions for leaf in direction} | set(program.wanted or ())
-        varying |= set(call.variant.residuals if program.translation is not call.variant.forward else ())
-        names = frozenset(call.variant.leaves[leaf].path[0] for leaf in varying)
-        duals.check(program.translation.unit, call.variant.name, names)
-    buffers, arrays = [], {}
-    for slot in program.slots:
-        leaf, shape = call.variant.leaves[slot.leaf], call.shapes[slot.leaf]
-        numbers: Sequence[int] = (2**program.depth,) * (program.depth > 0 and leaf.is_float)
-        check_size(call.variant.name, leaf, shape, math.prod(numbers))
-        given, levels = (cotangents if slot.is_gradient else values).get(slot.leaf), batch
-        if slot.use in ("read", "absent"):
-            levels = shared if given is None or slot.use == "absent" else given.shape[: len(batch)]
-        elif slot.use == "fill" and slot.is_gradient and slot.is_additive:
-            levels = dict(step.results).get(slot.leaf, shared)
-        buffer = Buffer(slot, levels, shape, (*leaf.element.shape, *numbers), leaf.dtype)
-        if slot.use in ("read", "update"):
-            arrays[slot] = jnp.broadcast_to(jnp.zeros((), leaf.dtype) if given is None else given, buffer.type.shape)
-        buffers.append(buffer)
+def _is_native(target: Target, call: Call[KernelVariant], translation: Translation) -> bool:
+    """Only our own handler runs whole blocks on the CPU."""
+    return target.platform == "cpu" and (not call.portable or translation.needs_blocks(call.dim))
 
-    launch = Launch(program, call, batch, tuple(buffers))
-    if launch.examples and launch.threads:
-        found = launcher(launch, arrays)
+
+_check_duals = functools.cache(forward.check)
+
+
+def _run(
+    target: Target,
+    derivative: Derivative,
+    inputs: Mapping[int, Any],
+    recipe: Recipe,
+    residuals: Mapping[int, Any],
+    cotangents: Mapping[int, Any],
+) -> dict[int, jax.Array]:
+    """The arrays that the launch writes, by leaf: the gradients if it computes any, and otherwise the results."""
+    call, depth, leaves = derivative.call, len(derivative.directions), derivative.call.variant.leaves
+    if depth:
+        varied = {leaves[leaf].path for direction in derivative.directions for leaf in direction}
+        varied |= set(recipe.request.wanted if recipe.request else ())
+        varied |= {leaves[leaf].path for leaf in residuals if recipe.translation is not call.variant.forward}
+        _check_duals(recipe.translation.flow, call.variant.name, frozenset(varied))
+
+    def given(slot: Slot) -> jax.Array | None:
+        if slot.is_gradient:
+            return cotangents.get(slot.leaf)
+        return inputs.get(slot.leaf) if slot.is_initial else residuals.get(slot.leaf, inputs.get(slot.leaf))
+
+    buffers = [_buffer(derivative, slot, given(slot)) for slot in recipe.slots]
+    arrays = {}
+    for buffer in (buffer for buffer in buffers if buffer.slot.use in ("read", "update")):
+        value = given(buffer.slot)
+        arrays[buffer.slot] = jnp.broadcast_to(
+            jnp.zeros((), buffer.dtype) if value is None else value, buffer.type.shape
+        )
+    if math.prod(derivative.batch) and math.prod(call.dim):
+        found = _launch(target, derivative, recipe, buffers, arrays)
     else:
         found = {b.slot: jnp.zeros(b.type.shape, b.dtype) for b in buffers if b.slot.use == "fill"} | arrays
-    return {slot.leaf: array for slot, array in found.items() if slot.use in ("update", "fill")}
+    has_gradients = any(slot.is_gradient for slot in recipe.slots)
+    return {
+        s.leaf: array for s, array in found.items() if s.use in ("update", "fill") and s.is_gradient == has_gradients
+    }
+
+
+def _buffer(derivative: Derivative, slot: Slot, given: jax.Array | None) -> Buffer:
+    call, levels, depth = derivative.call, derivative.batch, len(derivative.directions)
+    leaf, shape, shared = call.variant.leaves[slot.leaf], call.shapes[slot.leaf], (1,) * len(levels)
+    parts = (2**depth,) if depth and leaf.is_float else ()
+    check_size(call.variant.name, leaf, shape, math.prod(parts))
+    if slot.use in ("read", "absent"):
+        levels = shared if given is None or slot.use == "absent" else given.shape[: len(levels)]
+    elif slot.use == "fill" and slot.is_gradient and slot.is_additive:
+        levels = dict(derivative.results).get(slot.leaf, shared)
+    return Buffer(slot, levels, shape, (*leaf.element.shape, *parts), leaf.dtype)
+
+
+def _launch(
+    target: Target, derivative: Derivative, recipe: Recipe, buffers: list[Buffer], arrays: Mapping[Slot, jax.Array]
+) -> dict[Slot, jax.Array]:
+    call, batch = derivative.call, derivative.batch
+    is_native = _is_native(target, call, recipe.translation)
+    wide = {b.slot: b.dtype for b in buffers if sums.needs_width(recipe, call, batch, b, is_native=is_native)}
+    runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
+    is_ordered = not is_native and _must_keep_order(target, call, recipe)
+    program = program_of(recipe, len(derivative.directions), Way(is_native, runs_blocks, is_ordered, frozenset(wide)))
+    buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
+    launch = Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch)))
+
+    with jax.enable_x64(True) if wide else contextlib.nullcontext():
+        arrays = {slot: array.astype(np.float64) if slot in wide else array for slot, array in arrays.items()}
+        found = (
+            cpu.launch(launch, arrays, target.devices) if is_native else cuda.launch(target.platform, launch, arrays)
+        )
+        found = {slot: array.astype(wide[slot]) if slot in wide else array for slot, array in found.items()}
+    if STATUS not in found:
+        return found
+    has_failed = found.pop(STATUS)[..., 0]
+    return {slot: _spoiled(array, has_failed) for slot, array in found.items()}
+
+
+def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) -> bool:
+    """A derivative runs the kernel again. Where threads meet, both runs must take them in the same order."""
+    translation, threads = recipe.translation, math.prod(call.dim)
+    if threads == 1 or translation.unit.uses_tiles or call.variant.settings.trust_adjoint:
+        return False
+    is_rerun = (
+        call.is_differentiated and translation is call.variant.forward and translation.order_dependence is not None
+    )
+    if not is_rerun and not recipe.own_code.rehearsal:
+        return False
+    if target.platform == "cuda" and threads > _MANY_THREADS:
+        warnings.warn(
+            f"{call.variant.name}: one thread may see what another has written, so on CUDA its derivative runs the "
+            f"{threads:,} threads of an example one after another. To run them side by side, make them examples of "
+            "jax.vmap, or pass trust_adjoint=True if they never meet.",
+            stacklevel=2,
+        )
+    return True
+
+
+def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape) -> Iterator[Buffer]:
+    if LOG in program.slots:
+        threads, words = math.prod(call.dim), _log_bytes(program, call) // 4
+        shape = (
+            (1, threads * words)
+            if program.code.rehearsal
+            else (1, words)
+            if program.way.is_ordered
+            else (threads, words)
+        )
+        if shape[1] > INT32_MAX // 4:
+            raise ValueError(
+                f"{call.variant.name}: on CUDA its undo log would take {4 * shape[1]:,} bytes in one piece. Pass "
+                "log_size= if a thread makes fewer writes than its loops allow, or split the work with jax.vmap."
+            )
+        yield Buffer(LOG, batch, shape, (), np.dtype(np.uint32))
+    if STATUS in program.slots:
+        yield Buffer(STATUS, batch, (1,), (), np.dtype(np.int32))
+
+
+def _log_bytes(program: Program, call: Call[KernelVariant]) -> int:
+    """For one thread."""
+    sizer, parts, writes = program.code.log, 2**program.depth, call.variant.settings.log_size
+    assert sizer is not None
+    if writes is None and (bound := sizer.thread_bytes(call.dim, call.shapes_by_path, parts)) is not None:
+        return bound
+    elements = sum(math.prod(call.shapes_by_path[path]) for path in program.code.logged) // math.prod(call.dim)
+    return sizer.bytes_for(writes or max(_LEAST_LOG, _LOG_PER_ELEMENT * (elements + sizer.local_elements)), parts)
+
+
+def _spoiled(array: jax.Array, has_failed: jax.Array) -> jax.Array:
+    """With NaN for each example that has failed, and wherever examples share a result with one that has."""
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    flags = summed(has_failed, array.shape[: has_failed.ndim]) > 0
+    return jnp.where(jnp.expand_dims(flags, range(flags.ndim, array.ndim)), jnp.array(np.nan, array.dtype), array)

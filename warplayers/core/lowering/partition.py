@@ -1,7 +1,6 @@
 """Keeps a batch that is split over a mesh on the devices that hold it."""
 
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -14,29 +13,31 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AbstractMesh, NamedSharding
 
 from warplayers.core import sharding
-from warplayers.core.step import Step
+from warplayers.core.derivative import Derivative
 
 Evaluator: TypeAlias = Callable[..., list[jax.Array]]
-"""Takes a step and its operands."""
+"""Takes a derivative and its operands."""
 
 
 def _mesh_axes(entry: Any) -> tuple[Any, ...]:
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 
-def _on_shards(evaluator: Evaluator, step: Step, axes: Sequence[Any], sizes: Any) -> Callable[..., list[jax.Array]]:
-    """The step for one device's examples. A result that they share is summed over the devices."""
-    batch = list(step.batch)
+def _on_shards(
+    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], sizes: Any
+) -> Callable[..., list[jax.Array]]:
+    """The derivative for one device's examples. A result that they share is summed over the devices."""
+    batch = list(derivative.batch)
     for level, entry in enumerate(axes):
         for axis in _mesh_axes(entry):
             batch[level] //= sizes[axis]
-    results = tuple((leaf, tuple(map(min, levels, batch))) for leaf, levels in step.results)
-    local = dataclasses.replace(step, batch=tuple(batch), results=results)
+    results = tuple((leaf, tuple(map(min, levels, batch))) for leaf, levels in derivative.results)
+    local = dataclasses.replace(derivative, batch=tuple(batch), results=results)
 
     def run(*operands: jax.Array) -> list[jax.Array]:
         found = []
-        for array, (_, levels) in zip(evaluator(local, *operands), step.results, strict=True):
-            shared = [entry for entry, size, full in zip(axes, levels, step.batch, strict=True) if size != full]
+        for array, (_, levels) in zip(evaluator(local, *operands), derivative.results, strict=True):
+            shared = [entry for entry, size, full in zip(axes, levels, derivative.batch, strict=True) if size != full]
             names = tuple(axis for entry in shared for axis in _mesh_axes(entry))
             found.append(jax.lax.psum(array, names) if names else array)
         return found
@@ -44,12 +45,14 @@ def _on_shards(evaluator: Evaluator, step: Step, axes: Sequence[Any], sizes: Any
     return run
 
 
-def on_explicit_mesh(evaluator: Evaluator, step: Step, axes: Sequence[Any], inputs: Any, outputs: Any) -> Any:
+def on_explicit_mesh(
+    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], inputs: Any, outputs: Any
+) -> Any:
     mesh = sharding.mesh_of(inputs)
     in_specs, out_specs = (
-        [sharding.spec_along(axes, step.batch, a.shape) for a in avals] for avals in (inputs, outputs)
+        [sharding.spec_along(axes, derivative.batch, a.shape) for a in avals] for avals in (inputs, outputs)
     )
-    run = _on_shards(evaluator, step, axes, mesh.shape)
+    run = _on_shards(evaluator, derivative, axes, mesh.shape)
     names = frozenset(mesh.axis_names) - frozenset(mesh.manual_axes)
     # jax 0.11 crashes on compiling a shard_map with an empty operand, so those are made again inside.
     passed = [i for i, aval in enumerate(inputs) if aval.size]
@@ -66,10 +69,10 @@ def on_explicit_mesh(evaluator: Evaluator, step: Step, axes: Sequence[Any], inpu
     return lambda *operands: mapped(*(operands[i] for i in passed))
 
 
-def for_partitioner(module: Any, step: Step, mesh: Any) -> Any:
+def for_partitioner(module: Any, derivative: Derivative, mesh: Any) -> Any:
     """The module's context as `custom_partitioning` needs it, or None if XLA has no batch to split."""
     count = getattr(module.axis_context, "num_devices", 1)
-    if count == 1 or max(step.batch, default=0) <= 1 or module.lowering_parameters.for_export:
+    if count == 1 or max(derivative.batch, default=0) <= 1 or module.lowering_parameters.for_export:
         return None
     devices = jax.devices()[:count]
     if len(devices) < count or (not mesh.empty and not mesh.auto_axes):
@@ -85,9 +88,9 @@ def for_partitioner(module: Any, step: Step, mesh: Any) -> Any:
     return module.replace(axis_context=axis_context)
 
 
-def on_auto_mesh(evaluator: Evaluator, step: Step, inputs: Any, outputs: Any) -> Any:
+def on_auto_mesh(evaluator: Evaluator, derivative: Derivative, inputs: Any, outputs: Any) -> Any:
     """Tells the partitioner that examples are independent. Otherwise it would gather the batch on every device."""
-    levels = range(len(step.batch))
+    levels = range(len(derivative.batch))
 
     def partition(mesh: Any, operands: Any, results: Any) -> Any:
         axes: list[Any] = []
@@ -95,18 +98,18 @@ def on_auto_mesh(evaluator: Evaluator, step: Step, inputs: Any, outputs: Any) ->
             specs = [(*a.sharding.spec, *[None] * a.ndim) for a in operands if isinstance(a.sharding, NamedSharding)]
             entry = next((spec[level] for spec in specs if spec[level]), None)
             taken = {axis for earlier in axes for axis in _mesh_axes(earlier)}
-            count = functools.reduce(lambda product, axis: product * mesh.shape[axis], _mesh_axes(entry), 1)
-            axes.append(None if step.batch[level] % count or taken & set(_mesh_axes(entry)) else entry)
+            count = math.prod(mesh.shape[axis] for axis in _mesh_axes(entry))
+            axes.append(None if derivative.batch[level] % count or taken & set(_mesh_axes(entry)) else entry)
         placed = [
-            [NamedSharding(mesh, sharding.spec_along(axes, step.batch, a.shape)) for a in g]
+            [NamedSharding(mesh, sharding.spec_along(axes, derivative.batch, a.shape)) for a in g]
             for g in (results, operands)
         ]
-        run = _on_shards(evaluator, step, axes, mesh.shape)
+        run = _on_shards(evaluator, derivative, axes, mesh.shape)
         return mesh, lambda *operands: run(*operands[:-1]), placed[0], tuple(placed[1])
 
     def factors(number: int, shape: Sequence[int]) -> str:
         return " ".join(
-            f"level{axis}" if axis in levels and size == step.batch[axis] else f"own{number}_{axis}"
+            f"level{axis}" if axis in levels and size == derivative.batch[axis] else f"own{number}_{axis}"
             for axis, size in enumerate(shape)
         )
 
@@ -114,7 +117,7 @@ def on_auto_mesh(evaluator: Evaluator, step: Step, inputs: Any, outputs: Any) ->
     nonce = np.frombuffer(os.urandom(16), np.uint32).reshape((1,) * len(levels) + (4,))
     terms = [factors(number, aval.shape) for number, aval in enumerate((*inputs, nonce, *outputs))]
     whole = tuple(factor for term in terms for factor in term.split() if factor.startswith("own"))
-    function = custom_partitioning(lambda *operands: evaluator(step, *operands[:-1]))
+    function = custom_partitioning(lambda *operands: evaluator(derivative, *operands[:-1]))
     rule = f"{', '.join(terms[: len(inputs) + 1])} -> {', '.join(terms[len(inputs) + 1 :])}"
     function.def_partition(partition=partition, sharding_rule=rule, need_replication_factors=whole)
     return lambda *operands: function(*operands, nonce)

@@ -1,20 +1,41 @@
 """What both lowerings know about a launch: its buffers, and the structs of include/launch.h that describe them."""
 
+import ctypes
 import dataclasses
 import math
-import struct
 
 import jax
 import numpy as np
 
 from warplayers.core.leaves import INT32_MAX, Shape
-from warplayers.core.program import Program, Slot
+from warplayers.core.program import LOG, Program
+from warplayers.core.recipes import Slot
 from warplayers.core.variant import Call, KernelVariant
 
 MAX_LEVELS = 8
 MESSAGE_BYTES = 1024
 _NOWHERE = 256
 """The address of an absent array. In a kernel `if array:` tests the address, which is null only for an empty one."""
+
+
+class GridStruct(ctypes.Structure):
+    _fields_ = (
+        ("message", ctypes.c_uint64),
+        ("batch", ctypes.c_int * MAX_LEVELS),
+        ("dim", ctypes.c_int * 4),
+        ("levels", ctypes.c_int),
+        ("lanes", ctypes.c_int),
+        ("is_batched", ctypes.c_int64),
+    )
+
+
+class SlotStruct(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("shape", ctypes.c_int * 4),
+        ("levels", ctypes.c_uint),
+        ("clear", ctypes.c_uint),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +82,10 @@ class Launch:
         return self.call.dim if self.program.translation.unit.thread_axes else (self.threads,)
 
     def needs_zeroing(self, buffer: Buffer) -> bool:
-        is_covered = buffer.slot.is_overwritten and buffer.shape == self.call.dim
+        is_covered = buffer.slot == LOG or (buffer.slot.is_overwritten and buffer.shape == self.call.dim)
         return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
 
-    def packed_grid(self, lanes: int = 1) -> bytes:
+    def grid(self, lanes: int = 1) -> GridStruct:
         batch = [size for size in self.batch if size != 1]
         if len(batch) > MAX_LEVELS or self.examples > INT32_MAX:
             raise ValueError(
@@ -74,16 +95,14 @@ class Launch:
         dim = self.dim
         if self.program.translation.has_lane_index(dim):
             dim, lanes = (*dim, lanes), 1
-        return struct.pack("Q14i", 0, *_padded(batch, MAX_LEVELS), *_padded(dim, 4), len(batch), lanes)
+        return GridStruct(0, _padded(batch, MAX_LEVELS), _padded(dim, 4), len(batch), lanes, bool(self.batch))
 
-    def packed_slot(self, buffer: Buffer | None, clear: bool = False) -> bytes:
-        if buffer is None:
-            return bytes(32)
+    def slot(self, buffer: Buffer, *, clear: bool = False) -> SlotStruct:
         levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]
         mask = sum(1 << level for level, size in enumerate(levels) if size != 1)
         address = _NOWHERE if buffer.slot.use == "absent" and buffer.bytes else 0
-        return struct.pack("Q4i2I", address, *_padded(buffer.shape, 4), mask, clear)
+        return SlotStruct(address, _padded(buffer.shape, 4), mask, clear)
 
 
-def _padded(lengths: Shape | list[int], size: int) -> list[int]:
-    return [*lengths, *[1] * (size - len(lengths))]
+def _padded(lengths: Shape | list[int], size: int) -> Shape:
+    return (*lengths, *[1] * (size - len(lengths)))

@@ -8,10 +8,12 @@ cores alone, never on timing, so every repeat gives the same bits.
 import dataclasses
 import os
 
+import warp as wp
+
 from warplayers.core.lowering.plan import Buffer, Launch
 
 _LEAST_WORK = 60_000
-"""For a chunk, in the units of `compiler.cost`. Waking a thread costs about as much."""
+"""For a chunk, in the units of `analysis.cost`. Waking a thread costs about as much."""
 _CHUNKS_PER_CORE = 8
 """Several, so that a late or slow thread holds nobody up."""
 
@@ -45,6 +47,8 @@ def schedule(launch: Launch) -> Schedule:
             return whole
         if not all(b.slot.use == "fill" and b.slot.is_additive for b in copied):
             return whole
+        if copied and launch.program.translation.options.deterministic == wp.DeterministicMode.GPU_TO_GPU:
+            return whole  # The number of copies would depend on the machine.
         # Zeroing and summing a copy costs about one unit for each byte.
         affordable = work // (2 * sum(buffer.bytes for buffer in copied) + 1)
         chunks = min(parts, most, max(affordable // 8, min(affordable, cores)))

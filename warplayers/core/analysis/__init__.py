@@ -1,0 +1,1 @@
+"""Questions about a unit, which leave it as it is."""

@@ -1,0 +1,74 @@
+"""What a thread takes: a rough count of its work, and the size of its stack frame."""
+
+import functools
+import math
+
+from warplayers.core import builtins, ir
+
+_TRIPS = 24
+"""The guess for a loop whose length is not known."""
+_LONG_SNIPPET, _SHORT_SNIPPET = 200 * _TRIPS, 10
+
+
+def trips(loop: ir.Loop) -> int | None:
+    """The constant that the loop counts up to, if it has one."""
+    if loop.range is None:
+        return None
+    _, stop, step = (variable.constant for variable in loop.range)
+    return stop if isinstance(stop, int) and isinstance(step, int) and min(stop, step) > 0 else None
+
+
+def work(unit: ir.Unit) -> int:
+    """In simple operations, of which a core does a few in a nanosecond. It decides whether to wake other cores."""
+
+    @functools.cache
+    def of_function(function: ir.Function) -> int:
+        if function.snippet is not None:
+            return _LONG_SNIPPET if function.snippet.is_long else _SHORT_SNIPPET
+        return of_block(function.body)
+
+    def of_block(block: ir.Block) -> int:
+        return sum(map(of_node, block))
+
+    def of_node(node: ir.Node) -> int:
+        if isinstance(node, ir.Loop):
+            return (trips(node) or _TRIPS) * of_block(node.body)
+        if isinstance(node, ir.Branch):
+            return 1 + max(of_block(node.body), of_block(node.otherwise))
+        if not isinstance(node, ir.Instruction):
+            return of_block(ir.children(node))
+        if callee := unit.callee(node):
+            return of_function(callee)
+        if node.operation == "load" and node.place.indices:
+            return math.prod(node.place.type.shape)
+        cost = builtins.of(node).cost
+        return max((math.prod(r.type.shape) for r in node.results), default=1) if cost is None else cost
+
+    return max(of_function(unit.kernel), 1)
+
+
+def frame_bytes(unit: ir.Unit, root: ir.Function, parts: int, block_dim: int = 1) -> int:
+    """The most stack that the variables of `root` and of its callees take, when each float has so many parts.
+
+    Clang keeps many of them in registers, but adds temporaries of its own.
+    """
+
+    def size(variable: ir.Variable) -> int:
+        in_registers = "register" in (variable.type.storage, variable.type.element and variable.type.element.storage)
+        # The threads of a block share out a tile in registers.
+        return variable.type.size(parts) // (block_dim if in_registers else 1)
+
+    @functools.cache
+    def of_function(function: ir.Function) -> int:
+        own = sum(size(variable) for variable in function.variables if variable not in function.references)
+        # The sum, since Clang may inline them all.
+        return own + sum(of_function(unit.functions[name]) for name in (*function.callees, *function.applied))
+
+    return of_function(root)
+
+
+def local_array_bytes(unit: ir.Unit) -> int:
+    arrays = (v for function in unit for v in function.variables if v not in function.parameters)
+    return sum(
+        math.prod(v.type.shape) * v.type.element.size() for v in arrays if v.type.is_local_array and v.type.element
+    )

@@ -1,0 +1,226 @@
+"""What follows from a kernel's indices: which are in range, which accesses can meet, and how often they happen.
+
+Bounds checks, the adjoint and the scheduler all ask here. A "no" to "may they meet?" or a "yes" to "is it in range?" is
+a proof. The other answer only means that none was found.
+"""
+
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from warplayers.core import ir
+from warplayers.core.analysis import polynomials
+from warplayers.core.analysis.aliases import Aliases, Memory
+from warplayers.core.analysis.polynomials import LARGEST, ONE, Comparison, Polynomial, Symbol
+from warplayers.core.analysis.symbolic import Access, Array, Kind, Run
+
+__all__ = ["Access", "Indices"]
+
+_MOST_COMPARED = 48
+"""Different indices into one array. Comparing each with each would take longer than it could save."""
+_WRITES = ("store", "add", "update")
+
+
+class Indices:
+    """Every access of a kernel, in the order of its source. A function's accesses appear for each call of it."""
+
+    def __init__(self, aliases: Aliases) -> None:
+        self.aliases, self.unit = aliases, aliases.unit
+        self._run = run = Run(aliases)
+        self.all: Sequence[Access] = run.accesses
+        self.positions = run.positions
+        self.threads = run.threads[: max(self.unit.thread_axes, 1)]
+        """Threads that do not ask for their index all do the same, and differ along one axis."""
+        self._by_memory: dict[Memory, list[Access]] = collections.defaultdict(list)
+        self._by_instruction: dict[ir.Instruction, list[Access]] = collections.defaultdict(list)
+        for access in self.all:
+            self._by_memory[access.memory].append(access)
+            self._by_instruction[access.instruction].append(access)
+        self._in_another_thread = functools.cache(polynomials.in_another_thread)
+        self._in_an_earlier_trip = functools.cache(polynomials.in_an_earlier_trip)
+        self._in_this_trip = Comparison()
+        self.is_owned = functools.cache(self._is_owned)
+
+    def to(self, memory: Memory | ir.Path) -> Sequence[Access]:
+        found = memory if isinstance(memory, Memory) else self.aliases.arguments.get(memory)
+        return self._by_memory.get(found, ()) if found else ()
+
+    def by(self, instruction: ir.Instruction) -> Sequence[Access]:
+        return self._by_instruction.get(instruction, ())
+
+    def kinds(self, memory: Memory | ir.Path) -> set[Kind]:
+        return {access.kind for access in self.to(memory)}
+
+    def first_write(self, memory: Memory | ir.Path) -> Access | None:
+        return next((access for access in self.to(memory) if access.kind in _WRITES), None)
+
+    def thread_axis(self, index: Polynomial) -> int | None:
+        """Which of the thread's indices it is, if it is one."""
+        return next((axis for axis, symbol in enumerate(self._run.threads) if index == Polynomial.of(symbol)), None)
+
+    def length_bounding(self, index: Polynomial) -> tuple[ir.Path, int] | None:
+        """The array and the axis, if the index counts through all of one as in `for j in range(x.shape[0])`."""
+        for symbol in index.symbols:
+            if index == Polynomial.of(symbol) and symbol.counts and symbol.highest is not None:
+                return self._axes.get(symbol.highest + ONE)
+        return None
+
+    @functools.cached_property
+    def _axes(self) -> dict[Polynomial, tuple[ir.Path, int]]:
+        arguments = self.aliases.arguments.items()
+        return {n: (path, axis) for path, memory in arguments for axis, n in enumerate(self._run.lengths[memory])}
+
+    # Whether an index is in range.
+
+    @functools.cached_property
+    def certain(self) -> dict[tuple[Memory, int, Polynomial], Access]:
+        """Each axis that every thread indexes by a constant or by its own index. Shapes alone can rule these out."""
+        found: dict[tuple[Memory, int, Polynomial], Access] = {}
+        for access in self.all:
+            if access.position.is_certain and access.is_element and access.memory.path in self.aliases.arguments:
+                for axis, index in enumerate(access.index):
+                    if index.constant is not None or self.thread_axis(index) is not None:
+                        found.setdefault((access.memory, axis, index), access)
+        return found
+
+    def is_below(self, instruction: ir.Instruction, index: ir.Variable, limit: int) -> bool:
+        """Whether 0 <= index < limit, whenever the instruction runs."""
+        visits = self._run.seen.get(instruction, ())
+        return bool(visits) and all(_is_below(visit[index], Polynomial.of(limit)) for visit in visits)
+
+    def is_in_array(
+        self, instruction: ir.Instruction, array: ir.Variable, axis: int, index: ir.Variable, *, trusts_certain: bool
+    ) -> bool:
+        """With `trusts_certain`, the caller answers for checking `certain` against the shapes."""
+
+        def holds(view: Array, value: Polynomial) -> bool:
+            if _is_below(value, view.lengths[axis]):
+                return True
+            if view.memory is None or not view.is_exact:
+                return False
+            lengths = self._run.lengths[view.memory]
+            # A view that starts out of range is empty, so its start counts too.
+            return all(
+                _is_below(at, lengths[number]) or (trusts_certain and (view.memory, number, at) in self.certain)
+                for number, at in (*enumerate(view.start), (len(view.start) + axis, value))
+            )
+
+        visits = self._run.seen.get(instruction, ())
+        return bool(visits) and all(holds(visit[array], visit[index]) for visit in visits)
+
+    # Whether two accesses meet at an element.
+
+    def may_cross_threads(self, first: Access, second: Access, axes: Iterable[Symbol] | None = None) -> bool:
+        """Whether they may meet from threads that differ along one of `axes`, or by default along any."""
+        pinned = {axis for axis, _ in first.position.pinned & second.position.pinned}
+        return any(
+            _may_meet(first, second, self._in_another_thread(axis, side))
+            for axis in (self.threads if axes is None else axes)
+            for side in (-1, 1)
+            if axis not in pinned
+        )
+
+    def carriers(self, earlier: Access, later: Access) -> Iterator[ir.Label | None]:
+        """The loops across whose trips the two may meet in one thread. None stands for meeting within a trip."""
+        is_ahead = earlier.position.order < later.position.order and not _exclude_each_other(earlier, later)
+        if is_ahead and _may_meet(earlier, later, self._in_this_trip):
+            yield None
+        for loop in earlier.position.loops:
+            if loop in later.position.loops and _may_meet(earlier, later, self._in_an_earlier_trip(loop)):
+                yield loop
+
+    def may_precede(self, earlier: Access, later: Access) -> bool:
+        return any(True for _ in self.carriers(earlier, later))
+
+    def _is_owned(self, memory: Memory | ir.Path) -> bool:
+        """Whether threads that differ in their first index never meet at an element."""
+        accesses, own = _distinct(self.to(memory)), Polynomial.of(self.threads[0])
+        if any(all(access.index[axis : axis + 1] == (own,) for access in accesses) for axis in range(4)):
+            return True
+        pairs = itertools.combinations_with_replacement(accesses, 2)
+        return len(accesses) <= _MOST_COMPARED and not any(self.may_cross_threads(*p, self.threads[:1]) for p in pairs)
+
+    def is_private(self, memory: Memory | ir.Path) -> bool:
+        """Whether no two threads ever meet at an element."""
+        pairs = itertools.combinations_with_replacement(_distinct(self.to(memory)), 2)
+        return not any(self.may_cross_threads(*pair) for pair in pairs)
+
+    def is_stored_once(self, memory: Memory | ir.Path) -> bool:
+        """Whether all that happens to the array is that each thread may store the element at its own index."""
+        accesses, own = self.to(memory), tuple(map(Polynomial.of, self._run.threads[: self.unit.thread_axes]))
+        # On CUDA a whole block of a tile kernel has the same index.
+        if self.unit.uses_tiles or len(accesses) != 1 or accesses[0].instruction.operation != "store":
+            return False
+        (store,) = accesses
+        return (
+            store.is_element and store.index == own and not store.position.loops and not store.instruction.place.parts
+        )
+
+    # How often something happens.
+
+    def sharers(self, memory: Memory | ir.Path, dim: Sequence[int]) -> int:
+        """About the most threads of one example that reach one element."""
+        lengths = dim if self.unit.thread_axes else (math.prod(dim),)
+        total = 0
+        for access, axes in self._unspread(memory):
+            pinned = {axis for axis, _ in access.position.pinned}
+            total += math.prod(n for axis, n in zip(self.threads, lengths, strict=False) if axis in axes - pinned)
+        return min(total, math.prod(dim))
+
+    @functools.cache  # noqa: B019
+    def _unspread(self, memory: Memory | ir.Path) -> list[tuple[Access, set[Symbol]]]:
+        """Each access, with the axes along which threads may share its element."""
+        return [(access, set(self.threads) - self._spread(access)) for access in _distinct(self.to(memory))]
+
+    def _spread(self, access: Access) -> set[Symbol]:
+        found = {axis for axis in self.threads if not self.may_cross_threads(access, access, [axis])}
+        # The prover knows no bound for `j` in `i * width + j`, but that is how a grid is laid out flat.
+        for index in access.index:
+            strides = {factors: c for factors, c in index.terms if not all(symbol.is_uniform for symbol in factors)}
+            axes = [[symbol for symbol in factors if not symbol.is_uniform] for factors in strides]
+            is_flat = all(len(own) == 1 and own[0] in self.threads for own in axes)
+            steps = {(abs(c), tuple(s for s in factors if s.is_uniform)) for factors, c in strides.items()}
+            if is_flat and len(steps) == len(axes) > 1:
+                found.update(own[0] for own in axes)
+        return found
+
+    def most_visits(
+        self, instruction: ir.Instruction, dim: Sequence[int], shapes: Mapping[ir.Path, Sequence[int]]
+    ) -> int | None:
+        """How often one thread can run an instruction of the kernel's own, if shapes decide that."""
+        known = {axis: (0, max(length - 1, 0)) for axis, length in zip(self.threads, dim, strict=False)}
+        for path, memory in self.aliases.arguments.items():
+            for length, size in zip(self._run.lengths[memory], shapes.get(path, ()), strict=False):
+                known |= dict.fromkeys(length.symbols, (size, size))
+        count = 1
+        for loop in self._run.loops_around.get(instruction, ()):
+            if loop not in self._run.spans:
+                return None
+            span, step = self._run.spans[loop]
+            if (most := span.interval(known)[1]) > LARGEST // 2:
+                return None
+            count *= -(-max(most, 0) // step)
+        return count
+
+
+def _is_below(index: Polynomial, length: Polynomial) -> bool:
+    return index.is_never_negative(()) and (length - ONE - index).is_never_negative(()) and index.has_exact_bounds
+
+
+def _may_meet(there: Access, here: Access, comparison: Comparison) -> bool:
+    positive = here.position.positive | {symbol for symbol in there.position.positive if symbol.is_uniform}
+    return comparison.may_meet(there.index, here.index, positive)
+
+
+def _exclude_each_other(first: Access, second: Access) -> bool:
+    """Whether they are on the two sides of one branch."""
+    for one, other in zip(first.position.within, second.position.within, strict=False):
+        if one != other:
+            return isinstance(one, tuple) and isinstance(other, tuple) and one[0] is other[0]
+    return False
+
+
+def _distinct(accesses: Iterable[Access]) -> list[Access]:
+    return list({(a.index, a.position.positive, a.position.pinned): a for a in accesses}.values())

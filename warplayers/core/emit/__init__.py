@@ -1,0 +1,74 @@
+"""The emitter: writes a unit as C++, which Warp's Clang compiles for the CPU and NVRTC for CUDA."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from warplayers.core import builtins, ir, warp_internals
+from warplayers.core.emit import functions
+from warplayers.core.emit.entry import Binding, Entry, example
+from warplayers.core.emit.headers import header
+from warplayers.core.emit.types import Numbers
+
+__all__ = ["Binding", "Entry", "Numbers", "source"]
+
+
+def source(unit: ir.Unit, entry: Entry, numbers: Numbers, macros: Mapping[str, int]) -> str:
+    """All the C++ of one launch, with the headers that it needs."""
+    roots = [unit.kernel, *([unit.functions[entry.rehearsal]] if entry.rehearsal else [])]
+    needed = unit.reached_from(roots)
+    kinds = dict.fromkeys(kind for f in needed for kind in (*(variable.type for variable in f.variables), *f.returns))
+    is_wide = any(binding.is_wide for binding in entry.bindings)
+    macros = {"WL_SLOTS": len(entry.bindings), "WL_USES_TILES": unit.uses_tiles, "WL_HAS_WIDE_SUMS": is_wide, **macros}
+    parts = [
+        *(f"#define {name} {int(value)}" for name, value in macros.items()),
+        header("kernel.h", *_dual_headers(needed, numbers)),
+        *_dual_declarations(needed, list(kinds), numbers),
+        warp_internals.CAST_MACROS,
+        unit.link.declarations,
+        *numbers.structs(unit, kinds),
+        *functions.definitions(needed, [root.name for root in roots], numbers),
+        _messages((*unit.messages, *entry.messages)),
+        example(unit, entry, numbers),
+        header("entry.h"),
+    ]
+    return "\n".join(parts)
+
+
+def _rule_headers(needed: Sequence[ir.Function], numbers: Numbers) -> list[str]:
+    """Over plain numbers, only our own reverse rules need one: some are the transposes of the rules for duals."""
+    found = set()
+    for step in (instruction for function in needed for instruction in function.instructions):
+        applied = (operand.builtin for operand in step.operands if isinstance(operand, ir.FunctionName))
+        for name in (step.callee if step.native and step.callee else step.operation, *applied):
+            row = builtins.named(name)
+            is_ours = name in ("axis_and_angle", "without_tiny_angle")
+            if numbers.depth or is_ours or (step.operation == "adjoint" and row.adjoint.startswith("wp::")):
+                found.add(row.header)
+    return sorted(found - {""})
+
+
+def _dual_headers(needed: Sequence[ir.Function], numbers: Numbers) -> list[str]:
+    extras = _rule_headers(needed, numbers)
+    return ["dual.h", *extras] if numbers.depth or extras else []
+
+
+def _dual_declarations(needed: Sequence[ir.Function], kinds: Sequence[ir.Type], numbers: Numbers) -> list[str]:
+    """Each dual type costs compile time, so only those in use are declared."""
+    scalars = {leaf.scalar for kind in kinds for _, leaf in kind.leaves() if "float" in leaf.scalar}
+    # Warp computes some functions of half floats in float32, and `pull_back` takes one more level of duals.
+    scalars |= {"float32"} if scalars & {"float16", "bfloat16"} else set()
+    depths = range(1, numbers.depth + 1 + bool(_rule_headers(needed, numbers)))
+    return [
+        f"WL_DECLARE_DUAL({Numbers(depth).scalar(ir.scalar(name))})" for depth in depths for name in sorted(scalars)
+    ]
+
+
+def _messages(texts: Sequence[str]) -> str:
+    cases = "".join(f"    if (number == {n}) return {_literal(text)};\n" for n, text in enumerate(texts, 1))
+    return f"WL_INLINE const char* wl_message(int number)\n{{\n{cases}    return nullptr;\n}}\n"
+
+
+def _literal(text: str) -> str:
+    """The text as a C++ string."""
+    escaped = re.sub(rb'[^ -~]|["\\?]', lambda match: rb"\%03o" % ord(match[0]), text.encode(errors="replace"))
+    return f'"{escaped.decode()}"'

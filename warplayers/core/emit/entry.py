@@ -1,0 +1,153 @@
+"""Writes `wl_example`, which binds one example's arguments to the launch's buffers and runs some of its threads."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Literal
+
+from warplayers.core import handles, ir
+from warplayers.core.emit.functions import indented
+from warplayers.core.emit.types import Numbers, plain_scalar
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """What the generated code does with one of the launch's slots.
+
+    | role | the slot holds |
+    |---|---|
+    | `value` | an argument, or a field of one |
+    | `gradient` | the gradient of that, for a generated adjoint |
+    | `handle` | the id of a Warp object, and how often it has been built |
+    | `notes builds`, `checks builds` | those counts, as the forward launch saw them |
+    | `log` | room for the undo log, where it cannot grow |
+    | `status` | a flag for each example, set where a fault cannot be reported |
+    """
+
+    role: Literal["value", "gradient", "handle", "notes builds", "checks builds", "log", "status"]
+    path: ir.Path = ()
+    is_wide: bool = False
+    """Its floats are summed in float64."""
+    is_kept: bool = False
+    """It is the caller's cotangent, which undoing a store must not clear."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    name: str
+    """The op's, for messages."""
+    bindings: tuple[Binding, ...]
+    is_adjoint: bool = False
+    runs_backwards: bool = False
+    """Where threads store to the same element, the last one wins, and so must be the first to be undone."""
+    has_log: bool = False
+    rehearsal: str = ""
+
+    def numbered(self, *roles: str) -> list[tuple[int, Binding]]:
+        return [(number, binding) for number, binding in enumerate(self.bindings) if binding.role in roles]
+
+    @property
+    def messages(self) -> list[str]:
+        """What `wl_example` itself can report: one for each handle, and then one for the log."""
+        stale = [handles.rebuilt(self.name, ".".join(handle.path)) for _, handle in self.numbered("handle")]
+        is_fixed = bool(self.numbered("log"))
+        full = (
+            "its undo log is full. Pass kernel_op a larger log_size=."
+            if is_fixed
+            else "its undo log ran out of memory."
+        )
+        return [*stale, f"{self.name}: {full}"]
+
+
+def example(unit: ir.Unit, entry: Entry, numbers: Numbers) -> str:
+    return "\n".join(_Example(unit, entry, numbers).lines())
+
+
+class _Example:
+    def __init__(self, unit: ir.Unit, entry: Entry, numbers: Numbers) -> None:
+        self.unit, self.entry, self.numbers = unit, entry, numbers
+        parameters = unit.kernel.parameters
+        count = (len(parameters) - entry.has_log) // 2 if entry.is_adjoint else len(parameters)
+        self.parameters = parameters[:count]
+        self.positions = {parameter.name: position for position, parameter in enumerate(self.parameters)}
+        self.setup, self.after_thread, self.finish = list[str](), list[str](), list[str]()
+        for position, parameter in enumerate(self.parameters):
+            self.setup.append(f"{numbers.type(parameter.type)} argument{position} = {{}};")
+        for number, binding in entry.numbered("value", "gradient", "handle"):
+            if binding.path[0] in self.positions:
+                self.bind(number, binding)
+
+    def lines(self) -> Iterator[str]:
+        yield "template <typename Threads> WL_INLINE void wl_example(const wl::Launch<WL_SLOTS>& launch,"
+        yield "    wp::int64 example, Threads threads, wl::Fault& fault, wl::Log& log)\n{"
+        yield from indented([*self.setup, *self.builds(), *self.runs(), *self.finish])
+        yield "}"
+
+    def located(self, number: int, element: str) -> str:
+        return f"wl::locate<{element}>(launch.grid, launch.slots[{number}], example)"
+
+    def bind(self, number: int, binding: Binding) -> None:
+        position, fields = self.positions[binding.path[0]], binding.path[1:]
+        kind = ir.Place(self.parameters[position]).fields(fields).type
+        target, slot = ".".join([f"argument{position}", *fields]), f"launch.slots[{number}]"
+        if binding.role == "handle":
+            self.setup.append(f"{target} = reinterpret_cast<wp::uint64>({slot}.data);")
+            return
+        element, scalar = self.numbers.type(kind.element or kind), plain_scalar(kind)
+        data = self.located(number, element)
+        flags = ["wp::ARRAY_FLAG_RETAIN_GRAD"] if binding.is_kept else []
+        if binding.is_wide:
+            data = f"wl::locate_wide<{element}, {scalar}>(launch.grid, {slot}, example)"
+            flags.append("wl::WIDE")
+        if kind.kind != "array" and binding.role == "value":
+            self.setup.append(f"{target} = *{data};")
+        elif kind.kind != "array":
+            self.setup.append(f"wl::Sum<{element}, {scalar}> sum{number};")
+            self.after_thread.append(f"sum{number}.add({'.'.join([f'adjoint{position}', *fields])});")
+            self.finish.append(f"sum{number}.add_to({' | '.join(flags) or 0}, {data});")
+        else:
+            if binding.role == "value":
+                self.setup.append(f"{target} = wl::array<{element}, {kind.ndim}>({data}, {slot});")
+            else:
+                self.setup.append(f"{target}.grad = {data};")
+            self.setup += [f"{target}.flags = {' | '.join(flags)};"] if flags else []
+
+    def failure(self, which: int) -> str:
+        """Gives up on the example, with one of the entry's own messages."""
+        statuses = [self.located(number, "int") for number, _ in self.entry.numbered("status")]
+        message = len(self.unit.messages) + 1 + which
+        return f"return wl::give_up(fault, {message}, wl_message({message}), {statuses[0] if statuses else 'nullptr'});"
+
+    def builds(self) -> Iterator[str]:
+        for number, binding in self.entry.numbered("notes builds", "checks builds"):
+            yield f"int* builds = {self.located(number, 'int')};"
+            for which, (handle, _) in enumerate(self.entry.numbered("handle")):
+                count = f"launch.slots[{handle}].shape[0]"
+                if binding.role == "notes builds":
+                    yield f"builds[{which}] = {count};"
+                else:
+                    yield f"if (builds[{which}] != {count}) {self.failure(which)}"
+
+    def runs(self) -> Iterator[str]:
+        entry, arguments = self.entry, [f"argument{position}" for position in range(len(self.parameters))]
+        kinds = [self.numbers.type(parameter.type) for parameter in self.parameters if entry.is_adjoint]
+        body = [f"{kind} adjoint{position} = {{}};" for position, kind in enumerate(kinds)]
+        adjoints = [f"adjoint{position}" for position in range(len(kinds))]
+        for number, _ in entry.numbered("log"):
+            yield f"log.use({self.located(number, 'wp::uint32')}, launch.slots[{number}], threads.row());"
+        if entry.rehearsal:
+            yield "log.forget();"
+            call = f"{entry.rehearsal}({', '.join(['thread', 'fault', *arguments, 'log'])});"
+            yield from self.each(["log.begin_thread();", call], backwards=False)
+        if entry.has_log:
+            body += ["if (log.is_full) return;", "log.undo_thread();" if entry.rehearsal else "log.forget();"]
+        taken = ["thread", "fault", *arguments, *adjoints, *(["log"] if entry.has_log else [])]
+        body += [f"{self.unit.kernel.name}({', '.join(taken)});", *self.after_thread]
+        yield from self.each(body, backwards=entry.runs_backwards)
+        if entry.has_log:
+            yield f"if (log.is_full) {self.failure(len(entry.messages) - 1)}"
+
+    def each(self, body: list[str], *, backwards: bool) -> Iterator[str]:
+        order = f"{max(self.unit.thread_axes, 1)}, {'true' if backwards else 'false'}"
+        yield f"threads.template each<{order}>(launch.grid, [&](wl::Thread thread) WL_INLINE_LAMBDA {{"
+        yield from indented(body)
+        yield "});"

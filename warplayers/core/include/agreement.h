@@ -1,0 +1,127 @@
+// Makes the CPU devices of one program fail together.
+//
+// If one raised an error alone, the others would wait for it at their next collective until XLA ended the process. So
+// after a launch that can fail, each waits for the others to finish theirs, and raises any error that one has met. This
+// is no collective of XLA's, because under `shard_map` the devices may take different branches, and then some never
+// come. Here the wait just ends, and that launch never waits again.
+#pragma once
+
+namespace wl {
+
+constexpr int MOST_DEVICES = 256;
+constexpr wp::int64 PATIENCE_NANOSECONDS = 2000000000;  // Counted only while no device is inside a launch.
+
+// One execution of a program.
+struct Execution {
+    struct Device {
+        int ordinal, finished;
+        bool is_waiting, has_raised;
+    };
+
+    wp::int64 id, last_used;
+    int count, running;
+    Device devices[MOST_DEVICES];
+    char message[MESSAGE_BYTES];
+
+    Device& device(int ordinal)
+    {
+        for (int i = 0; i < count; ++i)
+            if (devices[i].ordinal == ordinal)
+                return devices[i];
+        return devices[count++] = { ordinal, 0, false, false };
+    }
+
+    template <typename Test> int how_many(Test test) const
+    {
+        int found = 0;
+        for (int i = 0; i < count; ++i)
+            found += test(devices[i]);
+        return found;
+    }
+};
+
+class Agreement {
+public:
+    // Call it before the launch. `launch` tells this place in the program from all others.
+    Agreement(wp::int64 id, int ordinal, int devices, wp::uint64 launch)
+        : id(id), ordinal(ordinal), devices(devices), launch(launch)
+    {
+        Locked locked;
+        ++execution().running;
+    }
+
+    // Call it after. `message` is this device's error or empty, and then that of any device.
+    void settle(char* message)
+    {
+        wp::uint64& impatient = given_up[launch % BUCKETS];
+        bool waits;
+        {
+            Locked locked;
+            Execution& run = execution();
+            Execution::Device& device = run.device(ordinal);
+            --run.running;
+            ++device.finished;
+            if (message[0] && !run.message[0])
+                memcpy(run.message, message, MESSAGE_BYTES);
+            // One waiting thread speaks for a device. More could take all the threads that the others need.
+            waits = !device.is_waiting && impatient != launch;
+            device.is_waiting |= waits;
+        }
+        for (wp::int64 idle_since = now();; host.yield_thread()) {
+            Locked locked;
+            Execution& run = execution();
+            Execution::Device& device = run.device(ordinal);
+            const int ready = run.how_many([&](auto& other) { return other.finished >= device.finished; });
+            idle_since = run.running > 0 ? now() : idle_since;
+            impatient = now() - idle_since > PATIENCE_NANOSECONDS ? launch : impatient;
+            if (waits && !run.message[0] && ready < devices && impatient != launch)
+                continue;
+            device.is_waiting &= !waits;
+            if (run.message[0]) {
+                memcpy(message, run.message, MESSAGE_BYTES);
+                device.has_raised = true;
+                if (run.how_many([](auto& other) { return other.has_raised; }) >= devices)
+                    run.count = run.message[0] = 0;
+            }
+            return;
+        }
+    }
+
+private:
+    struct Locked {
+        Locked()
+        {
+            while (__atomic_exchange_n(&lock, 1, __ATOMIC_ACQUIRE))
+                host.yield_thread();
+        }
+        ~Locked() { __atomic_store_n(&lock, 0, __ATOMIC_RELEASE); }
+    };
+
+    // A new one takes the place of that which has been left alone longest.
+    Execution& execution() const
+    {
+        Execution* found = executions;
+        for (Execution& run : executions) {
+            if (run.last_used && run.id == id) {
+                run.last_used = ++uses;
+                return run;
+            }
+            found = run.last_used < found->last_used ? &run : found;
+        }
+        found->id = id;
+        found->last_used = ++uses;
+        found->count = found->running = found->message[0] = 0;
+        return *found;
+    }
+
+    static inline int lock;
+    static inline wp::int64 uses;
+    static inline Execution executions[64];
+    static inline wp::uint64 given_up[BUCKETS];
+
+    wp::int64 id;
+    int ordinal, devices;
+    wp::uint64 launch;
+};
+
+}  // namespace wl

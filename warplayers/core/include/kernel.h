@@ -1,0 +1,12 @@
+// What the generated code of every kernel builds on. The emitter defines the WL_ macros that choose among its parts.
+#pragma once
+
+#include "launch.h"
+#include "threads.h"
+#include "values.h"
+#include "integers.h"
+#include "sums.h"
+#include "guards.h"
+#include "undo_log.h"
+#include "reverse.h"
+#include "reverse_rules.h"

@@ -1,0 +1,83 @@
+// The ways to run some of an example's threads.
+#pragma once
+
+namespace wl {
+
+struct Thread {
+    int index[4];
+};
+
+// The threads whose first index is in [begin, end), one after another.
+struct Rows {
+    int begin, end;
+
+    CUDA_CALLABLE int row() const { return 0; }  // Of the undo log's buffer.
+
+    template <int Axes, bool Backwards, int Axis = 0, typename Body>
+    WP_FORCEINLINE CUDA_CALLABLE void each(const Grid& grid, const Body& body, Thread thread = {}) const
+    {
+        if constexpr (Axis == Axes) {
+            body(thread);
+        } else {
+            // The mask tells the compiler that no index is negative, so that it drops Warp's wrap-around.
+            const int first = Axis == 0 ? begin & 0x7fffffff : 0, last = Axis == 0 ? end : grid.dim[Axis];
+            for (int i = first; i < last; ++i) {
+                thread.index[Axis] = Backwards ? first + (last - 1 - i) : i;
+                each<Axes, Backwards, Axis + 1>(grid, body, thread);
+            }
+        }
+    }
+};
+
+// One thread of a launch that Warp makes.
+struct OneThread {
+    int number;
+
+    CUDA_CALLABLE int row() const { return number; }
+
+    template <int Axes, bool Backwards, typename Body>
+    WP_FORCEINLINE CUDA_CALLABLE void each(const Grid& grid, const Body& body) const
+    {
+        Thread thread = {};
+        int rest = number / grid.lanes;
+        // A GPU keeps no order among threads, and the lanes of a block must keep theirs.
+#if !defined(__CUDACC__)
+        if (Backwards)
+            rest = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] - 1 - rest;
+#endif
+        for (int axis = Axes - 1; axis > 0; --axis) {
+            thread.index[axis] = rest % grid.dim[axis];
+            rest /= grid.dim[axis];
+        }
+        thread.index[0] = rest;
+        body(thread);
+    }
+};
+
+#if WL_RUNS_BLOCKS && !defined(__CUDACC__)
+// All threads, a block at a time. Warp gives each thread of a block a fiber, and switches at the tile operations.
+struct Blocks {
+    template <int Axes, bool Backwards, typename Body> void each(const Grid& grid, const Body& body) const
+    {
+        struct Block {
+            const Grid& grid;
+            const Body& body;
+            wp::tile_shared_storage_t* storage;
+        };
+        const auto run_thread = [](void*, size_t number, int lane, void* payload) {
+            const Block& block = *static_cast<const Block*>(payload);
+            wp::tile_shared_storage_t::bind(block.storage);
+            OneThread { static_cast<int>(number) * WL_BLOCK_DIM + lane }.each<Axes, false>(block.grid, block.body);
+        };
+        Block block = { grid, body, storage };
+        const int count = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] * grid.lanes / WL_BLOCK_DIM;
+        for (int i = 0; i < count && *has_run; ++i)
+            *has_run = wp_cpu_run_block(WL_BLOCK_DIM, WL_BLOCK_DIM, run_thread, nullptr, Backwards ? count - 1 - i : i, &block);
+    }
+
+    wp::tile_shared_storage_t* storage;
+    bool* has_run;  // False once Warp has failed to make the fibers.
+};
+#endif
+
+}  // namespace wl

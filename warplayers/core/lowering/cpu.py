@@ -1,0 +1,187 @@
+"""The CPU lowering: a call of include/handler.h, which runs compiled kernels with no Python in between."""
+
+import ctypes
+import functools
+import hashlib
+import re
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import warp as wp
+
+from warplayers.core import handles, ir, warp_internals
+from warplayers.core.emit.headers import header
+from warplayers.core.lowering.plan import GridStruct, Launch, SlotStruct
+from warplayers.core.lowering.schedule import schedule
+from warplayers.core.program import Program
+from warplayers.core.recipes import Slot
+
+_MAX_SLOTS = 250
+_OPERAND, _RESULT, _HANDLE, _PLAN = range(4)
+
+_SAFE_STACK = 2**18
+"""What a kernel's variables may take of a thread's or a fiber's stack. Clang's temporaries come on top."""
+_MOST_TILE_BYTES = 2**18
+"""What Warp sets aside on the CPU for a block's shared tiles."""
+_THREAD_FUNCTIONS = ("attr_init", "attr_setstacksize", "attr_destroy", "create", "join")
+
+_lock = threading.Lock()
+# An executable may call a kernel at any time, and JAX does not say when the last one is gone. So nothing leaves these.
+_modules: dict[str, tuple[Any, int, ctypes.c_int]] = {}
+_entries: dict[int, Any] = {}
+
+
+# The structs of include/handler.h.
+
+
+class _Handle(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_uint64), ("builds", ctypes.POINTER(ctypes.c_int)))
+
+
+class _SlotPlan(ctypes.Structure):
+    _fields_ = (
+        ("slot", SlotStruct),
+        *((n, ctypes.c_int64) for n in ("origin", "number", "clear_bytes", "chunk_bytes")),
+    )
+
+
+class _PlanHead(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("key", "parts", "by_rows", "chunks", "slot_count", "devices")),
+        ("grid", GridStruct),
+    )
+
+
+class _Entry(ctypes.Structure):
+    _fields_ = (
+        ("key", ctypes.c_int64),
+        ("run", ctypes.c_void_p),
+        ("lock", ctypes.POINTER(ctypes.c_int)),
+        ("handles", ctypes.POINTER(_Handle)),
+        ("stack_bytes", ctypes.c_int64),
+        ("next", ctypes.c_void_p),
+    )
+
+
+class _Handler:
+    def __init__(self) -> None:
+        # Warp's Clang has no system headers, and builtin.h defines what XLA's header takes from them.
+        api = (Path(jax.ffi.include_dir()) / "xla" / "ffi" / "api" / "c_api.h").read_text(encoding="utf-8")
+        own = header("handler.h")
+        source = (
+            "#ifndef offsetof\n#define offsetof __builtin_offsetof\n#endif\n" + re.sub(r"#include <.*>", "", api) + own
+        )
+        name = f"warplayers_handler_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+        self.module = warp_internals.SourceModule(name, lambda *_: (source, ir.LinkInputs()), {})
+        # The name changes with the layout of a plan, so that an exported program is never misread.
+        self.target = f"warplayers_{hashlib.sha256(own.encode()).hexdigest()[:8]}"
+        handler = ctypes.CFUNCTYPE(None)(self.module.address("wl_handler"))
+        jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(handler), platform="cpu")
+        self._register = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.module.address("wl_register"))
+        if sys.platform == "win32":
+            functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
+        else:
+            names = ("sched_yield", "timespec_get", *(f"pthread_{name}" for name in _THREAD_FUNCTIONS))
+            functions = [ctypes.CDLL(None)[name] for name in names]
+        self._system = (ctypes.c_void_p * 7)(*(ctypes.cast(function, ctypes.c_void_p) for function in functions))
+
+    def register(self, entry: _Entry) -> None:
+        self._register(ctypes.addressof(entry), self._system)
+
+
+_handler = functools.cache(_Handler)
+
+
+def _own_stack(program: Program) -> int:
+    """The size of the stack that the program needs to itself, or 0 if any will do."""
+    name, where = program.variant.name, program.translation.unit.kernel.location
+    if (shared := program.code.unit.link.shared_bytes) > _MOST_TILE_BYTES:
+        raise ValueError(
+            f"{name}: its shared tiles take {shared:,} bytes, but a block on the CPU has {_MOST_TILE_BYTES:,}.\n"
+            f"  {where}\nUse smaller tiles. A gradient takes twice the room."
+        )
+    if (frame := program.frame_bytes(program.cpu_block_dim)) <= _SAFE_STACK:
+        return 0
+    if program.way.runs_blocks or sys.platform == "win32":
+        raise ValueError(program.too_large(frame, _SAFE_STACK, "the CPU"))
+    return (4 * frame // 2**20 + 2) * 2**20
+
+
+def _registered(program: Program) -> tuple[str, int]:
+    """The name of the handler, and the key under which it finds the program."""
+    objects = [handle.value for handle in program.variant.handles]
+    identity = " ".join([program.key, *map(handles.token, objects)])
+    key = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1
+    with _lock:
+        if key not in _entries:
+            stack_bytes = _own_stack(program)
+            if program.key not in _modules:
+                module = program.module()
+                run = program.compiled(lambda: module.address("wl_run", program.cpu_block_dim))
+                _modules[program.key] = module, run, ctypes.c_int()
+            _, run, tile_lock = _modules[program.key]
+            ids = (_Handle * len(objects))(
+                *(_Handle(each.id, ctypes.pointer(handles.builds(each))) for each in objects)
+            )
+            entry = _Entry(key, run, ctypes.pointer(tile_lock) if program.uses_tiles else None, ids, stack_bytes)
+            _handler().register(entry)
+            _entries[key] = entry, objects
+        return _handler().target, key
+
+
+def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> dict[Slot, jax.Array]:
+    """Takes an array for each `read` and `update` slot, and returns one for each `update` and `fill` slot."""
+    program, variant, split = launch.program, launch.call.variant, schedule(launch)
+    for handle in variant.handles:
+        handles.check_device(variant.name, handle.name, handle.value, wp.get_device("cpu"))
+    if (count := len(launch.buffers) + len(variant.handles)) > _MAX_SLOTS:
+        raise ValueError(f"{variant.name}: a launch takes at most {_MAX_SLOTS} arrays, gradients included. Merge some.")
+    target, key = _registered(program)
+
+    operands: list[jax.Array] = []
+    types: list[jax.ShapeDtypeStruct] = []
+    aliases: dict[int, int] = {}
+    results: dict[Slot, int] = {}
+    grid = launch.grid(program.translation.lanes if program.way.runs_blocks else 1)
+    can_fail = bool(program.code.unit.messages)
+    plan = bytes(_PlanHead(key, split.parts, split.by_rows, split.chunks, count, devices if can_fail else 1, grid))
+    for buffer in launch.buffers:
+        slot, origin, number = buffer.slot, _RESULT, len(types)
+        is_own = buffer.levels == launch.batch and not split.by_rows
+        clear_each = launch.needs_zeroing(buffer) and is_own
+        clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) and not is_own else 0
+        chunk_bytes, kind = 0, buffer.type
+        if slot.use == "scratch":
+            # One example's worth serves a whole chunk. The padding keeps chunks out of each other's cache lines.
+            buffer = buffer.shared()
+            chunk_bytes = buffer.bytes + 128 - buffer.bytes % 64
+            kind = jax.ShapeDtypeStruct((split.chunks * chunk_bytes,), np.uint8)
+        elif buffer in split.copied:
+            chunk_bytes, kind = buffer.bytes, jax.ShapeDtypeStruct((split.chunks, *kind.shape), kind.dtype)
+        if slot.use == "read":
+            origin, number = _OPERAND, len(operands)
+        elif slot.use != "absent":
+            results |= {} if slot.use == "scratch" else {slot: len(types)}
+            aliases |= {len(operands): len(types)} if slot.use == "update" else {}
+            types.append(kind)
+        if slot.use == "absent" or not buffer.bytes:
+            origin, chunk_bytes = _PLAN, 0
+        operands += [arrays[slot]] if slot in arrays else []
+        plan += bytes(_SlotPlan(launch.slot(buffer, clear=clear_each), origin, number, clear_bytes, chunk_bytes))
+    for number in range(len(variant.handles)):
+        plan += bytes(_SlotPlan(SlotStruct(), _HANDLE, number, 0, 0))
+
+    found = jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, plan=np.frombuffer(plan, np.int64))
+    copied = {buffer.slot for buffer in split.copied}
+    return {slot: _sum_of_copies(found[i]) if slot in copied else found[i] for slot, i in results.items()}
+
+
+def _sum_of_copies(copies: jax.Array) -> jax.Array:
+    # XLA reduces slowly along a short leading axis.
+    return functools.reduce(jnp.add, copies) if len(copies) <= 16 else jnp.sum(copies, axis=0, dtype=copies.dtype)

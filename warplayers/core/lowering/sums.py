@@ -1,0 +1,38 @@
+"""Decides which sums are kept in float64 during a launch. include/sums.h has the other half.
+
+Adding one share after another loses a little each time, and mostly in one direction: 2^24 tenths come out 15% too
+large in float32, and in bfloat16 a sum of ones stops at 256.
+"""
+
+import math
+
+import numpy as np
+
+from warplayers.core.leaves import Shape
+from warplayers.core.lowering.plan import Buffer
+from warplayers.core.recipes import Recipe
+from warplayers.core.variant import Call, KernelVariant
+
+_MOST_SHARES = 256
+"""That a float32 takes while staying right to 1e-5."""
+_MOST_ELEMENTS_PER_THREAD = 8
+"""Of a float32 array that is updated in place. Widening a larger one would cost more than the launch."""
+
+
+def needs_width(recipe: Recipe, call: Call[KernelVariant], batch: Shape, buffer: Buffer, *, is_native: bool) -> bool:
+    slot, leaf = buffer.slot, call.variant.leaves[buffer.slot.leaf]
+    if not slot.can_be_wide or slot.use in ("read", "absent") or not leaf.is_float or leaf.dtype == np.float64:
+        return False
+    indices, threads = recipe.translation.indices, math.prod(call.dim)
+    if recipe.request is not None and not leaf.is_array:
+        # The generated code sums a run of threads in float64 itself.
+        shares = 1 if is_native else threads * recipe.translation.lanes
+    elif recipe.request is not None and slot.use == "fill" and not slot.is_additive:
+        shares = threads  # A hand-written rule may add anywhere.
+    else:
+        shares = indices.sharers(slot.path, call.dim)
+    shares *= math.prod(batch) // math.prod(buffer.levels)
+    if leaf.dtype.itemsize == 2:
+        return shares > 1 or (slot.is_gradient and any(access.position.loops for access in indices.to(slot.path)))
+    is_costly = slot.use == "update" and math.prod(buffer.shape) > _MOST_ELEMENTS_PER_THREAD * threads
+    return shares > _MOST_SHARES and not is_costly

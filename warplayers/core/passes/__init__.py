@@ -1,0 +1,1 @@
+"""Rewritings of a unit. Each takes IR and gives IR."""

@@ -1,0 +1,221 @@
+"""Guards what would touch other memory or stop the process: indices out of range, and integer division by zero."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from warplayers.core import ir
+from warplayers.core.analysis.aliases import FOREIGN
+from warplayers.core.analysis.indices import Indices
+
+# include/guards.h puts numbers in place of these bytes, and a note about `vmap` in place of the last.
+_INDEX, _AXIS, _LENGTH, _NOTE = "\1", "\2", "\3", "\4"
+_FROM_THE_FRONT = "Warp counts its axes from the front only, 0 to 3."
+_SHAPE = "wp::shape_t"
+
+_OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "sub_inplace"}
+_OF_COMPONENTS |= {"bit_and_inplace", "bit_or_inplace", "bit_xor_inplace"}
+_TILE_TRANSFERS = {"tile_load", "tile_store", "tile_atomic_add"}
+_OF_TILE_ELEMENTS = {"tile_set", "tile_extract", "tile_scatter_add", "tile_scatter_masked", "tile_add_inplace"}
+_OF_TILE_ELEMENTS |= {"tile_sub_inplace", "tile_bit_and_inplace", "tile_bit_or_inplace", "tile_bit_xor_inplace"}
+
+
+def check_axes(unit: ir.Unit, name: str) -> None:
+    """Refuses `x.shape[-1]`, for which Warp reads the memory ahead of the shape."""
+    for instruction in (instruction for function in unit for instruction in function.instructions):
+        if instruction.operation == "extract" and instruction.inputs[0].type.name == _SHAPE:
+            axis = instruction.inputs[1].constant
+            if isinstance(axis, int) and not 0 <= axis < 4:
+                raise ValueError(f"{name}: a shape has no axis {axis}.\n  {instruction.location}\n{_FROM_THE_FRONT}")
+
+
+def guarded(indices: Indices, name: str, *, reports: bool, asserts: bool) -> ir.Unit:
+    """The unit with a guard on all that is in doubt.
+
+    If it `reports`, the caller must check `indices.certain` against the shapes. With `asserts`, an `assert` is a guard.
+    """
+    guards = _Guards(indices, name, reports, asserts)
+    unit = indices.unit.rewritten(guards.function)
+    unit = dataclasses.replace(unit, messages=tuple(guards.messages))
+    return unit.rewritten(guards.ending_loops) if guards.messages else unit
+
+
+def in_place_of(instruction: ir.Instruction, body: ir.Block) -> ir.Block:
+    """Puts code that stands for an instruction under that instruction's guards."""
+    guards, where = instruction.guards, instruction.location
+    if not guards:
+        return body
+    runs = ir.Variable(ir.BOOL)
+    test = ir.Instruction("copy", (ir.constant(True),), (runs,), where, guards=guards)
+    skipped = tuple(ir.Instruction("zero", (), (result,), where, guards=guards) for result in instruction.results)
+    return test, ir.Branch(runs, body, skipped, where)
+
+
+class _Guards:
+    def __init__(self, indices: Indices, name: str, reports: bool, asserts: bool) -> None:
+        self.indices, self.name, self.reports, self.asserts = indices, name, reports, asserts
+        self.messages: dict[str, int] = {}
+        unit = indices.unit
+        # A function that a tile operation applies keeps its signature, so it has no way to report a fault.
+        applied = unit.reached_from(unit.functions[name] for function in unit for name in function.applied)
+        rules = unit.reached_from(unit.functions[rule] for function in applied for rule in function.rules)
+        self.unguarded = {function.name for function in (*applied, *rules)}
+
+    def function(self, function: ir.Function) -> ir.Function:
+        if function.name in self.unguarded:
+            return function
+        return dataclasses.replace(function, body=ir.rewritten(function.body, self.instruction))
+
+    def ending_loops(self, function: ir.Function) -> ir.Function:
+        """After a fault, a `while` loop that waits for what was skipped would never end."""
+
+        def rewrite(node: ir.Node) -> ir.Block:
+            if not isinstance(node, ir.Loop) or node.range is not None:
+                return (node,)
+            faulted, where = ir.Variable(ir.BOOL), node.location
+            test = ir.Instruction("faulted", (), (faulted,), where)
+            stop = ir.Branch(faulted, (ir.Jump("break", where, node.label),), (), where)
+            return (dataclasses.replace(node, body=(test, stop, *node.body)),)
+
+        if function.name in self.unguarded:
+            return function
+        return dataclasses.replace(function, body=ir.transformed(function.body, rewrite))
+
+    def guard(self, at: ir.Instruction, test: Any, operands: Any, problem: str, axis: int = 0) -> ir.Guard:
+        # A tile operation cannot be skipped, nor can an assertion give NaN. So these are always reported.
+        is_always = at.operation == "assert" or any(variable.type.kind == "tile" for variable in ir.variables(at))
+        text = f"{self.name}: {problem}\n  {at.location.brief}{'' if is_always else _NOTE}"
+        message = self.messages.setdefault(text, len(self.messages) + 1) if self.reports or is_always else 0
+        return ir.Guard(test, tuple(operands), axis, message)
+
+    def instruction(self, instruction: ir.Instruction) -> Iterator[ir.Node]:
+        operation = instruction.operation
+        if any(variable.type.kind == "tile" for variable in ir.variables(instruction)) and operation != "call":
+            yield from self.tile(instruction)
+            return
+        guards = [
+            g for place in instruction.operands if isinstance(place, ir.Place) for g in self.place(instruction, place)
+        ]
+        guards += self.operands(instruction)
+        operands = list(instruction.operands)
+        for axis, subscript in enumerate(instruction.inputs[1:] if operation == "view" else ()):
+            if not subscript.type.is_integer:
+                operands[1 + axis] = clamped = ir.Variable(subscript.type)
+                taken = subscript, instruction.inputs[0], ir.constant(axis)
+                yield ir.Instruction("clamp_slice", taken, (clamped,), instruction.location)
+        yield dataclasses.replace(instruction, operands=tuple(operands), guards=tuple(guards))
+
+    def place(self, at: ir.Instruction, place: ir.Place) -> Iterator[ir.Guard]:
+        yield from self.elements(at, place.root, place.indices)
+        for part, owner in zip(place.parts, place.types(), strict=False):
+            if isinstance(part, ir.Component):
+                yield from self.components(at, part.indices, owner)
+
+    def elements(
+        self, at: ir.Instruction, array: ir.Variable, subscripts: tuple[ir.Variable, ...]
+    ) -> Iterator[ir.Guard]:
+        for axis, index in enumerate(subscripts):
+            if index.type.is_integer and not self.indices.is_in_array(
+                at, array, axis, index, trusts_certain=self.reports
+            ):
+                problem = f"index {_INDEX} is out of range for axis {_AXIS} of {self.label(array)}, which has length "
+                problem += f"{_LENGTH}. Mend the index, or test it in the kernel."
+                yield self.guard(at, "element", (index, array), problem, axis)
+
+    def label(self, array: ir.Variable) -> str:
+        aliases = self.indices.aliases
+        origins = {origin for memory in aliases.of(array) for origin in aliases.origins(memory)} - {FOREIGN}
+        arguments = {path: memory for path, memory in aliases.arguments.items() if memory in origins}
+        if not arguments:
+            return repr(array.name) if array.name else "an array"
+        label = " or ".join(repr(".".join(path)) for path in sorted(arguments))
+        axes = {ir.Place(m.root).fields(m.fields).type.ndim for m in arguments.values() if m.root is not None}
+        return label if axes == {array.type.ndim} else f"a view of {label}"
+
+    def components(self, at: ir.Instruction, subscripts: Any, owner: ir.Type) -> Iterator[ir.Guard]:
+        for axis, (index, length) in enumerate(zip(subscripts, owner.shape, strict=False)):
+            if isinstance(index.constant, int) and -length <= index.constant < length:
+                continue
+            if index.type.is_integer and not self.indices.is_below(at, index, length):
+                problem = f"index {_INDEX} is out of range for axis {_AXIS} of a vector or matrix, of length {_LENGTH}."
+                yield self.guard(at, "component", (index, ir.constant(length)), problem, axis)
+
+    def operands(self, at: ir.Instruction) -> Iterator[ir.Guard]:
+        operation, inputs = at.operation, at.inputs
+        if operation == "view":
+            yield from self.elements(at, inputs[0], inputs[1:])
+        elif operation == "extract" and inputs[0].type.name == _SHAPE:
+            if not self.indices.is_below(at, inputs[1], 4):
+                yield self.guard(
+                    at, "below", (inputs[1], ir.constant(4)), f"a shape has no axis {_INDEX}. {_FROM_THE_FRONT}"
+                )
+        elif operation in _OF_COMPONENTS:
+            owner, *subscripts = at.operands if operation == "extract" else at.operands[:-1]
+            assert isinstance(owner, ir.Variable | ir.Place)
+            yield from self.components(at, subscripts, owner.type)
+        elif _divides_integers(at):
+            yield self.divisor(at, *inputs)
+        elif operation == "slice" and inputs[2].constant in (None, 0):
+            yield self.guard(at, "differ", (inputs[2], ir.constant(0)), "a slice cannot have the step 0.")
+        elif operation in ("randi", "randu") and len(inputs) == 3:
+            problem = f"wp.{operation} has nothing to draw from {_INDEX} up to {_INDEX}. Test the range first."
+            yield self.guard(at, "differ", inputs[1:], problem)
+        elif operation == "lower_bound" and len(inputs) == 4:
+            problem = f"wp.lower_bound cannot search from or to {_INDEX}, which is outside its array."
+            yield from (self.guard(at, "boundary", (index, inputs[0]), problem) for index in inputs[1:3])
+        elif operation == "assert" and self.asserts:
+            yield self.guard(at, "true", inputs, "an assertion failed.")
+
+    def divisor(self, at: ir.Instruction, dividend: ir.Variable, divisor: ir.Variable) -> ir.Guard:
+        problem = f"an integer cannot be divided by {_INDEX} here. Test the divisor in the kernel."
+        if dividend.type.kind == "tile" or not (dividend.type.is_composite or divisor.type.is_composite):
+            # The emitter wraps the one other case that a processor traps on.
+            return self.guard(at, "differ", (divisor, ir.constant(0)), problem)
+        return self.guard(at, "divisor", (dividend, divisor), problem)
+
+    def tile(self, instruction: ir.Instruction) -> Iterator[ir.Node]:
+        """All threads of a block must run a tile operation, so a bad operand is replaced with a harmless one."""
+        operands, where = list(instruction.operands), instruction.location
+        for position, guard, harmless in self.tile_guards(instruction):
+            bad = operands[position]
+            assert isinstance(bad, ir.Variable)
+            is_good, operands[position] = ir.Variable(ir.BOOL), (good := ir.Variable(bad.type))
+            yield ir.Instruction("copy", (ir.constant(True),), (is_good,), where, guards=(guard,))
+            if harmless is None:
+                yield ir.Instruction("tile_offset", (bad, is_good), (good,), where)
+            else:
+                yield ir.Instruction("where", (is_good, bad, ir.Variable(bad.type, constant=harmless)), (good,), where)
+        yield dataclasses.replace(instruction, operands=tuple(operands))
+
+    def tile_guards(self, at: ir.Instruction) -> Iterator[tuple[int, ir.Guard, int | None]]:
+        """Warp tests where a tile ends in its array, but not where it starts, nor an index into it."""
+        operation, first = at.operation, at.inputs[0] if at.inputs else None
+        integers = [(k, v) for k, v in enumerate(at.operands) if isinstance(v, ir.Variable) and v.type.is_integer]
+        if first is None:
+            return
+        if _divides_integers(at) and at.inputs[1].type.is_integer:
+            yield 1, self.divisor(at, *at.inputs), 1
+        if operation in _TILE_TRANSFERS:
+            for position, offset in integers:
+                if not isinstance(offset.constant, int) or offset.constant < 0:
+                    problem = f"a tile cannot start at {_INDEX}, ahead of its array. Mend the offset."
+                    yield position, self.guard(at, "not_negative", (offset,), problem), None
+        limits = first.type.shape if operation in _OF_TILE_ELEMENTS else ()
+        if operation in ("tile_view", "tile_assign"):
+            part = (*at.results, *at.inputs[1:])[0].type.shape
+            part = (1,) * (len(first.type.shape) - len(part)) + part
+            limits = tuple(whole - size + 1 for whole, size in zip(first.type.shape, part, strict=False))
+        for axis, ((position, index), limit) in enumerate(zip(integers, limits, strict=False)):
+            if not self.indices.is_below(at, index, limit):
+                problem = f"index {_INDEX} is out of range for axis {_AXIS} of a tile. It must be below {_LENGTH}."
+                yield position, self.guard(at, "below", (index, ir.constant(limit)), problem, axis), 0
+
+
+def _divides_integers(instruction: ir.Instruction) -> bool:
+    if instruction.operation not in ("div", "floordiv", "mod", "cw_div"):
+        return False
+    dividend, divisor = instruction.inputs
+    is_safe = isinstance(divisor.constant, int) and (
+        divisor.constant > 0 or (divisor.constant and dividend.type.is_integer)
+    )
+    return "int" in divisor.type.scalar and not is_safe

@@ -1,0 +1,104 @@
+"""The shape of a kernel's launch, and the warnings where a default shape is likely not what the kernel needs."""
+
+import functools
+import math
+import warnings
+from collections.abc import Mapping
+
+from warplayers.core.leaves import INT32_MAX, Leaf, Shape
+from warplayers.core.variant import KernelVariant
+
+
+def launch_shape(variant: KernelVariant, shapes: Mapping[Leaf, Shape], given: Shape | None) -> Shape:
+    """`shapes` holds those of the inputs, and of the outputs that were given one."""
+    name, axes = variant.name, variant.forward.unit.thread_axes
+    if given is not None:
+        dim, origin = given, "dim= gives"
+    elif variant.forward.counts_blocks and axes:
+        raise ValueError(f"{name}: the kernel uses tiles. Pass dim=, the number of blocks as in wp.launch_tiled.")
+    elif first := _first_array(shapes):
+        dim, origin = shapes[first][:axes], f"by default it follows {first.name!r}, and has"
+    elif axes:
+        raise ValueError(f"{name}: no input is an array, so the launch has no shape. Pass dim=.")
+    else:
+        dim, origin = (), ""
+    for kernel in variant.translations:
+        axes, is_backward = kernel.unit.thread_axes, kernel is variant.backward
+        seen = dim or (1,) if is_backward else dim
+        if axes and axes != len(seen) and not kernel.has_lane_index(dim):
+            indices = "1 index" if axes == 1 else f"{axes} indices"
+            if is_backward:
+                raise ValueError(
+                    f"{name}: wp.tid() yields {indices} in the backward kernel, but it is launched like the kernel, "
+                    f"with the shape {seen}. Give it an index for each axis."
+                )
+            raise ValueError(
+                f"{name}: wp.tid() yields {indices}, so the launch needs as many axes, but {origin} the shape {dim}. "
+                "Pass a dim= that fits."
+            )
+        if math.prod(dim) * kernel.lanes > INT32_MAX:
+            raise ValueError(f"{name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap.")
+        if kernel.makes_tiles_of_threads and math.prod(dim) % kernel.tile_block_dim:
+            raise ValueError(
+                f"{name}: wp.tile needs whole blocks, but the launch {dim} is no multiple of "
+                f"block_dim={kernel.tile_block_dim}. Change either."
+            )
+    return dim or (1,)
+
+
+def _first_array(shapes: Mapping[Leaf, Shape]) -> Leaf | None:
+    return next((leaf for leaf in shapes if leaf.is_array), None)
+
+
+def warn_of_default_dim(variant: KernelVariant, dim: Shape, shapes: Mapping[Leaf, Shape]) -> None:
+    """The launch follows the first array. If the thread indexes a longer one, the rest of that is never reached."""
+    first = _first_array(shapes)
+    for leaf, shape in shapes.items():
+        for axis, (thread, reach) in _indexed_by_threads(variant, leaf).items():
+            if first is not None and thread < len(dim) and shape[axis] > dim[thread] + reach:
+                _warn_once(
+                    variant,
+                    f"the launch has shape {dim}, as by default it follows {first.name!r}. But the thread indexes "
+                    f"{leaf.name!r}, which has shape {shape}. Pass dim= to say which is meant.",
+                )
+
+
+@functools.cache
+def _indexed_by_threads(variant: KernelVariant, leaf: Leaf) -> dict[int, tuple[int, int]]:
+    """The axes that are only ever indexed by one of the thread's indices plus a constant, each with the two."""
+    indices, found = variant.forward.indices, {}
+    for axis in range(leaf.type.ndim):
+        parts = [access.index[axis].split if axis < len(access.index) else None for access in indices.to(leaf.path)]
+        threads = {part and indices.thread_axis(part[0]) for part in parts}
+        if len(threads) == 1 and (thread := threads.pop()) is not None:
+            found[axis] = thread, max(0, *(part[1] for part in parts if part))
+    return found
+
+
+def warn_of_default_output(variant: KernelVariant, output: Leaf, shapes: Mapping[Leaf, Shape]) -> None:
+    """An output has the launch's shape. If a loop over another array's length fills it, it should have that length."""
+    by_path = {leaf.path: shape for leaf, shape in shapes.items()}
+    for axis, (path, its_axis) in _filled_along(variant, output):
+        if by_path[path][its_axis] != shapes[output][axis]:
+            _warn_once(
+                variant,
+                f"{output.name!r} has shape {shapes[output]}, as by default it follows the launch. But its axis {axis} "
+                f"is indexed along {'.'.join(path)!r}, which has shape {by_path[path]}. "
+                f"Pass outputs={{{output.path[0]!r}: ...}} to say which is meant.",
+            )
+
+
+@functools.cache
+def _filled_along(variant: KernelVariant, output: Leaf) -> list[tuple[int, tuple[tuple[str, ...], int]]]:
+    indices = variant.forward.indices
+    found = ((axis, indices.length_bounding(at)) for a in indices.to(output.path) for axis, at in enumerate(a.index))
+    return list({(axis, length): None for axis, length in found if length is not None})
+
+
+_warned: set[object] = set()
+
+
+def _warn_once(variant: KernelVariant, message: str) -> None:
+    if variant.settings not in _warned:
+        _warned.add(variant.settings)
+        warnings.warn(f"{variant.name}: {message}", stacklevel=6)
