@@ -259,7 +259,8 @@ _rows("tile_view tile_squeeze tile_reshape tile_transpose tile_broadcast", linea
 _rows("tile_store tile_store_indexed", linear_in=(ALL,), memory="store")
 _rows("tile_atomic_add tile_atomic_add_indexed", linear_in=(ALL,), memory="add")
 _rows("tile_assign tile_set tile_scatter_masked", linear_in=(ALL,), changes=FIRST)
-_rows("tile untile", linear_in=(ALL,), needs_block=True)
+_rows("tile", linear_in=(ALL,), adjoint="wl::adj_tile", needs_block=True)
+_rows("untile", linear_in=(ALL,), adjoint="wl::adj_untile", needs_block=True)
 _rows("tile_add_inplace tile_sub_inplace tile_scatter_add", linear_in=(ALL,), changes=FIRST, needs_block=True)
 _rows(
     """tile_bit_and_inplace tile_bit_or_inplace tile_bit_xor_inplace tile_stack_push tile_stack_pop tile_stack_clear""",

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from warplayers.core import builtins, ir
 from warplayers.core.analysis import cost
@@ -19,6 +19,8 @@ from warplayers.core.variant import Call, KernelVariant, check_adjoints
 MOST_CUDA_STACK = 480 * 2**10
 """CUDA allows a thread 512 KiB."""
 
+Use: TypeAlias = Literal["read", "update", "fill", "scratch", "absent"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
@@ -27,7 +29,7 @@ class Slot:
     leaf: int
     path: ir.Path
     """Of the argument that it is bound to."""
-    use: Literal["read", "update", "fill", "scratch", "absent"]
+    use: Use
     """`update` starts as a copy of an operand, `fill` and `scratch` start at zero, and `absent` has only a shape."""
     is_gradient: bool = False
     is_initial: bool = False
@@ -139,15 +141,20 @@ def _generated(
     translation, leaves = variant.forward, variant.leaves
     request = _request(variant, wanted, given, is_one_thread, for_gpu)
     logged, indices = _adjoint_of(translation, translation.unit, request).logged, translation.indices
-    slots = []
+    handed, untyped = _handed_to_rules(indices)
+    overwritten, slots = _overwritten_by_rules(indices), []
     for slot in _primal_slots(variant, translation):
         if slot.path in logged:
             # One example's worth of scratch serves a whole chunk, but no chunk can have a part of it.
-            blank = "scratch" if is_one_thread else "fill"
+            blank: Use = "scratch" if is_one_thread else "fill"
             use = "update" if leaves[slot.leaf].role == "inout" else blank
-            slot = dataclasses.replace(slot, use=use, is_initial=True, is_owned=indices.is_owned(slot.path))  # type: ignore[arg-type]
+            is_owned = indices.is_owned(slot.path) and slot.path not in overwritten
+            slot = dataclasses.replace(slot, use=use, is_initial=True, is_owned=is_owned)
+        elif slot.use == "read" and slot.path in overwritten:
+            slot = dataclasses.replace(slot, use="update")
+        elif leaves[slot.leaf].role == "scratch" and (slot.path in handed or request.trusted):
+            slot = dataclasses.replace(slot, use="scratch")
         slots.append(slot)
-    handed, untyped = _handed_to_rules(indices)
     for i, leaf in enumerate(leaves):
         if not leaf.is_float or leaf.path[0] not in translation.parameters:
             continue
@@ -208,6 +215,21 @@ def _handed_to_rules(indices: Indices) -> tuple[set[ir.Path], set[ir.Path]]:
             handed |= {access.memory.path} if access.instruction.operation.startswith("volume_") else set()
             untyped |= {access.memory.path} if access.instruction.operation != "tile_load" else set()
     return handed, untyped
+
+
+def _overwritten_by_rules(indices: Indices) -> set[ir.Path]:
+    """The arrays whose values a rule changes, as one that needs room to work in may. It gets copies of them."""
+    aliases, unit, found = indices.aliases, indices.unit, set()
+    for function in unit:
+        for rule in (unit.functions[name] for name in function.rules):
+            snippets = [f.snippet for f in unit.reached_from([rule]) if f.snippet and function.snippet]
+            assigned, changed = {name for s in snippets for name in s.assigned}, aliases.effect(rule).changes
+            for own, in_rule in zip(
+                aliases.parameter_memories(function), aliases.parameter_memories(rule), strict=False
+            ):
+                if own.path[0] in assigned if function.snippet else in_rule in changed:
+                    found |= {origin.path for origin in aliases.origins(own)}
+    return found
 
 
 @functools.cache

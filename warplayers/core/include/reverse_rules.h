@@ -51,6 +51,21 @@ template <unsigned Rows, unsigned Columns, typename T> struct ScalarOf<wp::mat_t
 template <typename T> struct ScalarOf<wp::quat_t<T>> : ScalarOf<T> { };
 template <typename T> struct ScalarOf<wp::transform_t<T>> : ScalarOf<T> { };
 
+// For a tile in shared memory, Warp's two rules take the values for the gradient.
+template <typename T, typename Tile> WL_INLINE void adj_tile(const T& x, const Tile&, T& adj_x, Tile& adj_tile)
+{
+    auto shares = adj_tile.grad_to_register();
+    wp::adj_tile(x, adj_x, shares);
+}
+
+template <typename Tile, typename T> WL_INLINE void adj_untile(const Tile&, const T&, Tile& adj_tile, T& adj_x)
+{
+    auto shares = adj_tile.grad_to_register();
+    shares.zero();
+    wp::adj_untile(shares, shares, adj_x);
+    adj_tile.grad_add(shares);
+}
+
 // Warp's rule knows no wide sums, and weights that every block loads are just what needs them.
 template <int Axes, typename T, typename Tile>
 WL_INLINE void add_tile_to_gradient(wp::array_t<T>& array, wp::tile_coord_t<Axes> start, Tile& adj_tile)

@@ -170,9 +170,14 @@ class _Attempt:
         self._makers[name] = functools.partial(self._replay, function)
         return name
 
+    def _logging_of(self, function: ir.Function) -> str:
+        derived = self._derived(function, "logging")
+        self._makers[derived.name] = lambda: undo_log.logging(self.aliases, derived, self._logging_of)
+        return derived.name
+
     def _new_writer(self, function: ir.Function, is_adjoint: bool) -> Writer:
         activity, adjoints = self.activity if is_adjoint else None, rules.Adjoints(function)
-        around = Surroundings(self.aliases, activity, self._adjoint_of, self._replay_of, self._needs)
+        around = Surroundings(self.aliases, activity, self._adjoint_of, self._replay_of, self._logging_of, self._needs)
         if function is self.unit.kernel:
             # A rehearsal outlives its local arrays, so their addresses must stay out of the log.
             logged = frozenset(memory for memory in self.logged if is_adjoint or not self.aliases.is_local(memory))

@@ -107,6 +107,9 @@ class ReadBack:
         """What a rule makes of its own function's writes is, unless that function is seen to read them."""
         if callee.replay_rule and not callee.snippet and read.memory.path in self._request.final:
             return True
+        # Only a snippet's writes cannot be logged. The adjoint has no other way to those that it does not find final.
+        if not callee.snippet and read.memory.path not in self._request.final:
+            return False
         inside = self._aliases.effect(callee).reads
         is_read = any(read.memory in self._aliases.passed(read.instruction, storage) for storage in inside)
         return not is_read and all(write is read for write in self._writes[read.memory])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from warplayers.core import builtins, ir
 from warplayers.core.analysis.activity import Activity
 from warplayers.core.analysis.aliases import NOTHING, Aliases, Memory, Storage, Storages, in_order, memories
-from warplayers.core.passes.reverse import rules
+from warplayers.core.passes.reverse import rules, undo_log
 from warplayers.core.passes.reverse.read_back import ReadBack
 from warplayers.core.passes.reverse.request import Lost, Obstacle
 
@@ -44,6 +44,7 @@ class Surroundings:
     """Without it, instructions can only be replayed."""
     adjoint_of: Callable[[ir.Function], str]
     replay_of: Callable[[ir.Function], str]
+    logging_of: Callable[[ir.Function], str]
     needed_by: Callable[[ir.Function], Storages]
     """The parameters whose values a function's adjoint needs."""
     read_back: ReadBack | None = None
@@ -116,18 +117,22 @@ class Reversals:
             return dataclasses.replace(reversal, replay=stand_in.body, reads=reads, kills=kills)
 
         is_outward = any(self._is_shared(memory) for memory in memories(effect.changes) - logged)
-        if callee := self.aliases.unit.callee(instruction):
-            return self._replayed_call(instruction, callee, reversal, is_outward)
-        if is_outward:
+        if logged - effect.kills and self.log is not None:
+            replay = list(undo_log.logged_write(self.aliases, instruction, self.log, self._around.logging_of))
+        elif callee := self.aliases.unit.callee(instruction):
+            reversal = self._replayed_call(instruction, callee, reversal, is_outward)
+            replay = list(reversal.replay)
+        elif is_outward:
             results = (result for result in instruction.results if result.type.kind != "tile")
             zeros = tuple(ir.Instruction("zero", (), (result,), where) for result in results)
-            return dataclasses.replace(
-                reversal, replay=zeros, replay_obstacle=lost or rules.unreplayable_write(instruction)
-            )
-        replay = [dataclasses.replace(instruction, operands=tuple(map(self._replayed_operand, instruction.operands)))]
-        if logged and self.log is not None:
-            written = ir.Place(instruction.results[0]) if logged & effect.kills else instruction.place
-            replay.insert(0, ir.Instruction("remember", (self.log, written), (), where, guards=instruction.guards))
+            obstacle = lost or rules.unreplayable_write(instruction)
+            return dataclasses.replace(reversal, replay=zeros, replay_obstacle=obstacle)
+        else:
+            operands = tuple(map(self._replayed_operand, instruction.operands))
+            replay = [dataclasses.replace(instruction, operands=operands)]
+        if self.log is not None:
+            made = (ir.Place(result) for result in instruction.results if Memory(result) in logged)
+            replay[:0] = [ir.Instruction("remember", (self.log, array), (), where) for array in made]
         if instruction.operation in rules.EXTREMES:
             winner = (self.adjoints.winner(instruction),)
             replay.append(ir.Instruction("load", (instruction.place,), winner, where, guards=instruction.guards))

@@ -177,9 +177,6 @@ def _tile(instruction: ir.Instruction, context: Context) -> Undoing:
         return steps, Obstacle("a factor of wp.tile_matmul", where, reason, ways, has_forward_mode=False)
     if builtins.of(instruction).memory == "add" and not context.active.isdisjoint(instruction.results):
         return steps, unreplayable_write(instruction)
-    if operation == "untile" and inputs[0].type.storage != "register":
-        reason = "Warp's adjoint of untile is right only for a tile in registers."
-        return steps, Obstacle("wp.untile of a shared tile", where, reason, has_forward_mode=False)
     return steps, _missing(instruction, context, has_forward_mode=False)
 
 

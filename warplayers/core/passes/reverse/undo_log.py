@@ -10,7 +10,7 @@ the last to the first. So each finds the arrays as it did in the launch.
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from warplayers.core import ir
 from warplayers.core.analysis.aliases import Aliases, Memory, memories
@@ -23,8 +23,6 @@ _LARGE_BYTES = 4096
 """Above this, logging the elements that a loop writes beats copying the whole array for each trip."""
 _ENTRY_BYTES = 12
 """For the address and the size. The old value comes on top."""
-_MAKERS = ("zeros", "empty", "zero", "copy", "where", "load", "call")
-"""The operations that can give a whole local array as their result."""
 
 
 def is_large(variable: ir.Variable) -> bool:
@@ -46,11 +44,9 @@ def obstacle(aliases: Aliases, lost: Lost) -> Obstacle | None:
     kernel, names = aliases.unit.kernel, " or ".join(sorted(repr(".".join(memory.path)) for memory in lost.memories))
     for write in (step for step in kernel.instructions if not logged.isdisjoint(aliases.effect(step).changes)):
         if aliases.unit.uses_tiles:
-            cause, has_forward_mode = "a kernel with tiles has no undo log", False
-        elif callee := aliases.unit.callee(write):
-            cause, has_forward_mode = f"{callee.label} is a native snippet or has a rule, so we cannot log it", False
-        elif write.native is not None:
-            cause, has_forward_mode = f"we cannot log what wp.{write.operation} writes", False
+            cause = "a kernel with tiles has no undo log"
+        elif writer := _hidden_writer(aliases, write):
+            cause = f"the undo log cannot see what {writer} writes"
         else:
             continue
         return Obstacle(
@@ -58,9 +54,50 @@ def obstacle(aliases: Aliases, lost: Lost) -> Obstacle | None:
             lost.location,
             f"The gradient depends on the value. It may be overwritten here, and {cause}:\n  {write.location}",
             ("Read from one array and write to another, or keep the value in a variable.",),
-            has_forward_mode,
+            has_forward_mode=False,
         )
     return None
+
+
+def _hidden_writer(aliases: Aliases, write: ir.Instruction) -> str:
+    """What it is, or calls, whose writes cannot be logged."""
+    callee = aliases.unit.callee(write)
+    if callee is None:
+        return f"wp.{write.operation}" if write.native is not None else ""
+    if callee.snippet or callee.replay_rule:
+        return f"the {'native snippet' if callee.snippet else 'wp.func_replay of'} {callee.label}"
+    inside = [step for step in callee.instructions if _writes_arguments(aliases, step)]
+    # The address of a local array must not outlive its function.
+    if any(aliases.is_local(origin) for step in (write, *inside) for origin in _written_origins(aliases, step)):
+        return f"{callee.label}, which is also handed local arrays,"
+    return next(filter(None, (_hidden_writer(aliases, step) for step in inside)), "")
+
+
+def _written_origins(aliases: Aliases, instruction: ir.Instruction) -> set[Memory]:
+    return {origin for memory in memories(aliases.effect(instruction).changes) for origin in aliases.origins(memory)}
+
+
+def _writes_arguments(aliases: Aliases, instruction: ir.Instruction) -> bool:
+    return not all(map(aliases.is_local, _written_origins(aliases, instruction)))
+
+
+def logging(aliases: Aliases, function: ir.Function, logging_of: Callable[[ir.Function], str]) -> ir.Function:
+    """A function that cannot be inlined since it has a rule, as one that takes the log and notes its writes there."""
+    log = ir.Variable(TYPE, "log")
+
+    def rewrite(step: ir.Instruction) -> ir.Block:
+        return logged_write(aliases, step, log, logging_of) if _writes_arguments(aliases, step) else (step,)
+
+    body, parameters = ir.rewritten(function.body, rewrite), (*function.parameters, log)
+    return dataclasses.replace(function, parameters=parameters, body=body, references=function.references | {log})
+
+
+def logged_write(
+    aliases: Aliases, write: ir.Instruction, log: ir.Variable, logging_of: Callable[[ir.Function], str]
+) -> ir.Block:
+    if callee := aliases.unit.callee(write):
+        return (dataclasses.replace(write, callee=logging_of(callee), operands=(*write.operands, log)),)
+    return ir.Instruction("remember", (log, write.place), (), write.location, guards=write.guards), write
 
 
 def is_shared(indices: Indices, logged: Collection[Memory]) -> bool:
@@ -87,32 +124,31 @@ class Sizer:
 
     def bytes_for(self, writes: int, parts: int) -> int:
         """For so many writes of elements, and for making each local array once."""
-        sizes = {write: _entry_bytes(write, parts) for write in self._writes()}
-        whole = sum(size for write, size in sizes.items() if write.operation in _MAKERS)
-        return (
-            _ENTRY_BYTES
-            + whole
-            + writes * max((size for write, size in sizes.items() if write.operation not in _MAKERS), default=0)
-        )
+        made = [self._entry_bytes(write, parts) for write in self._writes() if self._makes_array(write)]
+        each = [self._entry_bytes(write, parts) for write in self._writes() if not self._makes_array(write)]
+        return _ENTRY_BYTES + sum(made) + writes * max(each, default=0)
 
     def thread_bytes(self, dim: Sequence[int], shapes: Mapping[ir.Path, Sequence[int]], parts: int) -> int | None:
         """The most that one thread logs, if the shapes bound its loops."""
         total = _ENTRY_BYTES
         for write in self._writes():
-            if (visits := self.indices.most_visits(write, dim, shapes)) is None:
+            visits = self.indices.most_visits(write, dim, shapes)
+            if visits is None or (write.operation == "call" and not self._makes_array(write)):
                 return None
-            total += visits * _entry_bytes(write, parts)
+            total += visits * self._entry_bytes(write, parts)
         return total
 
     def _writes(self) -> list[ir.Instruction]:
-        effect = self.indices.aliases.effect
-        return [
-            step for step in self.indices.unit.kernel.instructions if not self.logged.isdisjoint(effect(step).writes)
-        ]
+        steps = self.indices.unit.kernel.instructions
+        return [step for step in steps if not self.logged.isdisjoint(self.indices.aliases.effect(step).writes)]
 
+    def _makes_array(self, write: ir.Instruction) -> bool:
+        return not self.logged.isdisjoint(self.indices.aliases.effect(write).kills)
 
-def _entry_bytes(write: ir.Instruction, parts: int) -> int:
-    written = write.results[0].type if write.operation in _MAKERS else write.place.type
-    # A struct may have as much padding as data.
-    size = written.size(parts) * (1 if (written.element or written).is_number else 2)
-    return _ENTRY_BYTES + math.ceil(size / 4) * 4
+    def _entry_bytes(self, write: ir.Instruction, parts: int) -> int:
+        changed = memories(self.indices.aliases.effect(write).changes)
+        arrays = [ir.Place(memory.root).fields(memory.fields).type for memory in changed if memory.root]
+        kinds = [write.results[0].type] if self._makes_array(write) else [array.element or array for array in arrays]
+        # A struct may have as much padding as data.
+        size = max(kind.size(parts) * (1 if (kind.element or kind).is_number else 2) for kind in kinds)
+        return _ENTRY_BYTES + math.ceil(size / 4) * 4
