@@ -90,6 +90,24 @@ def every_thread_reads_one_element(x: Rows, y: Rows):
     y[i, lane] = wp.sin(x[i, lane]) * wp.tile_sum(wp.tile_load(x[i], BLOCK))[0]
 
 
+@case(lambda x: x * jnp.roll(x, -1, 1) * (jnp.arange(BLOCK) < 5), numbers(2, BLOCK), dim=2, outputs={"y": (2, BLOCK)})
+def only_some_threads_read(x: Rows, y: Rows):
+    i, lane = wp.tid()
+    t, product = wp.tile_load(x[i], BLOCK), wp.tile_zeros(BLOCK, dtype=float, storage="shared")
+    value = float(0.0)
+    if lane < 5:
+        value = t[lane] * t[lane + 1]
+    wp.tile_scatter_add(product, wp.where(lane < 5, lane, 99), value, lane < 5)
+    wp.tile_store(y[i], product)
+
+
+@case(lambda x: x * x[:, 3:4] + (x * x).sum(1, keepdims=True), numbers(2, BLOCK), dim=2)
+def launched_by_blocks(x: Rows, y: Rows):
+    i, lane = wp.tid()
+    squares = wp.tile_reduce(wp.add, wp.tile(x[i, lane] * x[i, lane]))
+    y[i, lane] = x[i, lane] * wp.tile_from_thread(BLOCK, x[i, lane], 3)[lane] + squares[0]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
     op, twin, args = CASES[name]
@@ -102,6 +120,18 @@ def test_values_and_gradients(name):
 def test_compiles_for_cuda(name):
     op, _, args = CASES[name]
     compile_for_cuda(gradient_of(op), *args)
+
+
+def test_a_snippet_that_asks_for_its_thread():
+    @wp.func_native("WP_TILE_SYNC(); return WP_TILE_THREAD_IDX;")
+    def lane() -> int: ...
+
+    @wl.kernel_op(dim=8, block_dim=4)
+    @wp.kernel(module="unique")
+    def lanes(y: wp.array[int]):
+        y[wp.tid()] = lane()
+
+    assert lanes().tolist() == [0, 1, 2, 3] * 2
 
 
 @wp.kernel(module="unique")

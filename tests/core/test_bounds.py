@@ -153,3 +153,58 @@ def test_only_doubtful_indices_are_checked(kernel, check_bounds, checks, monkeyp
     monkeypatch.setattr(cuda_lowering, "observers", [programs.append])
     jax.jit(wl.kernel_op(kernel, check_bounds=check_bounds)).trace(X).lower(lowering_platforms=("cuda",))
     assert ("wl::within(" in programs[0].source(None)[0]) == checks
+
+
+@wp.kernel
+def move(x: wp.array[wp.vec2], counts: wp.array[int], at: int, y: wp.array[wp.vec2], n: wp.array[int]):
+    y[0] = x[at]
+    n[0] = counts[at]
+    y[at + 1] += x[0] * x[0][0]
+
+
+def test_with_nan_a_bad_read_gives_nan_or_zero_and_a_bad_write_is_skipped(lowering):
+    op = wl.kernel_op(move, dim=1, outputs={"y": 3, "n": 1}, check_bounds="nan")
+    x, counts = np.float32([[2, 3], [4, 5]]), np.int32([7, 8])
+    y, n = jax.vmap(op, (None, None, 0))(x, counts, jnp.array([1, 2]))
+    np.testing.assert_array_equal(y, [[[4, 5], [0, 0], [4, 6]], [[np.nan, np.nan], [0, 0], [0, 0]]])
+    assert n.tolist() == [[8], [0]]
+    assert jax.grad(lambda x: op(x, counts, 2).y[1:].sum())(x).tolist() == [[0, 0], [0, 0]]
+    compile_for_cuda(lambda x: jax.jvp(lambda x: op(x, counts, 2).y, (x,), (x,)), x)
+
+
+def test_with_nan_an_array_may_be_shorter_than_the_launch():
+    op = wl.kernel_op(row_sums, dim=3, check_bounds="nan")
+    np.testing.assert_array_equal(op(X), [3, 12, np.nan])
+
+
+@wp.kernel
+def pick(x: wp.array[float], at: int, y: wp.array[float]):
+    y[0] = x[at] * x[at]
+
+
+def in_a_branch(op, x, at):
+    return jax.lax.cond(at < 3, lambda: op(x, at)[0], lambda: 0.0)
+
+
+def in_a_loop(op, x, at):
+    return jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + op(x, s[0])[0]), (at, 0.0))[1]
+
+
+@pytest.mark.parametrize(("function", "expected"), [(in_a_branch, [16, 0]), (in_a_loop, [41, 0])])
+def test_what_only_vmap_runs_is_named_and_nan_is_the_way_out(function, expected, lowering):
+    def batched(**options):
+        return jax.vmap(lambda at: function(wl.kernel_op(pick, dim=1, **options), X[1], at))(jnp.array([1, 3]))
+
+    assert batched(check_bounds="nan").tolist() == expected
+    if jax.default_backend() == "cpu":
+        with pytest.raises(Exception, match=r'(?s)pick: index . is .*vmap .* cond.* while_loop.*check_bounds="nan"'):
+            jax.block_until_ready(batched())
+        with pytest.raises(Exception, match="pick: index 3") as unbatched:
+            jax.block_until_ready(wl.kernel_op(pick, dim=1)(X[1], 3))
+        assert "vmap" not in str(unbatched.value)
+
+
+def test_a_nan_from_an_untaken_branch_stays_out_of_the_gradient(lowering):
+    op = wl.kernel_op(pick, dim=1, check_bounds="nan")
+    total = lambda x: jax.vmap(lambda at: in_a_branch(op, x, at))(jnp.array([1, 3])).sum()
+    assert jax.grad(total)(X[1]).tolist() == jax.jacfwd(total)(X[1]).tolist() == [0, 8, 0]

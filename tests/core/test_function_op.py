@@ -200,3 +200,68 @@ def test_drives_newtons_kinematics_and_matches_its_tape():
         assert_close(
             (values[example], gradients[example]), (np.sum(state.body_q.numpy() * weights), angles.grad.numpy())
         )
+
+
+@wp.kernel
+def crowding(x: wp.array[float], y: wp.array[float]):
+    i = wp.tid()
+    total = float(0.0)
+    for j in range(x.shape[0]):
+        total += wp.exp(-(x[i] - x[j]) * (x[i] - x[j]))
+    y[i] = total * total + total
+
+
+@pytest.mark.parametrize("origin", [0, 100, 3000])
+def test_a_wrong_tape_is_refused_however_far_from_the_origin(origin):
+    @wl.function_op
+    def launches(x: wp.array[float], y: wp.array[float]):
+        wp.launch(crowding, x.shape, [x, y])
+
+    with pytest.raises(Exception, match="launches: wp.Tape's gradient for 'x' is wrong"):
+        jax.block_until_ready(jax.grad(lambda x: launches(x).sum())(origin + jnp.array([0.1, 0.5, 1.2])))
+
+
+def test_a_check_that_cannot_tell_warns():
+    @wp.kernel
+    def ripple(x: wp.array[float], y: wp.array[float]):
+        y[wp.tid()] = wp.sin(1e9 * x[wp.tid()])
+
+    @wl.function_op
+    def launches(x: wp.array[float], y: wp.array[float]):
+        wp.launch(ripple, x.shape, [x, y])
+
+    with pytest.warns(UserWarning, match="launches: wp.Tape's gradient for 'x' could not be checked.*trust_adjoint"):
+        jax.block_until_ready(jax.grad(lambda x: launches(x).sum())(jnp.array([0.1, 0.5, 1.2])))
+
+
+@wp.kernel
+def scale_rows(x: wp.array2d[float], weight: wp.array2d[float], out: wp.array2d[float]):
+    example, i = wp.tid()
+    out[example, i] = weight[example, 0] * wp.sin(x[example, i])
+
+
+def test_a_batched_function_is_called_once_for_all_examples():
+    shapes = []
+
+    @wl.function_op(batched=True, trust_adjoint=True)
+    def scaled(x: wp.array2d[float], weight: wp.array2d[float], out: wp.array2d[float]):
+        shapes.append(x.shape)
+        wp.launch(scale_rows, x.shape, [x, weight, out])
+
+    x, twin = X[..., 0], lambda x, weight: weight * jnp.sin(x)
+    assert_close(scaled(x[0, 0], WEIGHT), twin(x[0, 0], WEIGHT))
+    assert_close(*(gradient_of(jax.vmap(jax.vmap(f, (0, None)), (0, None)))(x, WEIGHT) for f in (scaled, twin)))
+    assert shapes == [(1, 5), (6, 5), (6, 5)]
+
+
+def test_a_backward_function_takes_the_place_of_the_tape():
+    def backward(x: wp.array[float], out: wp.array[float], adj_out: wp.array[float], adj_x: wp.array[float], adj_gain):
+        adj_x.assign(adj_out.numpy() * out.numpy() / x.numpy())
+        adj_gain.assign(adj_out.numpy() * x.numpy().prod())
+
+    @wl.function_op(outputs={"out": 1}, backward=backward)
+    def multiply(x: wp.array[float], gain: float, out: wp.array[float]):
+        out.fill_(gain * float(x.numpy().prod()))
+
+    ours, twin = (jax.vmap(f, (0, None)) for f in (multiply, lambda x, gain: gain * x.prod(keepdims=True)))
+    assert_close(*(gradient_of(f)(X[0, 0], np.float32(0.5)) for f in (ours, twin)))

@@ -96,3 +96,75 @@ def test_a_mesh_that_is_not_static_or_a_bare_id_is_an_error():
         height_above(mesh.id, POINTS)
     with pytest.raises(TypeError, match=r"static=\('mesh',\)"):
         wl.kernel_op(height_above._settings.kernel)(mesh, POINTS)
+
+
+@wp.struct
+class Terrain:
+    mesh: wp.uint64
+    gain: float
+
+
+def test_a_mesh_inside_a_struct():
+    @wl.kernel_op
+    @wp.kernel
+    def clearance(points: wp.array[wp.vec3], terrain: Terrain, out: wp.array[float]):
+        i = wp.tid()
+        out[i] = terrain.gain * wp.mesh_query_ray(terrain.mesh, points[i], wp.vec3(0.0, 0.0, -1.0), 100.0).t
+
+    for height in (1.0, 2.0):
+        mesh = floor_at(height)
+        total = lambda gain, mesh=mesh: clearance(POINTS, {"mesh": mesh, "gain": gain}).sum()
+        np.testing.assert_allclose(jax.jit(jax.value_and_grad(total))(3.0), np.array([3, 1]) * (12 - 2 * height), 1e-6)
+
+
+@wp.kernel(module="unique")
+def near_a_grid(handle: wp.uint64, x: wp.array[wp.vec3], out: wp.array[float]):
+    i = wp.tid()
+    for j in wp.hash_grid_query(handle, x[i], 9.0):
+        out[i] += wp.length_sq(x[i] - x[j])
+
+
+@wp.kernel(module="unique")
+def near_boxes(handle: wp.uint64, x: wp.array[wp.vec3], out: wp.array[float]):
+    i = wp.tid()
+    query, j = wp.bvh_query_aabb(handle, x[i] - wp.vec3(9.0), x[i] + wp.vec3(9.0)), int(0)
+    while wp.bvh_query_next(query, j):
+        out[i] += wp.length_sq(x[i] - x[j])
+
+
+@wp.kernel(module="unique")
+def above_a_mesh(handle: wp.uint64, x: wp.array[wp.vec3], out: wp.array[float]):
+    i = wp.tid()
+    out[i] = wp.mesh_query_ray(handle, x[i], wp.vec3(0.0, 0.0, -1.0), 100.0).t ** 2.0
+
+
+def rebuildable(kernel):
+    """An object for the kernel, and what changes it in place."""
+    points = wp.array(POINTS, wp.vec3)
+    if kernel is near_a_grid:
+        grid = wp.HashGrid(4, 4, 4)
+        grid.build(points, 9.0)
+        return grid, lambda: grid.build(points, 9.0)
+    handle = wp.Bvh(points, points) if kernel is near_boxes else floor_at(1.0)
+    return handle, handle.refit
+
+
+@pytest.mark.parametrize("kernel", [near_a_grid, near_boxes, above_a_mesh], ids=["grid", "bvh", "mesh"])
+@pytest.mark.parametrize("kind", ["kernel", "function"])
+def test_an_object_that_is_rebuilt_before_the_gradient_is_named(kernel, kind, lowering):
+    def launches(handle: wp.uint64, x: wp.array[wp.vec3], out: wp.array[float]):
+        wp.launch(kernel, len(x), [handle, x, out])
+
+    op = wl.kernel_op(kernel, static="handle") if kind == "kernel" else wl.function_op(launches, static="handle")
+    handle, rebuild = rebuildable(kernel)
+    expected = [[0, 0, 8], [0, 0, 12]] if kernel is above_a_mesh else [[-4, -4, -8], [4, 4, 8]]
+    forward = lambda: jax.block_until_ready(jax.vjp(lambda x: op(handle, x).sum(), POINTS))[1]
+    stale = forward()
+    rebuild()
+    assert_close(forward()(1.0)[0], np.float32(expected))
+    if (kind, lowering) == ("kernel", "portable"):
+        # Nothing may wait for a GPU, so there is no error to raise.
+        assert np.isnan(stale(1.0)[0]).all()
+    else:
+        with pytest.raises(Exception, match="'handle' was rebuilt between"):
+            jax.block_until_ready(stale(1.0))

@@ -122,3 +122,57 @@ print(json.dumps([first, attempt()]))
     is_native = lowering == "native" and jax.default_backend() == "cpu"
     assert ("this process has not compiled" if is_native else "warplayers_raised_") in refusal
     assert values == [1, 4, 9]
+
+
+def test_a_damaged_file_in_the_kernel_cache_is_built_again(start, tmp_path):
+    program = "print(json.dumps(jax.grad(lambda x: make(2.0)(x, 1.0).sum())(x).tolist()))"
+    cache = tmp_path / "kernels"
+    damages = [lambda data: data, lambda data: data[: len(data) // 2], lambda data: data[:900] + bytes(len(data) - 900)]
+    for damage in damages:
+        for path in cache.rglob("*.o"):
+            path.write_bytes(damage(path.read_bytes()))
+        assert result_of(start(program, WARP_CACHE_PATH=str(cache), JAX_PLATFORMS="cpu")) == [2, 4, 6]
+    assert list(cache.rglob("*.o"))
+
+
+def test_a_bad_index_on_one_of_several_devices_is_an_error_and_later_calls_work(start):
+    program = """
+from jax.sharding import AxisType, PartitionSpec as P
+
+@wl.kernel_op
+@wp.kernel
+def gather(index: wp.array[int], x: wp.array[float], y: wp.array[float]):
+    y[wp.tid()] = x[index[wp.tid()]]
+
+def mean(x, index):
+    return jax.vmap(gather, (0, None))(index, x).mean()
+
+def on_mesh(kind, function):
+    mesh = jax.make_mesh((4,), ("data",), (kind,))
+    step = jax.jit(jax.grad(function))
+
+    def run(index):
+        with jax.set_mesh(mesh):
+            return step(x, jax.device_put(index, P("data")))
+
+    return run
+
+def manual(*args):
+    return jax.shard_map(lambda *a: jax.lax.pmean(mean(*a), "data"), in_specs=(P(), P("data")), out_specs=P())(*args)
+
+mapped = jax.pmap(lambda index: jax.lax.pmean(jax.grad(mean)(x, index[None]), "data"), "data")
+ways = [on_mesh(AxisType.Explicit, mean), on_mesh(AxisType.Auto, mean), on_mesh(AxisType.Auto, manual), mapped]
+found = []
+for way in ways:
+    for bad in (0, 2, 3):
+        try:
+            jax.block_until_ready(way(np.where(np.arange(4) == bad, 99, 0).astype(np.int32)[:, None]))
+        except Exception as error:
+            found.append("gather: index 99 is out of range" in str(error))
+    found.append(np.ravel(way(np.int32([[0], [1], [1], [2]])))[:3].tolist())
+print(json.dumps(found))
+"""
+    assert (
+        result_of(start(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
+        == [True, True, True, [0.25, 0.5, 0.25]] * 4
+    )

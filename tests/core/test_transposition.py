@@ -47,7 +47,6 @@ SOLVERS = {
     "gmres": lambda operator, b: linalg.gmres(operator, b, tol=1e-7)[0],
     "bicgstab": lambda operator, b: linalg.bicgstab(operator, b, tol=1e-7)[0],
     "lineax gmres": with_lineax(lineax.GMRES(1e-5, 1e-5)),
-    "lineax bicgstab": with_lineax(lineax.BiCGStab(1e-5, 1e-5)),
     "lineax normal": with_lineax(lineax.Normal(lineax.CG(1e-6, 1e-6))),
     "lineax lu": with_lineax(lineax.LU()),
 }

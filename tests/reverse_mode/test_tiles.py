@@ -100,3 +100,37 @@ def test_reduction_without_an_adjoint_is_refused():
 
     with pytest.raises(NotImplementedError, match=r"largest: .*wp\.tile_max"):
         jax.grad(lambda x: largest(x)[0])(numbers(4))
+
+
+def lower_of(a):
+    return jnp.linalg.cholesky(jnp.tril(a) + jnp.tril(a, -1).T)
+
+
+@wp.kernel(module="unique")
+def solves(a: Rows, b: Rows, shift: float, y: Rows):
+    _block, _lane = wp.tid()
+    factor = wp.tile_diag_add(wp.tile_load(a, (3, 3)), wp.tile_full(3, shift, float))
+    x = wp.tile_load(b, (3, 2))
+    wp.tile_cholesky_inplace(factor)
+    wp.tile_store(y, wp.tile_cholesky_solve(factor, x) + wp.tile_upper_solve(wp.tile_transpose(factor), x))
+    wp.tile_lower_solve_inplace(factor, x)
+    wp.tile_upper_solve_inplace(wp.tile_transpose(factor), x)
+    wp.tile_cholesky_solve_inplace(factor, x)
+    wp.tile_store(y, x, (3, 0))
+
+
+def solves_twin(a, b, shift):
+    factor = lower_of(a + shift * jnp.eye(3))
+    solve = lambda b: jnp.linalg.solve(factor @ factor.T, b)
+    return jnp.concatenate([solve(b) + jnp.linalg.solve(factor.T, b), solve(solve(b))])
+
+
+@pytest.mark.parametrize("block_dim", [1, 32])
+def test_factorisations_and_solves(block_dim):
+    op, args = (
+        wl.kernel_op(solves, dim=1, outputs={"y": (6, 2)}, block_dim=block_dim),
+        (numbers(3, 3), numbers(3, 2), 3.0),
+    )
+    assert_same_gradient(op, solves_twin, *args)
+    if block_dim > 1:
+        compile_for_cuda(jax.grad(lambda *args: op(*args).sum()), *args)

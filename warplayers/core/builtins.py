@@ -38,6 +38,8 @@ class Builtin:
     """It is linear in each of these groups of operands, while the others are held."""
     adjoint: str = ""
     """Our reverse rule, where Warp's is missing or wrong. It takes the operands, the results and their adjoints."""
+    like_warps: bool = False
+    """Our rule takes the operation's template arguments and no results, as Warp's rules for tiles do."""
     no_adjoint_for: slice = dataclasses.field(default_factory=lambda: NONE)
     """The operands to which Warp's rule gives no gradient, though they have one."""
     overwrites: bool = False
@@ -80,6 +82,11 @@ def _linear(names: str, **columns: Any) -> None:
 
 def _flat(names: str, **columns: Any) -> None:
     _rows(names, is_flat=True, **{"duals": "carries"} | columns)
+
+
+def _with_our_rule(names: str, **columns: Any) -> None:
+    for name in names.split():
+        _rows(name, adjoint=f"wl::adj_{name}", like_warps=True, **columns)
 
 
 _LIBRARY_CALL, _SEARCH = 30, 500
@@ -127,6 +134,7 @@ _flat("log_is_full", code="{0}.is_full")
 _flat("record_trip", code="{0}.record({1})", changes=slice(2))
 _flat("rewind_trip", code="{0}.rewind({1})", changes=slice(2))
 _flat("advance_trip", code="{0}.advance({1})", changes=slice(2))
+_flat("barrier", code="WP_TILE_SYNC()")
 _flat("is_early", code="{0}.is_early()")
 
 # What only programs over dual numbers are made of.
@@ -254,7 +262,9 @@ _rows("tile_where", linear_in=(slice(1, 3),))
 _rows("tile_rebind", linear_in=(ALL,), changes=FIRST)
 _rows("tile_zeros tile_ones tile_empty", is_flat=True)
 _rows("tile_load", linear_in=(ALL,), adjoint="wl::adj_tile_load")
-_rows("tile_load_indexed tile_slice_indexed tile_sum tile_extract tile_astype", linear_in=(ALL,))
+_rows("tile_load_indexed tile_slice_indexed tile_sum tile_astype", linear_in=(ALL,))
+_with_our_rule("tile_extract tile_full tile_diag_add", linear_in=(ALL,))
+_with_our_rule("tile_from_thread", linear_in=(FIRST,), needs_block=True)
 _rows("tile_view tile_squeeze tile_reshape tile_transpose tile_broadcast", linear_in=(ALL,))
 _rows("tile_store tile_store_indexed", linear_in=(ALL,), memory="store")
 _rows("tile_atomic_add tile_atomic_add_indexed", linear_in=(ALL,), memory="add")
@@ -267,7 +277,7 @@ _rows(
     changes=FIRST,
     needs_block=True,
 )
-_rows("tile_from_thread tile_randi tile_randf tile_stack tile_stack_count tile_query_valid", needs_block=True)
+_rows("tile_randi tile_randf tile_stack tile_stack_count tile_query_valid", needs_block=True)
 _rows(
     """bvh_query_aabb_tiled bvh_query_ray_tiled mesh_query_aabb_tiled tile_bvh_query_aabb tile_bvh_query_ray
     tile_mesh_query_aabb""",
@@ -282,14 +292,15 @@ _rows("tile_sort", changes=slice(2))
 _rows("tile_dot", linear_in=(FIRST, SECOND))
 _rows("tile_matmul", linear_in=(slice(-5, -4), slice(-4, -3)), changes="last tile")
 _rows("tile_fft tile_ifft", linear_in=(ALL,), changes="last tile")
-_rows(
-    "tile_axpy tile_cholesky_inplace tile_cholesky_solve_inplace tile_lower_solve_inplace tile_upper_solve_inplace",
+_rows("tile_axpy", changes="last tile")
+_with_our_rule("tile_upper_solve tile_cholesky_solve")
+_with_our_rule(
+    "tile_cholesky_inplace tile_cholesky_solve_inplace tile_lower_solve_inplace tile_upper_solve_inplace",
     changes="last tile",
 )
 _rows(
-    """tile_full tile_arange tile_map tile_reduce tile_min tile_max tile_argmin tile_argmax tile_diag_add
-    tile_scan_inclusive tile_scan_exclusive tile_scan_max_inclusive tile_scan_min_inclusive
-    tile_lu tile_ldlt tile_cholesky tile_cholesky_solve tile_lower_solve tile_upper_solve"""
+    """tile_arange tile_map tile_reduce tile_min tile_max tile_argmin tile_argmax tile_lu tile_ldlt tile_cholesky
+    tile_scan_inclusive tile_scan_exclusive tile_scan_max_inclusive tile_scan_min_inclusive tile_lower_solve"""
 )
 
 

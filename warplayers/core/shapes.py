@@ -14,6 +14,8 @@ def launch_shape(variant: KernelVariant, shapes: Mapping[Leaf, Shape], given: Sh
     name, axes = variant.name, variant.forward.unit.thread_axes
     if given is not None:
         dim, origin = given, "dim= gives"
+        if variant.forward.makes_tiles_of_threads and dim and axes == len(dim) + 1:
+            dim += (variant.block_dim,)  # As in wp.launch_tiled.
     elif variant.forward.counts_blocks and axes:
         raise ValueError(f"{name}: the kernel uses tiles. Pass dim=, the number of blocks as in wp.launch_tiled.")
     elif first := _first_array(shapes):

@@ -162,7 +162,8 @@ class Translation:
 
 
 def _makes_tiles_of_threads(unit: ir.Unit) -> bool:
-    return not unit.operations.isdisjoint({"tile", "untile"})
+    has_tiles = any(variable.type.kind == "tile" for function in unit for variable in function.variables)
+    return not unit.operations.isdisjoint({"tile", "untile"}) or (unit.uses_tiles and not has_tiles)
 
 
 def _float_constants(unit: ir.Unit) -> set[str]:

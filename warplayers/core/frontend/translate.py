@@ -169,7 +169,8 @@ def _snippet(code: str, parameters: tuple[ir.Variable, ...]) -> ir.Snippet:
         return bool(re.search(rf"({element})\s*[-+*/|&^]?=(?!=)|(atomic_\w+|array_store)\(\s*{name}\b", code))
 
     assigned = frozenset(parameter.name for parameter in parameters if is_assigned(parameter.name))
-    return ir.Snippet(code, assigned, is_long=bool(re.search(r"\b(for|while)\b|::\w+\(", code)))
+    is_long = bool(re.search(r"\b(for|while)\b|::\w+\(", code))
+    return ir.Snippet(code, assigned, is_long, uses_block="WP_TILE_" in code)
 
 
 def _adjoint_signature(function: ir.Function) -> ir.Function:

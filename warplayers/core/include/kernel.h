@@ -10,3 +10,4 @@
 #include "undo_log.h"
 #include "reverse.h"
 #include "reverse_rules.h"
+#include "reverse_tiles.h"

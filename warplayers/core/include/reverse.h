@@ -58,8 +58,16 @@ template <> struct Saved<wp::mesh_query_aabb_t> : SavedQuery<wp::mesh_query_aabb
 #if WL_USES_TILES
 template <typename T, typename Layout> struct Saved<wp::tile_shared_t<T, Layout, true>> {
     wp::tile_register_t<T, wp::tile_layout_register_t<typename Layout::Shape>> value;
-    CUDA_CALLABLE void save(const wp::tile_shared_t<T, Layout, true>& tile) { value = tile.copy_to_register(); }
-    CUDA_CALLABLE void restore(wp::tile_shared_t<T, Layout, true>& tile) const { tile.assign(value); }
+    CUDA_CALLABLE void save(const wp::tile_shared_t<T, Layout, true>& tile)
+    {
+        value = tile.copy_to_register();
+        WP_TILE_SYNC();
+    }
+    CUDA_CALLABLE void restore(wp::tile_shared_t<T, Layout, true>& tile) const
+    {
+        WP_TILE_SYNC();
+        tile.assign(value);
+    }
 };
 
 template <typename T, typename Layout> struct Saved<wp::tile_shared_t<T, Layout, false>> {

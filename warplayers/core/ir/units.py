@@ -22,6 +22,8 @@ class Snippet:
     """The names of the arrays that it is seen to write."""
     is_long: bool = False
     """It has a loop, or calls a library."""
+    uses_block: bool = False
+    """It waits for the threads of its block, or asks which of them it is."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +65,8 @@ class Function:
 
     @functools.cached_property
     def uses_tiles(self) -> bool:
-        return any(variable.type.kind == "tile" for variable in self.variables)
+        """Or the storage and the barriers that come with them."""
+        return any(v.type.kind == "tile" for v in self.variables) or bool(self.snippet and self.snippet.uses_block)
 
     @functools.cached_property
     def callees(self) -> tuple[str, ...]:

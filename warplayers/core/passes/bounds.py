@@ -16,7 +16,8 @@ _SHAPE = "wp::shape_t"
 _OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "sub_inplace"}
 _OF_COMPONENTS |= {"bit_and_inplace", "bit_or_inplace", "bit_xor_inplace"}
 _TILE_TRANSFERS = {"tile_load", "tile_store", "tile_atomic_add"}
-_OF_TILE_ELEMENTS = {"tile_set", "tile_extract", "tile_scatter_add", "tile_scatter_masked", "tile_add_inplace"}
+_SCATTERS = {"tile_scatter_add", "tile_scatter_masked"}
+_OF_TILE_ELEMENTS = {"tile_set", "tile_extract", *_SCATTERS, "tile_add_inplace"}
 _OF_TILE_ELEMENTS |= {"tile_sub_inplace", "tile_bit_and_inplace", "tile_bit_or_inplace", "tile_bit_xor_inplace"}
 
 
@@ -179,6 +180,11 @@ class _Guards:
         for position, guard, harmless in self.tile_guards(instruction):
             bad = operands[position]
             assert isinstance(bad, ir.Variable)
+            if instruction.operation in _SCATTERS:
+                # A thread that has no value may pass any index.
+                has_value, zero = instruction.inputs[-1], ir.Variable(bad.type, constant=0)
+                yield ir.Instruction("where", (has_value, bad, zero), (bad := ir.Variable(bad.type),), where)
+                guard = dataclasses.replace(guard, operands=(bad, *guard.operands[1:]))
             is_good, operands[position] = ir.Variable(ir.BOOL), (good := ir.Variable(bad.type))
             yield ir.Instruction("copy", (ir.constant(True),), (is_good,), where, guards=(guard,))
             if harmless is None:

@@ -130,6 +130,9 @@ class Reversals:
         else:
             operands = tuple(map(self._replayed_operand, instruction.operands))
             replay = [dataclasses.replace(instruction, operands=operands)]
+            if any(tile.type.storage in ("shared", "view") for tile in builtins.changed(instruction)):
+                # In the kernel, what is not replayed may have been all that made it wait for the tile's readers.
+                replay.insert(0, ir.Instruction("barrier", (), (), where))
         if self.log is not None:
             made = (ir.Place(result) for result in instruction.results if Memory(result) in logged)
             replay[:0] = [ir.Instruction("remember", (self.log, array), (), where) for array in made]

@@ -69,12 +69,18 @@ def undo(instruction: ir.Instruction, context: Context) -> Undoing:
         )
         return (), Obstacle("a local array inside a struct", instruction.location, reason, (way,))
     if callee := context.aliases.unit.callee(instruction):
-        return _call(instruction, callee, context)
-    if instruction.native is None:
-        return _own(instruction, context)
-    if any(kind.kind == "tile" for kind in kinds):
-        return _tile(instruction, context)
-    return _builtin(instruction, context), _missing(instruction, context)
+        steps, obstacle = _call(instruction, callee, context)
+    elif instruction.native is None:
+        steps, obstacle = _own(instruction, context)
+    elif any(kind.kind == "tile" for kind in kinds):
+        steps, obstacle = _tile(instruction, context)
+    else:
+        steps, obstacle = _builtin(instruction, context), _missing(instruction, context)
+    # Other threads may still be undoing their reads of a shared tile: see include/reverse_tiles.h.
+    is_of_the_block = bool(callee.adjoint_rule) if callee else instruction.operation != "tile_extract"
+    if is_of_the_block and any(kind.kind == "tile" for kind in kinds):
+        steps = (ir.Instruction("barrier", (), (), instruction.location), *steps)
+    return steps, obstacle
 
 
 def _own(instruction: ir.Instruction, context: Context) -> Undoing:
@@ -134,6 +140,8 @@ def _rule_of(instruction: ir.Instruction) -> ir.Native | None:
     row, native = builtins.of(instruction), instruction.native
     assert native is not None
     is_plain_draw = instruction.operation == "randf" and len(instruction.operands) == 1
+    if row.like_warps:
+        return ir.Native(row.adjoint, native.templates)
     if row.adjoint and not is_plain_draw:
         return ir.Native(row.adjoint, takes_results=True)
     return native.adjoint
@@ -170,6 +178,9 @@ def _tile(instruction: ir.Instruction, context: Context) -> Undoing:
     if operation == "tile_rebind" and all(tile.type.storage == "register" for tile in inputs):
         # Warp's rule overwrites what the source has gathered.
         return (ir.Instruction("move_gradient", tuple(map(context.adjoints.at, inputs[::-1])), (), where),), None
+    if operation == "tile_reduce" and _is_whole_sum(instruction):
+        native = ir.Native("wp::tile_sum", adjoint=ir.Native("wp::adj_tile_sum"))
+        instruction = dataclasses.replace(instruction, operation="tile_sum", operands=inputs, native=native)
     steps = () if builtins.of(instruction).is_flat else _rule_call(instruction, context)
     if operation == "tile_matmul" and any(map(context.is_varied, instruction.operands[-2:])):
         reason = "Warp's adjoint of tile_matmul leaves out alpha and beta."
@@ -178,6 +189,11 @@ def _tile(instruction: ir.Instruction, context: Context) -> Undoing:
     if builtins.of(instruction).memory == "add" and not context.active.isdisjoint(instruction.results):
         return steps, unreplayable_write(instruction)
     return steps, _missing(instruction, context, has_forward_mode=False)
+
+
+def _is_whole_sum(reduction: ir.Instruction) -> bool:
+    function, *rest = reduction.operands
+    return isinstance(function, ir.FunctionName) and function.builtin == "add" and len(rest) == 1
 
 
 def _missing(instruction: ir.Instruction, context: Context, *, has_forward_mode: bool = True) -> Obstacle | None:
