@@ -112,6 +112,8 @@ SPECIAL = _cases("""
     wp.quat_slerp(wp.normalize(p), -wp.normalize(p + quat(o, T(0.0))), a)
     U, S, V = wp.svd3(wp.diag(vec3(T(3.0), T(2.0), T(1.0))) + Z); U * wp.diag(wp.cw_mul(S, S)) * wp.transpose(V)
     Q, D = wp.eig3(wp.diag(u) + Z + wp.transpose(Z)); Q * wp.diag(wp.cw_mul(D, D)) * wp.transpose(Q)
+    axis, angle = wp.quat_to_axis_angle(quat(o, a)); axis * angle | (o[0] + a) ** (o[1] + T(2.0)) + o[2] ** T(0.0)
+    axis, angle = wp.quat_to_axis_angle(quat(o, -a)); axis * angle | Q, R = wp.qr3(wp.matrix_from_cols(u, v, o)); R
     Q, R = wp.qr3(wp.diag(u) + Z); Q | U, S, V = wp.svd3(A * T(1e-4)); U | U, S, V = wp.svd2(N * T(1e-4)); V
 """)
 
@@ -127,6 +129,7 @@ SINGLE = _cases("""
     wp.curlnoise(wp.rand_init(1), e) * 0.3 | wp.curlnoise(wp.rand_init(1), u, wp.uint32(2), 0.7, 0.6) * 0.3
     wp.curlnoise(wp.rand_init(1), h) * 0.3
     state = wp.rand_init(1); wp.randf(state, a, b) | state = wp.rand_init(1); wp.randf(state) * a + wp.randn(state) * b
+    state = wp.rand_init(1); wp.randf(state, a, a + o[0]) * wp.randf(state, b, c)
     state = wp.rand_init(1); wp.sample_unit_sphere(state) * a
     state = wp.rand_init(1); y = wp.zeros(2, dtype=T); y[0] = a; y[1] = b + c; y[wp.sample_cdf(state, y)]
     d = vec3(3.0, 0.0, 0.0); n = vec3(0.0, 3.0, 0.5); wp.closest_point_edge_edge(u - d, v + d, w - n, n + n, 1e-6)
@@ -183,7 +186,7 @@ def op_of(cases, width):
     return wl.kernel_op(kernel_of(cases, width), check_bounds=False)
 
 
-def _for_each_case(values, count, width):
+def for_each_case(values, count, width):
     return {name: np.broadcast_to(x, (count, *np.shape(x))).astype(width) for name, x in values.items()}
 
 
@@ -194,10 +197,10 @@ def point(count, width):
     values |= {"a": 0.37, "b": 0.71, "c": 0.56, "o": np.zeros(3), "Z": np.zeros((3, 3))}
     for name in "ABNM":
         values[name] += np.diag(np.arange(len(values[name])) * 0.5 + 1)
-    return _for_each_case(values, count, width)
+    return for_each_case(values, count, width)
 
 
 def direction(count, width, seed):
     random = np.random.default_rng(seed)
     values = {name: random.uniform(-1, 1, shape) for name, (_, shape) in OPERANDS.items()}
-    return _for_each_case(values, count, width)
+    return for_each_case(values, count, width)

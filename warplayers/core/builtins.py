@@ -182,7 +182,7 @@ _smooth("length normalize inverse inverse_approx")
 _DECOMPOSITION: dict[str, Any] = {"header": "dual_decompositions.h", "cost": _SEARCH}
 _smooth("svd2 svd3", fills=slice(1, 4), adjoint="wp::mended_adj_svd", **_DECOMPOSITION)
 _smooth("eig3", fills=slice(1, 3), adjoint="wp::mended_adj_eig", **_DECOMPOSITION)
-_smooth("qr3", fills=slice(1, 3), **_DECOMPOSITION)
+_smooth("qr3", fills=slice(1, 3), adjoint="wp::mended_adj_qr", **_DECOMPOSITION)
 
 # Rotations and rigid motions.
 _linear("quaternion quat_inverse transformation spatial_vector spatial_adjoint spatial_top spatial_bottom")

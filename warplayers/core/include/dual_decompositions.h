@@ -152,4 +152,17 @@ template <typename T> WL_DUAL void qr3(const mat_t<3, 3, dual<T>>& A, mat_t<3, 3
     R = join(r, p - mul(spin, r));
 }
 
+// The transpose of the above. Warp's adjoint inverts R, and so gives zero for every matrix of rank two.
+template <typename T, typename M = mat_t<3, 3, T>>
+WL_DUAL void mended_adj_qr(const mat_t<3, 3, T>&, const M& q, const M& r, M& adj_A, const M& adj_q, const M& adj_r)
+{
+    const M adj_spin = mul(transpose(q), adj_q) - mul(adj_r, transpose(r)), below = adj_spin - transpose(adj_spin);
+    const T last = below.data[2][1] / r.data[1][1];
+    M adj_p = adj_r;
+    adj_p.data[1][0] += below.data[1][0] / r.data[0][0];
+    adj_p.data[2][0] += (below.data[2][0] - last * r.data[0][1]) / r.data[0][0];
+    adj_p.data[2][1] += last;
+    adj_A += mul(q, adj_p);
+}
+
 }  // namespace wp

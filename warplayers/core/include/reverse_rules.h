@@ -34,12 +34,12 @@ template <typename T> WL_INLINE void adj_pow(const T& x, const T& n, const T& y,
         adj_n += y * log(x) * adj_y;
 }
 
-// A draw is low + u * (high - low).
+// A draw is low + share * (high - low), and the share is the top 24 bits of the state that it leaves.
 template <typename T>
 WL_INLINE void adj_randf(
-    wp::uint32, const T& low, const T& high, const T& drawn, wp::uint32&, T& adj_low, T& adj_high, const T& adj_drawn)
+    wp::uint32 state, const T&, const T&, const T&, wp::uint32&, T& adj_low, T& adj_high, const T& adj_drawn)
 {
-    const T share = low == high ? T(0.5f) : (drawn - low) / (high - low);
+    const T share = T((state >> 8) * 0x1p-24f);
     adj_high += share * adj_drawn;
     adj_low += (T(1) - share) * adj_drawn;
 }
