@@ -37,7 +37,18 @@ class BuildOptions:
         return bounds if bounds is None or isinstance(bounds, int) else bounds[0]
 
 
+_latest: dict[wp.Kernel, tuple[dict[str, Any], BuildOptions]] = {}
+
+
 def of(op_name: str, kernel: wp.Kernel) -> BuildOptions:
+    """As they are now. Every eager call asks, and they seldom change."""
+    resolved = kernel.module.resolve_options(wp.config) | kernel.options
+    if kernel not in _latest or _latest[kernel][0] != resolved:
+        _latest[kernel] = resolved, _sorted(op_name, kernel, resolved)
+    return _latest[kernel][1]
+
+
+def _sorted(op_name: str, kernel: wp.Kernel, resolved: Mapping[str, Any]) -> BuildOptions:
     given = {**kernel.module.options, **kernel.options}
     for name, value in given.items():
         if name not in _KNOWN or _ONLY_AS.get(name, value) != value:
@@ -45,7 +56,6 @@ def of(op_name: str, kernel: wp.Kernel) -> BuildOptions:
                 f"{op_name}: the option {name}={value!r} of {kernel.func.__name__} or its module cannot be honoured in "
                 "an op. Leave it out, or launch the kernel from a function_op."
             )
-    resolved = kernel.module.resolve_options(wp.config) | kernel.options
     module = {name: resolved.get(name, given[name]) for name in _OF_THE_BUILD}
     if module["optimization_level"] is None:
         module["optimization_level"] = 3

@@ -1,6 +1,8 @@
 """How Warp's argument types map to JAX arrays."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -42,7 +44,7 @@ class Leaf:
     def element(self) -> ir.Type:
         return self.type.element or self.type
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype:
         return jnp.dtype(self.type.scalar)
 
@@ -130,7 +132,7 @@ def id_fields(argument: str, annotation: Any) -> list[ir.Path]:
 
 def check_size(op_name: str, leaf: Leaf, shape: Shape, numbers_each: int = 1) -> None:
     """Warp keeps lengths, and strides in bytes, in 32 bits. `numbers_each` counts the parts of a dual number."""
-    stride = int(np.prod(shape[1:] + leaf.element.shape, dtype=object)) * leaf.dtype.itemsize * numbers_each
+    stride = math.prod(shape[1:] + leaf.element.shape) * leaf.dtype.itemsize * numbers_each
     if max(shape, default=0) > INT32_MAX or stride > INT32_MAX:
         raise ValueError(
             f"{op_name}: {leaf.name!r} has shape {shape}, but Warp's arrays hold at most {INT32_MAX:,} elements along "

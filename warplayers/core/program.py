@@ -11,7 +11,7 @@ import warp as wp
 from warplayers.core import emit, ir, warp_internals
 from warplayers.core.analysis import cost
 from warplayers.core.leaves import BUILDS
-from warplayers.core.passes import forward, reverse
+from warplayers.core.passes import forward, index_arithmetic, reverse
 from warplayers.core.recipes import Recipe, Slot
 
 LOG, STATUS = Slot(-1, ("<log>",), "scratch"), Slot(-1, ("<status>",), "fill")
@@ -83,7 +83,8 @@ class Program:
         )
 
     def _source(self, code: reverse.Adjoint) -> str:
-        unit = forward.over_duals(code.unit, self.depth) if self.depth else code.unit
+        unit = index_arithmetic.unwrapped(code.unit)
+        unit = forward.over_duals(unit, self.depth) if self.depth else unit
         bindings, has_log = tuple(self._bindings()), code.log is not None
         entry = emit.Entry(self.variant.name, bindings, self.is_adjoint, self._runs_backwards, has_log, code.rehearsal)
         macros = {

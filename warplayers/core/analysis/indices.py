@@ -160,13 +160,19 @@ class Indices:
 
     # How often something happens.
 
-    def sharers(self, memory: Memory | ir.Path, dim: Sequence[int]) -> int:
-        """About the most threads of one example that reach one element."""
+    def sharers(self, memory: Memory | ir.Path, dim: Sequence[int], spread_over: int = 1) -> int:
+        """About the most threads of one example that reach one element.
+
+        Indices that come from data are taken to be spread evenly over so many elements.
+        """
         lengths = dim if self.unit.thread_axes else (math.prod(dim),)
         total = 0
         for access, axes in self._unspread(memory):
             pinned = {axis for axis, _ in access.position.pinned}
-            total += math.prod(n for axis, n in zip(self.threads, lengths, strict=False) if axis in axes - pinned)
+            count = math.prod(n for axis, n in zip(self.threads, lengths, strict=False) if axis in axes - pinned)
+            varying = {symbol for index in access.index for symbol in index.symbols if not symbol.is_uniform}
+            is_from_data = not access.is_element or any(not s.counts for s in varying.difference(self.threads))
+            total += -(-count // spread_over) if is_from_data else count
         return min(total, math.prod(dim))
 
     @functools.cache  # noqa: B019

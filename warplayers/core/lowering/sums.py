@@ -29,8 +29,11 @@ def needs_width(recipe: Recipe, call: Call[KernelVariant], batch: Shape, buffer:
         shares = 1 if is_native else threads * recipe.translation.lanes
     elif recipe.request is not None and slot.use == "fill" and not slot.is_additive:
         shares = threads  # A hand-written rule may add anywhere.
-    else:
+    elif recipe.request is not None or leaf.dtype.itemsize == 2:
         shares = indices.sharers(slot.path, call.dim)
+    else:
+        # The kernel's own scatter is like jax.numpy's, which adds in float32 wherever the data may lead.
+        shares = indices.sharers(slot.path, call.dim, spread_over=math.prod(buffer.shape) or 1)
     shares *= math.prod(batch) // math.prod(buffer.levels)
     if leaf.dtype.itemsize == 2:
         return shares > 1 or (slot.is_gradient and any(access.position.loops for access in indices.to(slot.path)))
