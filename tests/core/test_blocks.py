@@ -108,6 +108,17 @@ def launched_by_blocks(x: Rows, y: Rows):
     y[i, lane] = x[i, lane] * wp.tile_from_thread(BLOCK, x[i, lane], 3)[lane] + squares[0]
 
 
+@case(lambda x: jnp.sin(jnp.cumprod(x, 1) * x.sum(0) / BLOCK), numbers(BLOCK, 3), inout="x")
+def with_an_undo_log(x: Rows):
+    i = wp.tid()
+    product = float(1.0)
+    for j in range(x.shape[1]):
+        product *= x[i, j]
+        x[i, j] = product * wp.tile_sum(wp.tile(x[i, j]))[0] / float(BLOCK)
+    for j in range(x.shape[1]):
+        x[i, j] = wp.sin(x[i, j])
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
     op, twin, args = CASES[name]
@@ -116,7 +127,7 @@ def test_values_and_gradients(name):
     assert_close(*(jax.jit(gradient_of(jax.vmap(f)))(*batch) for f in (op, twin)), tolerance=1e-4)
 
 
-@pytest.mark.parametrize("name", ["there_and_back", "every_thread_adds"])
+@pytest.mark.parametrize("name", ["there_and_back", "every_thread_adds", "with_an_undo_log"])
 def test_compiles_for_cuda(name):
     op, _, args = CASES[name]
     compile_for_cuda(gradient_of(op), *args)

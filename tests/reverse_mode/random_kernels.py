@@ -1,4 +1,7 @@
-"""Random kernels, each as Warp source and as a `jax.numpy` twin that runs all threads at once under a mask."""
+"""Random kernels, each as Warp source and as a `jax.numpy` twin that runs threads under a mask.
+
+The twin runs all threads at once, or one after another if they may meet at an element.
+"""
 
 import dataclasses
 import functools
@@ -12,10 +15,30 @@ THREADS, WIDTH = 4, 3
 OWN = np.arange(THREADS)
 
 PREAMBLE = f"""
+from typing import Any
+
 import warp as wp
 
 F = wp.float64
 Floats, Ints = wp.array[F], wp.array[int]
+
+
+@wp.struct
+class Cell:
+    grad: F
+    data: wp.vec3d
+    ptr: int
+
+
+@wp.func
+def grown(value: Any, by: Any):
+    return value * by + value
+
+
+@wp.func
+def stirred(cell: Cell, value: F):
+    cell.data[1] = wp.sin(cell.grad * value)
+    return Cell(cell.data[2], cell.data, cell.ptr + 1)
 
 
 @wp.func
@@ -34,7 +57,17 @@ def blend(values: Floats, k: int, value: F):
 
 @wp.kernel
 def generated(
-    x: Floats, w: F, index: Ints, count: Ints, state: Floats, y: Floats, rows: wp.array2d[F], total: Floats
+    x: wp.array[Any],
+    w: Any,
+    index: Ints,
+    count: Ints,
+    state: Floats,
+    cells: wp.array[Cell],
+    work: wp.array2d[F],
+    narrow: wp.array[float],
+    y: Floats,
+    rows: wp.array2d[F],
+    total: Floats,
 ):
     i = wp.tid()
     a = x[i]
@@ -42,6 +75,10 @@ def generated(
     c = F(0.5)
     v = wp.vec3d(a, b, w)
     t = wp.zeros(shape={WIDTH}, dtype=F)
+    s = Cell(b, v, 0)
+    h = float(0.25)
+    n = i * 73856093
+    backwards = rows[i, ::-1]
 """
 
 
@@ -75,17 +112,38 @@ _OPERATORS = {
     "wp.sin({} * {})": lambda p, q: jnp.sin(p * q),
     "({} / (F(2.0) + wp.cos({})))": lambda p, q: p / (2 + jnp.cos(q)),
     "wp.max({}, {} + F(0.125))": lambda p, q: jnp.maximum(p, q + 0.125),
+    "wp.sin(grown({}, {}))": lambda p, q: jnp.sin(p * q + p),
+    "wp.tanh(grown(wp.vec2d({}, F(1.0)), {})[0])": lambda p, q: jnp.tanh(p * q + p),
 }
+
+# Each kind of storage, with its source and its name in the twin. Those of the second table take an index.
+_SINGLE = {name: name for name in ("a", "b", "c", "s.grad")} | {"y[i]": "y", "state[i]": "state"}
+_SINGLE |= {"cells[i].grad": "cells.grad", "h": "h", "narrow[i]": "narrow"}
+_INDEXED = {"v[{}]": "v", "t[{}]": "t", "rows[i, {}]": "rows", "work[i, {}]": "work", "backwards[{}]": "rows"}
+_INDEXED |= {"s.data[{}]": "s.data", "cells[i].data[{}]": "cells.data"}
+_NARROW = ("h", "narrow[i]")
+
+
+def _set(values, name, new):
+    """For the threads that run."""
+    old = values[name]
+    values[name] = jnp.where(values["on"].reshape(-1, *[1] * (old.ndim - 1)), new, old).astype(old.dtype)
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, can_meet):
         self.random, self.counters, self.loops = random.Random(seed), [], 0
+        draw = self.random.random()
+        self.block_dim = self.random.choice([2, THREADS]) if draw < 0.15 else None
+        self.threads_meet = can_meet and draw > 0.8
         # A kernel that uses a few kinds of storage passes values through each of them more often.
-        self.storage = ["a", "b", *self.random.sample(["c", "v", "t", "y", "state", "rows"], 3)]
+        self.storage = ["a", "b", *self.random.sample([*list(_SINGLE)[2:], *_INDEXED], 4)]
+        self.storage += ["state[{}]"] * self.threads_meet
 
     def small_index(self):
         offset = self.random.randrange(WIDTH)
+        if self.random.random() < 0.15:
+            return Piece(f"wp.abs(n) % {WIDTH}", lambda values: jnp.abs(values["n"]) % WIDTH)
         if not self.counters or self.random.random() < 0.3:
             return Piece(str(offset), lambda _: offset)
         name = self.random.choice(self.counters)
@@ -96,26 +154,34 @@ class Generator:
     def any_index(self):
         k = self.small_index()
         source = f"index[(i + {k.source}) % {THREADS}]"
-        return Piece(source, lambda values: values["index"][(OWN + k.run(values)) % THREADS])
+        return Piece(source, lambda values: jnp.asarray(values["index"])[(OWN + k.run(values)) % THREADS])
 
     def place(self):
         """Its source, and functions that read and write it."""
-        name, k = self.random.choice(self.storage), self.small_index()
-        if name not in ("v", "t", "rows"):
-
-            def write(values, new):
-                values[name] = jnp.where(values["on"], new, values[name])
-
-            return name + "[i]" * (len(name) > 1 or name == "y"), lambda values: values[name], write
+        source = self.random.choice(self.storage)
+        if source in _SINGLE:
+            name = _SINGLE[source]
+            return source, lambda values: values[name].astype(float), lambda values, new: _set(values, name, new)
+        if source == "state[{}]":
+            return self.place_of_any_thread()
+        name, k = _INDEXED[source], self.small_index()
 
         def chosen(values):
-            return np.arange(WIDTH) == np.broadcast_to(k.run(values), THREADS)[:, None]
+            order = np.arange(WIDTH)[::-1] if source.startswith("backwards") else np.arange(WIDTH)
+            return order == jnp.broadcast_to(k.run(values), THREADS)[:, None]
 
-        def write_part(values, new):
-            values[name] = jnp.where(values["on"][:, None] & chosen(values), new[:, None], values[name])
+        def write(values, new):
+            _set(values, name, jnp.where(chosen(values), new[:, None], values[name]))
 
-        source = f"{name}[{'i, ' * (name == 'rows')}{k.source}]"
-        return source, lambda values: jnp.sum(values[name] * chosen(values), 1), write_part
+        return source.format(k.source), lambda values: jnp.sum(values[name] * chosen(values), 1), write
+
+    def place_of_any_thread(self):
+        k = self.any_index()
+
+        def write(values, new):
+            values["state"] = values["state"].at[jnp.where(values["on"], k.run(values), THREADS)].set(new, mode="drop")
+
+        return f"state[{k.source}]", lambda values: values["state"][k.run(values)], write
 
     def expression(self, depth=2):
         draw = self.random.random()
@@ -129,7 +195,8 @@ class Generator:
             return Piece(f"settle({part.source}, count[i])", lambda values: settle(part.run(values), values["count"]))
         draw = self.random.random()
         if draw < 0.7:
-            return Piece(*self.place()[:2])
+            source, read, _ = self.place()
+            return Piece(f"F({source})" if source in _NARROW else source, read)
         if draw < 0.9:
             k = self.any_index()
             return Piece(f"x[{k.source}]", lambda values: values["x"][k.run(values)])
@@ -144,7 +211,9 @@ class Generator:
 
     def assignment(self):
         (target, read, write), value = self.place(), self.expression()
-        if target.startswith(("t[", "y[", "state[")) and self.random.random() < 0.25:
+        if target in _NARROW:
+            return Piece(f"{target} = float({value.source})", lambda values: write(values, value.run(values)))
+        if target.startswith(("t[", "y[", "state[", "backwards[")) and self.random.random() < 0.25:
             array, _, k = target[:-1].partition("[")
             # An argument that is an element is loaded at the call, so before the function writes.
             source = f"blend({array}, {k}, {value.source})"
@@ -159,15 +228,63 @@ class Generator:
     def scatter(self):
         k, value = self.any_index(), self.expression()
 
-        def run(values):
-            values["total"] = values["total"].at[k.run(values)].add(jnp.where(values["on"], value.run(values), 0))
+        is_read = self.threads_meet and self.random.random() < 0.5
+        name = self.random.choice(["add", "max", "min"]) if self.threads_meet else "add"
 
-        return Piece(f"wp.atomic_add(total, {k.source}, {value.source})", run)
+        def run(values):
+            at = jnp.where(values["on"], k.run(values), THREADS)
+            # The offset keeps values from a tie.
+            old, new = values["total"][k.run(values)], value.run(values) + offset * (OWN + 1)
+            values["total"] = getattr(values["total"].at[at], name)(new, mode="drop")
+            if is_read:
+                _set(values, "a", old)
+
+        offset = self.random.randrange(1, 1000) / 4096
+        source = f"wp.atomic_{name}(total, {k.source}, {value.source} + F({offset}) * F(i + 1))"
+        return Piece("a = " * is_read + source, run)
+
+    def of_integers(self):
+        k = self.small_index()
+        return Piece(
+            f"n = grown(n, 1103515245) + {k.source} + 12345",
+            lambda values: _set(values, "n", values["n"] * 1103515246 + jnp.int32(k.run(values) + 12345)),
+        )
+
+    def of_structs(self):
+        target, source = (self.random.choice(["s", "cells"]) for _ in range(2))
+        value = self.expression(1)
+
+        def run(values):
+            data = values[f"{source}.data"].at[:, 1].set(jnp.sin(values[f"{source}.grad"] * value.run(values)))
+            _set(values, f"{target}.grad", data[:, 2])
+            _set(values, f"{target}.data", data)
+
+        spelled = {"s": "s", "cells": "cells[i]"}
+        return Piece(f"{spelled[target]} = stirred({spelled[source]}, {value.source})", run)
+
+    def of_the_block(self):
+        """Every thread of a block must get here."""
+        self.loops += 1
+        target, value, size, tile = self.random.choice("ab"), self.expression(1), self.block_dim, f"shared{self.loops}"
+        scatter = f"{tile} = wp.tile_zeros({size}, dtype=F, storage='shared')\n"
+        scatter += f"wp.tile_scatter_add({tile}, (i + 1) % wp.block_dim(), {value.source}, True)\n"
+        source, function = self.random.choice(
+            [
+                (f"{target} = wp.untile(wp.tile_map(wp.sin, wp.tile({value.source})))", jnp.sin),
+                (f"{target} = wp.tile_sum(wp.tile({value.source}))[0] / F(4.0)", lambda p: p.sum(1, keepdims=True) / 4),
+                (f"{scatter}{target} = {tile}[i % {size}]", lambda p: jnp.roll(p, 1, 1)),
+            ]
+        )
+
+        def run(values):
+            blocks = value.run(values).reshape(-1, size)
+            _set(values, target, jnp.broadcast_to(function(blocks), blocks.shape).ravel())
+
+        return Piece(source, run)
 
     def jump(self):
-        keyword = self.random.choice(
-            ["break", "break", "continue", "continue", "return"] if self.counters else ["return"]
-        )
+        keywords = ["break", "continue"] * 2 * bool(self.counters) + ["return"] * (not self.block_dim)
+        keyword = self.random.choice(keywords)
 
         def run(values):
             if keyword != "return":
@@ -179,7 +296,7 @@ class Generator:
     def branch(self, depth):
         condition, body = self.condition(), self.block(depth, 1, 2)
         otherwise = self.block(depth, 0, 1)
-        if self.random.random() < (0.5 if self.counters else 0.15):
+        if self.random.random() < (0.5 if self.counters else 0.15 * (not self.block_dim)):
             body = _joined([body, self.jump()])
 
         def run(values):
@@ -228,7 +345,7 @@ class Generator:
         return Piece(f"{head}\n{indented(body.source)}", run)
 
     def block(self, depth, fewest, most):
-        choices = [self.assignment] * 5 + [self.scatter]
+        choices = [self.assignment] * 6 + [self.scatter, self.random.choice([self.of_integers, self.of_structs])]
         if depth:
             choices += [functools.partial(self.branch, depth - 1)] * 2
             choices += [functools.partial(self.loop, depth - 1)] * (3 - len(self.counters)) * (len(self.counters) < 2)
@@ -243,22 +360,50 @@ def _joined(pieces):
     return Piece("\n".join(piece.source for piece in pieces), run)
 
 
-def kernel_and_twin(seed):
-    """The source of a module that defines `generated`, and its twin, which takes `index` and `count` from NumPy."""
-    generator = Generator(seed)
-    body = _joined([generator.block(2, 0, 2), generator.loop(2), generator.block(2, 1, 2)])
-    ending = "y[i] += wp.sin(a * b + c) + wp.sin(wp.length_sq(v)) + t[0] * t[1] + t[2]"
+@dataclasses.dataclass
+class Kernel:
+    source: str
+    """Of a module that defines `generated`."""
+    twin: Callable
+    """It takes `index` and `count` from NumPy."""
+    block_dim: int | None
+    has_float32: bool
 
-    def twin(x, w, index, count, state):
-        nobody, w = jnp.zeros(THREADS, bool), jnp.full(THREADS, w)
-        values = {"x": x, "w": w, "index": index, "count": count, "state": state}
+
+def random_kernel(seed, *, can_meet=True):
+    generator = Generator(seed, can_meet)
+    pieces = [generator.block(2, 0, 2), generator.loop(2), generator.block(2, 1, 2)]
+    for position in (3, 2, 1) if generator.block_dim else ():
+        pieces.insert(position, generator.of_the_block())
+    if generator.block_dim:
+        # With a tile of threads, `wp.tid()` counts threads and not blocks.
+        pieces.append(Piece("c = wp.untile(wp.tile(c))", lambda values: None))
+    body = _joined(pieces)
+    ending = "y[i] += wp.sin(a * b + c) + wp.sin(wp.length_sq(v)) + t[0] * t[1] + t[2]\n"
+    ending += "y[i] += wp.sin(s.grad * wp.length_sq(s.data) + F(h)) + work[i, 0] * work[i, 1] + work[i, 2]"
+
+    def twin(x, w, index, count, state, cells):
+        nobody, w, zeros = jnp.zeros(THREADS, bool), jnp.full(THREADS, w), jnp.zeros((THREADS, WIDTH))
+        values = {"x": x, "w": w, "index": index, "count": count, "state": state, "break": nobody, "continue": nobody}
         values |= {"a": x, "b": w * x, "c": jnp.full(THREADS, 0.5), "v": jnp.stack([x, w * x, w], 1)}
-        values |= {"y": jnp.zeros(THREADS), "total": jnp.zeros(THREADS)}
-        values |= {"t": jnp.zeros((THREADS, WIDTH)), "rows": jnp.zeros((THREADS, WIDTH))}
-        values |= {"on": ~nobody, "break": nobody, "continue": nobody}
-        body.run(values)
-        a, b, c, v, t = (values[name] for name in "abcvt")
-        last = jnp.sin(a * b + c) + jnp.sin(jnp.sum(v * v, 1)) + t[:, 0] * t[:, 1] + t[:, 2]
-        return values["state"], values["y"] + jnp.where(values["on"], last, 0), values["rows"], values["total"]
+        values |= {
+            "s.grad": values["b"],
+            "s.data": values["v"],
+            "cells.grad": cells["grad"],
+            "cells.data": cells["data"],
+        }
+        values |= {"h": jnp.full(THREADS, 0.25, "float32"), "narrow": jnp.zeros(THREADS, "float32")}
+        values |= {"n": jnp.int32(OWN * 73856093), "y": zeros[:, 0], "total": zeros[:, 0]}
+        values |= {"t": zeros, "rows": zeros, "work": zeros}
+        for on in np.eye(THREADS, dtype=bool) if generator.threads_meet else [~nobody]:
+            values["on"] = jnp.asarray(on)
+            body.run(values)
+            a, b, c, v, t, h, work = (values[name] for name in (*"abcvth", "work"))
+            last = jnp.sin(a * b + c) + jnp.sin(jnp.sum(v * v, 1)) + t[:, 0] * t[:, 1] + t[:, 2]
+            last += jnp.sin(values["s.grad"] * jnp.sum(values["s.data"] ** 2, 1) + h)
+            _set(values, "y", values["y"] + last + work[:, 0] * work[:, 1] + work[:, 2])
+        names = ("state", "cells.data", "cells.grad", "narrow", "y", "rows", "total")
+        return [values[name] for name in names]
 
-    return f"{PREAMBLE}{indented(body.source)}\n{indented(ending)}\n", twin
+    has_float32 = any(source in generator.storage for source in _NARROW)
+    return Kernel(f"{PREAMBLE}{indented(body.source)}\n{indented(ending)}\n", twin, generator.block_dim, has_float32)

@@ -1,4 +1,4 @@
-"""Random kernels under random compositions of transformations give what their twins give, or are refused.
+"""Random kernels under random compositions of transformations give what their twins give.
 
 WARPLAYERS_RANDOM_KERNELS sets the seeds for a long run: `500` for the first 500, or `500:600`. With `-s`, the counts
 are printed at the end.
@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import warplayers as wl
-from tests.reverse_mode.random_kernels import THREADS, WIDTH, kernel_and_twin
+from tests.reverse_mode.random_kernels import THREADS, WIDTH, random_kernel
 
-SEEDS = range(*map(int, os.environ.get("WARPLAYERS_RANDOM_KERNELS", "4").split(":")))
+SEEDS = range(*map(int, os.environ.get("WARPLAYERS_RANDOM_KERNELS", "6").split(":")))
 SIZE = 2 * THREADS + 1
 DIRECTION = np.cos(np.arange(SIZE))
 
@@ -66,46 +66,51 @@ def on_vectors(function, seed):
     """Some inputs are held constant, since the adjoint is made for those that are not."""
     numbers = np.random.default_rng(seed)
     index, count = numbers.integers(THREADS, size=THREADS), numbers.permutation(THREADS) % (WIDTH + 1)
-    mixing, held = numbers.normal(size=(SIZE, THREADS * (3 + WIDTH))) / 4, numbers.integers(6)
+    mixing, held = numbers.normal(size=(SIZE, THREADS * (5 + 2 * WIDTH))) / 4, numbers.integers(6)
 
     def wrapped(z):
         parts = [z[:THREADS], z[THREADS], z[THREADS + 1 :]]
         x, w, state = (jax.lax.stop_gradient(part) if i == held else part for i, part in enumerate(parts))
-        results = function(x, w, index.astype(np.int32), count.astype(np.int32), state)
-        return mixing @ jnp.concatenate([result.ravel() for result in results])
+        cells = {
+            "grad": jnp.cos(state),
+            "data": jnp.outer(state, np.arange(1.0, 4.0) / 3),
+            "ptr": count.astype(np.int32),
+        }
+        results = jax.tree.leaves(function(x, w, index.astype(np.int32), count.astype(np.int32), state, cells))
+        return mixing @ jnp.concatenate([result.ravel() for result in results if result.dtype.kind == "f"])
 
     return wrapped
 
 
-def compositions(seed):
+def compositions(seed, has_tiles):
+    """Tiles have first derivatives in reverse mode only."""
     choose = random.Random(seed)
-    for derivatives in ([choose.choice(sorted(REVERSE))], choose.choices(list(DERIVATIVES), k=choose.randint(1, 2))):
+    first, second = [choose.choice(sorted(REVERSE))], choose.choices(list(DERIVATIVES), k=choose.randint(1, 2))
+    for derivatives in (first, [choose.choice(sorted(REVERSE))] if has_tiles else second):
         names = derivatives + choose.sample(list(OTHERS), choose.randint(0, 2))
         yield choose.sample(names, len(names))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_equal_or_refused(seed, tmp_path, x64, counts):
-    source, twin = kernel_and_twin(seed)
+def test_equals_its_twin(seed, tmp_path, x64, counts):
+    # A GPU keeps no order among threads.
+    kernel = random_kernel(seed, can_meet=jax.default_backend() == "cpu")
+    source, twin = kernel.source, kernel.twin
     (tmp_path / "kernel.py").write_text(source)
     module = runpy.run_path(str(tmp_path / "kernel.py"), run_name=f"random_kernel_{seed}")
-    outputs = {"y": None, "rows": (THREADS, WIDTH), "total": None}
-    op = wl.kernel_op(module["generated"], inout="state", outputs=outputs)
+    outputs, scratch = {"narrow": None, "y": None, "rows": (THREADS, WIDTH), "total": None}, {"work": (THREADS, WIDTH)}
+    op = wl.kernel_op(
+        module["generated"], inout=("state", "cells"), outputs=outputs, scratch=scratch, block_dim=kernel.block_dim
+    )
     z = np.random.default_rng(seed).uniform(-1, 1.5, SIZE)
-    for names in ([], *compositions(seed)):
+    for names in ([], *compositions(seed, bool(kernel.block_dim))):
         ours, theirs = on_vectors(op, seed), on_vectors(twin, seed)
         for name in names:
             first, second = (DERIVATIVES | OTHERS)[name]
             ours, theirs = first(ours), second(theirs)
         order = sum(name in DERIVATIVES for name in names)
-        try:
-            result = ours(jnp.asarray(z))
-        except NotImplementedError as refusal:
-            # Nothing else here is beyond the adjoint, and nothing is beyond forward mode.
-            assert "this read of 'rows'" in str(refusal) and REVERSE & set(names), source
-            counts[f"order {order} refused"] += 1
-            continue
-        expected = theirs(jnp.asarray(z))
-        tolerance = 1e-9 * max(1, np.abs(expected).max())
+        result, expected = ours(jnp.asarray(z)), theirs(jnp.asarray(z))
+        # A derivative is rounded wherever it passes through a float32, in an order that the two do not share.
+        tolerance = (1e-5 if kernel.has_float32 and order else 1e-9) * max(1, np.abs(expected).max())
         np.testing.assert_allclose(result, expected, 0, tolerance, equal_nan=False, err_msg=f"{names}\n{source}")
-        counts[f"order {order} equal"] += 1
+        counts[f"order {order}"] += 1

@@ -279,7 +279,7 @@ def test_what_the_log_cannot_reach_is_refused_for_that_reason():
 
     with pytest.raises(NotImplementedError) as refusal:
         jax.grad(lambda x: twice(x).sum())(numbers(2))
-    parts = ("twice:", "read of 'x'", __file__, "wp.tile_store(x", "with tiles has no undo log", "backward=")
+    parts = ("twice:", "read of 'x'", __file__, "wp.tile_store(x", "cannot see what wp.tile_store writes", "backward=")
     assert all(part in str(refusal.value) for part in parts) and "thread" not in str(refusal.value)
 
 

@@ -86,7 +86,15 @@ class Program:
         unit = index_arithmetic.unwrapped(code.unit)
         unit = forward.over_duals(unit, self.depth) if self.depth else unit
         bindings, has_log = tuple(self._bindings()), code.log is not None
-        entry = emit.Entry(self.variant.name, bindings, self.is_adjoint, self._runs_backwards, has_log, code.rehearsal)
+        entry = emit.Entry(
+            self.variant.name,
+            bindings,
+            self.is_adjoint,
+            self._runs_backwards,
+            has_log,
+            code.rehearsal,
+            self.way.runs_blocks,
+        )
         macros = {
             "WL_IS_NATIVE": self.way.is_native,
             "WL_IS_ORDERED": self.way.is_ordered,

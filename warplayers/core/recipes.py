@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from warplayers.core import builtins, ir
 from warplayers.core.analysis import cost
@@ -83,12 +83,22 @@ def _adjoint_of(translation: Translation, unit: ir.Unit, request: reverse.Reques
     return reverse.adjoint(rotation_vectors.smoothed(translation.guarded(unit)), request)
 
 
+class _Threads(NamedTuple):
+    """All that an adjoint needs to know of its launch."""
+
+    is_one: bool
+    share_indices: bool
+    for_gpu: bool
+
+
 def adjoint(call: Call[KernelVariant], wanted: tuple[int, ...], given: tuple[int, ...], *, for_gpu: bool) -> Recipe:
     """Gives the gradients of the inputs in `wanted`, from the cotangents of the results in `given`."""
     variant = call.variant
     if variant.backward is None:
-        is_one_thread = math.prod(call.dim) == 1 and not variant.forward.needs_blocks(call.dim)
-        return _generated(variant, wanted, given, is_one_thread, for_gpu)
+        forward = variant.forward
+        is_one_thread = math.prod(call.dim) == 1 and not forward.needs_blocks(call.dim)
+        share_indices = forward.lanes > 1 and not forward.has_lane_index(call.dim)
+        return _generated(variant, wanted, given, _Threads(is_one_thread, share_indices, for_gpu))
     check_adjoints(variant, variant.backward.parameters, wanted + given)
     shapes = call.shapes_by_path
     variant.backward.check_lengths(call.dim, shapes | {_adjoint_path(path): s or (1,) for path, s in shapes.items()})
@@ -135,25 +145,25 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 
 
 @functools.cache
-def _generated(
-    variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], is_one_thread: bool, for_gpu: bool
-) -> Recipe:
+def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], threads: _Threads) -> Recipe:
     translation, leaves = variant.forward, variant.leaves
-    request = _request(variant, wanted, given, is_one_thread, for_gpu)
+    request = _request(variant, wanted, given, threads)
     logged, indices = _adjoint_of(translation, translation.unit, request).logged, translation.indices
     handed, untyped = _handed_to_rules(indices)
     overwritten, slots = _overwritten_by_rules(indices), []
     for slot in _primal_slots(variant, translation):
         if slot.path in logged:
             # One example's worth of scratch serves a whole chunk, but no chunk can have a part of it.
-            blank: Use = "scratch" if is_one_thread else "fill"
+            blank: Use = "scratch" if threads.is_one else "fill"
             use = "update" if leaves[slot.leaf].role == "inout" else blank
             is_owned = indices.is_owned(slot.path) and slot.path not in overwritten
             slot = dataclasses.replace(slot, use=use, is_initial=True, is_owned=is_owned)
         elif slot.use == "read" and slot.path in overwritten:
             slot = dataclasses.replace(slot, use="update")
-        elif leaves[slot.leaf].role == "scratch" and (slot.path in handed or request.trusted):
-            slot = dataclasses.replace(slot, use="scratch")
+        elif leaves[slot.leaf].role == "scratch":
+            # Otherwise the adjoint finds what the kernel read there without it.
+            is_read = slot.path in handed or request.trusted or indices.kinds(slot.path) == {"read"}
+            slot = dataclasses.replace(slot, use="scratch" if is_read else "absent")
         slots.append(slot)
     for i, leaf in enumerate(leaves):
         if not leaf.is_float or leaf.path[0] not in translation.parameters:
@@ -176,7 +186,7 @@ def _generated(
 
 
 def _request(
-    variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], is_one_thread: bool, for_gpu: bool
+    variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], threads: _Threads
 ) -> reverse.Request:
     translation, leaves, is_trusted = variant.forward, variant.leaves, variant.settings.trust_adjoint
     request = reverse.Request(
@@ -187,11 +197,12 @@ def _request(
         blank=tuple(leaf.path for leaf in leaves if not leaf.is_given),
         final=tuple(leaves[i].path for i in variant.residuals),
         trusted=is_trusted,
-        threads_are_apart=is_one_thread or (for_gpu and is_trusted),
+        threads_are_apart=threads.is_one or (threads.for_gpu and is_trusted),
+        blocks_share_indices=threads.share_indices,
     )
     if not any(undo_log.is_large(variable) for function in translation.unit for variable in function.variables):
         return request
-    if for_gpu:
+    if threads.for_gpu:
         # Its log cannot grow, so whole copies are the safer way for as long as they fit, even over duals.
         unit = _adjoint_of(translation, translation.unit, request).unit
         if cost.frame_bytes(unit, unit.kernel, 2) <= MOST_CUDA_STACK:

@@ -41,6 +41,7 @@ class Entry:
     """Where threads store to the same element, the last one wins, and so must be the first to be undone."""
     has_log: bool = False
     rehearsal: str = ""
+    runs_blocks: bool = False
 
     def numbered(self, *roles: str) -> list[tuple[int, Binding]]:
         return [(number, binding) for number, binding in enumerate(self.bindings) if binding.role in roles]
@@ -138,10 +139,15 @@ class _Example:
             yield "log.forget();"
             call = f"{entry.rehearsal}({', '.join(['thread', 'fault', *arguments, 'log'])});"
             yield from self.each(["log.begin_thread();", call], backwards=False)
-        if entry.has_log:
+        taken, after = ["thread", "fault", *arguments, *adjoints], self.after_thread
+        if entry.has_log and entry.runs_blocks:
+            # The threads of a block are under way together.
+            body.append("wl::Log own_log;")
+            taken, after = [*taken, "own_log"], [*after, "log.is_full |= own_log.is_full;"]
+        elif entry.has_log:
             body += ["if (log.is_full) return;", "log.undo_thread();" if entry.rehearsal else "log.forget();"]
-        taken = ["thread", "fault", *arguments, *adjoints, *(["log"] if entry.has_log else [])]
-        body += [f"{self.unit.kernel.name}({', '.join(taken)});", *self.after_thread]
+            taken.append("log")
+        body += [f"{self.unit.kernel.name}({', '.join(taken)});", *after]
         yield from self.each(body, backwards=entry.runs_backwards)
         if entry.has_log:
             yield f"if (log.is_full) {self.failure(len(entry.messages) - 1)}"

@@ -173,14 +173,9 @@ def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) 
 
 def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape) -> Iterator[Buffer]:
     if LOG in program.slots:
-        threads, words = math.prod(call.dim), _log_bytes(program, call) // 4
-        shape = (
-            (1, threads * words)
-            if program.code.rehearsal
-            else (1, words)
-            if program.way.is_ordered
-            else (threads, words)
-        )
+        threads, words = math.prod(call.dim) * program.translation.lanes, _log_bytes(program, call) // 4
+        rows = 1 if program.way.is_ordered or program.code.rehearsal else threads
+        shape = rows, threads * words if program.code.rehearsal else words
         if shape[1] > INT32_MAX // 4:
             raise ValueError(
                 f"{call.variant.name}: on CUDA its undo log would take {4 * shape[1]:,} bytes in one piece. Pass "

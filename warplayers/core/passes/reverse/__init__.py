@@ -64,7 +64,9 @@ def adjoint(unit: ir.Unit, request: Request) -> Adjoint:
 
     activity = Activity(Flow(aliases), request.wanted, request.given)
     large = [Memory(v) for v in kernel.variables if request.logs_local_arrays and undo_log.is_large(v)]
-    logged = frozenset(m for m in large if undo_log.obstacle(aliases, Lost(frozenset({m}), kernel.location)) is None)
+    logged = frozenset(
+        m for m in large if not undo_log.obstacle(indices, request, Lost(frozenset({m}), kernel.location))
+    )
     # Logging an array means making its writes, whose values may come from further arrays that have been overwritten.
     while True:
         attempt = _Attempt(indices, activity, request, undo_log.with_neighbours(aliases, logged))
@@ -190,7 +192,7 @@ class _Attempt:
             self.request.refuse(problem)
         elif problem.memories <= self.lost:
             return
-        elif obstacle := undo_log.obstacle(self.aliases, problem):
+        elif obstacle := undo_log.obstacle(self.indices, self.request, problem):
             self.request.refuse(obstacle)
         else:
             self.lost |= problem.memories

@@ -24,6 +24,8 @@ class Request:
     trusted: bool = True
     threads_are_apart: bool = False
     """No two threads meet at an element: there is only one, or the user has said so."""
+    blocks_share_indices: bool = False
+    """The kernel uses tiles, and `wp.tid()` gives all threads of a block the same."""
     logs_local_arrays: bool = False
     """Large local arrays go into the undo log, in place of being copied whole."""
 

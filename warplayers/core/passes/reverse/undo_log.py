@@ -16,7 +16,7 @@ from warplayers.core import ir
 from warplayers.core.analysis.aliases import Aliases, Memory, memories
 from warplayers.core.analysis.indices import Indices
 from warplayers.core.passes.reverse.read_back import kernel_accesses
-from warplayers.core.passes.reverse.request import Lost, Obstacle
+from warplayers.core.passes.reverse.request import Lost, Obstacle, Request
 
 TYPE = ir.opaque("wl::Log")
 _LARGE_BYTES = 4096
@@ -38,15 +38,19 @@ def with_neighbours(aliases: Aliases, logged: Iterable[Memory]) -> frozenset[Mem
     return frozenset(found)
 
 
-def obstacle(aliases: Aliases, lost: Lost) -> Obstacle | None:
+def obstacle(indices: Indices, request: Request, lost: Lost) -> Obstacle | None:
     """Why the log cannot bring these values back."""
+    aliases = indices.aliases
     logged = with_neighbours(aliases, lost.memories)
     kernel, names = aliases.unit.kernel, " or ".join(sorted(repr(".".join(memory.path)) for memory in lost.memories))
+    is_local = all(map(aliases.is_local, logged))
     for write in (step for step in kernel.instructions if not logged.isdisjoint(aliases.effect(step).changes)):
-        if aliases.unit.uses_tiles:
-            cause = "a kernel with tiles has no undo log"
-        elif writer := _hidden_writer(aliases, write):
+        if writer := _hidden_writer(aliases, write):
             cause = f"the undo log cannot see what {writer} writes"
+        elif request.blocks_share_indices and not is_local:
+            cause = "the undo log cannot take back a write that every thread of a block makes"
+        elif aliases.unit.uses_tiles and not request.threads_are_apart and is_shared(indices, logged):
+            cause = "a block's threads cannot be undone one by one, as they must if two may reach one element"
         else:
             continue
         return Obstacle(
@@ -64,6 +68,8 @@ def _hidden_writer(aliases: Aliases, write: ir.Instruction) -> str:
     callee = aliases.unit.callee(write)
     if callee is None:
         return f"wp.{write.operation}" if write.native is not None else ""
+    if callee.uses_tiles and not callee.snippet:
+        return f"{callee.label}, a function with tiles,"
     if callee.snippet or callee.replay_rule:
         return f"the {'native snippet' if callee.snippet else 'wp.func_replay of'} {callee.label}"
     inside = [step for step in callee.instructions if _writes_arguments(aliases, step)]
