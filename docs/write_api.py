@@ -15,7 +15,7 @@ SECTIONS = {
     "Robots": ("robot",),
     "Kinematics": ("kinematics", "geometry"),
     "Rigid bodies": ("dynamics",),
-    "Particles and rollouts": ("particles", "_rollout"),
+    "Particles and rollouts": ("particles", "_support"),
     "Ray casting": ("raycast",),
 }
 

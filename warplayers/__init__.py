@@ -1,6 +1,7 @@
 """NVIDIA Warp kernels as differentiable JAX operations."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from warplayers.core import Op, check_gradients, function_op, kernel_op
@@ -62,6 +63,10 @@ __all__ = [
     "rigid_body_step",
     "rollout",
 ]
+
+# Pickles of version 0.1.0 name these modules.
+_sys.modules["warplayers._frozen"] = _importlib.import_module("warplayers._layers.frozen")
+_sys.modules["warplayers._rollout"] = _importlib.import_module("warplayers._support.rollout")
 
 if not _typing.TYPE_CHECKING:
 

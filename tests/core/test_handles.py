@@ -168,3 +168,28 @@ def test_an_object_that_is_rebuilt_before_the_gradient_is_named(kernel, kind, lo
     else:
         with pytest.raises(Exception, match="'handle' was rebuilt between"):
             jax.block_until_ready(stale(1.0))
+
+
+def test_jax_checkpoint_does_not_hide_a_rebuild(lowering):
+    op, points = wl.kernel_op(above_a_mesh, static="handle"), jnp.asarray(POINTS)
+    mesh = floor_at(1.0)
+    pull_backs = [
+        jax.block_until_ready(jax.vjp(jax.checkpoint(function), points))[1]
+        for function in (lambda x: jnp.sin(op(mesh, x)).sum(), lambda x: op(mesh, jax.lax.stop_gradient(x)) @ x[:, 0])
+    ]
+    assert_close(pull_backs[0](1.0)[0][:, 2], jnp.cos(jnp.float32([16, 36])) * jnp.float32([8, 12]), 1e-4)
+    mesh.points.assign(mesh.points.numpy() + np.float32([0, 0, 1]))
+    mesh.refit()
+    assert_close(pull_backs[1](1.0)[0][:, 0], np.float32([16, 36]))
+    if lowering == "portable":
+        assert np.isnan(pull_backs[0](1.0)[0]).all()
+    else:
+        with pytest.raises(Exception, match="'handle' was rebuilt between"):
+            jax.block_until_ready(pull_backs[0](1.0))
+
+
+def test_a_rollout_over_a_mesh():
+    mesh = floor_at(1.0)
+    ours, twin = lambda x: height_above(mesh, x), lambda x: x[:, 2] - 1
+    final = lambda f: lambda x: wl.rollout(lambda x: x * (1 - 0.01 * f(x)[:, None]), x, length=30).final.sum()
+    assert_close(*(jax.jit(jax.grad(final(f)))(POINTS) for f in (ours, twin)))

@@ -7,7 +7,7 @@ import warplayers
 
 PACKAGE = Path(warplayers.__file__).parent
 FRAMEWORKS = {"equinox", "linen", "nnx"}
-DOMAINS = {"kinematics", "dynamics", "particles", "raycast", "_rollout", "_kernel_layer"}
+DOMAINS = {"kinematics", "dynamics", "particles", "raycast", "_layers"}
 BASE = {"core", "robot"}
 
 

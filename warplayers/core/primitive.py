@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
+from jax.extend.core import Primitive, Var
+from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
 from warplayers.core import recipes, sharding
 from warplayers.core.analysis.linearity import first_nonlinear
@@ -18,7 +18,8 @@ from warplayers.core.lowering import rule
 from warplayers.core.variant import Call, FunctionVariant, KernelVariant
 
 warp_p = Primitive("warp_kernel")
-warp_p.multiple_results = True
+with_handles_p = Primitive("warp_kernel_with_handles")
+"""The same, but for one more rule."""
 
 
 def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array]]:
@@ -32,7 +33,8 @@ def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array
 def _bind(call: Call, batch: Shape, operands: Operands, results: Mapping[int, Shape]) -> dict[int, Any]:
     cotangent = None if operands.cotangent is None else tuple(operands.cotangent)
     derivative = Derivative(call, batch, tuple(map(tuple, operands.directions)), cotangent, tuple(results.items()))
-    found = warp_p.bind(*sharding.aligned(operands.flat(), batch), derivative=derivative)
+    primitive = with_handles_p if call.variant.handles else warp_p
+    found = primitive.bind(*sharding.aligned(operands.flat(), batch), derivative=derivative)
     return dict(zip(results, found, strict=True))
 
 
@@ -162,10 +164,30 @@ def _check_linear(variant: KernelVariant | FunctionVariant, leaves: Sequence[Lea
         )
 
 
-warp_p.def_impl(functools.partial(xla.apply_primitive, warp_p))
-warp_p.def_abstract_eval(_abstract_eval)
-batching.primitive_batchers[warp_p] = _batch
-ad.primitive_jvps[warp_p] = _jvp
-ad.primitive_transposes[warp_p] = _transpose
-for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(warp_p, functools.partial(rule.lower, _platform), platform=_platform)
+def _under_checkpoint(policy: Any, unknown: Sequence[bool], at_hand: Sequence[bool], equation: Any) -> tuple[Any, ...]:
+    """What runs forward and what backward, which results are unknown and at hand there, and what must be saved.
+
+    A Warp object may have been rebuilt by the time that `jax.checkpoint` runs an op again. So an op that is
+    differentiated keeps the counts of its first run, for its derivative to check. Any other is not run again.
+    """
+    derivative, count = equation.params["derivative"], len(equation.outvars)
+    needed = [v for v, is_there in zip(equation.invars, at_hand, strict=True) if isinstance(v, Var) and not is_there]
+    if any(unknown):
+        return None, equation, [True] * count, [True] * count, needed
+    if not derivative.call.is_differentiated:
+        return equation, None, [False] * count, [False] * count, []
+    is_redone = [derivative.call.variant.leaves[leaf] is not BUILDS for leaf, _ in derivative.results]
+    again = [v if flag else Var(v.aval) for v, flag in zip(equation.outvars, is_redone, strict=True)]
+    return equation, equation.replace(outvars=again), [False] * count, is_redone, needed
+
+
+for _primitive in (warp_p, with_handles_p):
+    _primitive.multiple_results = True
+    _primitive.def_impl(functools.partial(xla.apply_primitive, _primitive))
+    _primitive.def_abstract_eval(_abstract_eval)
+    batching.primitive_batchers[_primitive] = _batch
+    ad.primitive_jvps[_primitive] = _jvp
+    ad.primitive_transposes[_primitive] = _transpose
+    for _platform in ("cpu", "cuda"):
+        mlir.register_lowering(_primitive, functools.partial(rule.lower, _platform), platform=_platform)
+partial_eval.partial_eval_jaxpr_custom_rules[with_handles_p] = _under_checkpoint

@@ -2,9 +2,9 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Mapping
 
+from warplayers._support.arguments import warn
 from warplayers.core.leaves import INT32_MAX, Leaf, Shape
 from warplayers.core.variant import KernelVariant
 
@@ -103,4 +103,4 @@ _warned: set[object] = set()
 def _warn_once(variant: KernelVariant, message: str) -> None:
     if variant.settings not in _warned:
         _warned.add(variant.settings)
-        warnings.warn(f"{variant.name}: {message}", stacklevel=6)
+        warn(f"{variant.name}: {message}")

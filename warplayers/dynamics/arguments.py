@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 
-from warplayers._arrays import of_shape
+from warplayers._support.arrays import of_shape
 from warplayers.dynamics.ground import base_dofs
 from warplayers.robot import Robot, checks
 

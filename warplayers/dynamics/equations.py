@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._arrays import precision
+from warplayers._support.arrays import precision
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY, warp_type
 from warplayers.dynamics.ground import Stops, build_stops

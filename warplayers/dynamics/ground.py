@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from warplayers._layer_spec import set_fields
+from warplayers._support.arguments import set_fields
 from warplayers.dynamics.inertia import typical_mass_matrix
 from warplayers.dynamics.tree import Tree, Z, build_tree, shared_row
 from warplayers.dynamics.tree_kernels import COORDINATE, DOF, HINGE, KIND, PARENT, SLIDE

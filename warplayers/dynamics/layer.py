@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers._layer_spec import Params, normalise_learn, normalise_timing, set_fields
+from warplayers._layers.spec import Params, normalise_learn
+from warplayers._support.arguments import normalise_timing, set_fields
 from warplayers.dynamics import step
 from warplayers.dynamics.ground import Ground, build_stops
 from warplayers.dynamics.inertia import check_inertia, deformed_inertia, unphysical_links

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from warplayers._arrays import precision
-from warplayers._layer_spec import normalise_timing, warn
-from warplayers._rollout import on_common_mesh, rollout
+from warplayers._support.arguments import normalise_timing, warn
+from warplayers._support.arrays import precision
+from warplayers._support.rollout import on_common_mesh, rollout
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY
 from warplayers.dynamics.equations import cast, solve

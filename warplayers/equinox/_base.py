@@ -7,7 +7,7 @@ from typing import Any, Generic
 import equinox as eqx
 import jax
 
-from warplayers._layer_spec import SpecT, check_params, configure
+from warplayers._layers.spec import SpecT, check_params, configure
 
 
 class SpecLayer(eqx.Module, Generic[SpecT]):

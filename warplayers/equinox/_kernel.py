@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import warp as wp
 
-from warplayers import _kernel_layer as logic
-from warplayers._frozen import frozen
-from warplayers._layer_spec import set_fields
+from warplayers._layers import kernel as logic
+from warplayers._layers.frozen import frozen
+from warplayers._support.arguments import set_fields
 from warplayers.core import Op
 
 __all__ = ["KernelLayer", "KernelModule"]

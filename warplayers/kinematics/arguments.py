@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers._arrays import is_traced, precision, shaped
+from warplayers._support.arrays import is_traced, precision, shaped
 from warplayers.kinematics.chain import quaternion_entries
 from warplayers.robot import Robot
 

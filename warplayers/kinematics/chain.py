@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers._arrays import replaced
+from warplayers._support.arrays import replaced
 from warplayers.geometry import normalised, quaternion_rotate
 from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND, PARENT, SLIDE, SLOT
 from warplayers.robot import Robot

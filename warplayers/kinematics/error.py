@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from warplayers._arrays import checked_pose
+from warplayers._support.arrays import checked_pose
 from warplayers.geometry import Pose, quaternion_conjugate, quaternion_multiply, quaternion_to_rotation_vector
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._arrays import shaped
+from warplayers._support.arrays import shaped
 from warplayers.geometry import Pose
 from warplayers.kinematics.arguments import (
     checked_configuration,

@@ -17,7 +17,7 @@ FIXED, HINGE, SLIDE, BALL = range(4)
 # The entries of a step's integer row: its kind; where its frame and its parent's are stored (-1 is the world);
 # where its coordinates start in q and in v; and whether its origin may have a rotation.
 KIND, SLOT, PARENT, COORDINATE, COLUMN, TILTED = range(6)
-Step = wp.types.vector(6, wp.int32)
+Row = wp.types.vector(6, wp.int32)
 # A step's motion row holds its axis, and then these: it moves by `multiplier * q[coordinate] + offset`.
 MULTIPLIER, OFFSET = 3, 4
 # A *term* is what one velocity of one step adds to one link's Jacobian. Its row is a step's row, with the kind HINGE
@@ -61,7 +61,7 @@ def frame_algebra(dtype: np.dtype) -> Any:
 
     @wp.func
     def place_frames(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         origins: wp.array[transform],
         q: wp.array[real],
@@ -104,7 +104,7 @@ def frame_algebra(dtype: np.dtype) -> Any:
             i += 1
 
     @wp.func
-    def term_twist(term: Step, axis: vec3, positions: wp.array[vec3], quaternions: wp.array[quat]) -> tuple[vec3, vec3]:
+    def term_twist(term: Row, axis: vec3, positions: wp.array[vec3], quaternions: wp.array[quat]) -> tuple[vec3, vec3]:
         """The linear and angular velocity that a term gives its link, in the world's axes."""
         direction = wp.quat_rotate(quaternions[term[SLOT]], axis)
         if term[KIND] == SLIDE:

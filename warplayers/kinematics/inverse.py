@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._arrays import replaced, shaped
+from warplayers._support.arrays import replaced, shaped
 from warplayers.geometry import Pose, normalised, quaternion_multiply
 from warplayers.kinematics.arguments import (
     checked_configuration,

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._arrays import as_jax, precision
-from warplayers._layer_spec import Params, normalise_learn, set_fields
+from warplayers._layers.spec import Params, normalise_learn
+from warplayers._support.arguments import set_fields
+from warplayers._support.arrays import as_jax, precision
 from warplayers.geometry import quaternion_from_rotation_vector, quaternion_multiply
 from warplayers.kinematics.arguments import effective_offsets
 from warplayers.kinematics.chain import Links, normalise_links

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._extras import require
+from warplayers._support.extras import require
 from warplayers.geometry import quaternion_to_matrix
 from warplayers.kinematics.chain import Links, normalise_links
 from warplayers.kinematics.forward import forward_kinematics

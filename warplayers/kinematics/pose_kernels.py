@@ -18,7 +18,7 @@ from warplayers.kinematics.frame_kernels import (
     PARENT,
     SLIDE,
     SLOT,
-    Step,
+    Row,
     frame_algebra,
     kernel,
 )
@@ -33,7 +33,7 @@ def pose_op(dtype: np.dtype) -> Any:
 
     @kernel
     def forward_kinematics(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         origins: wp.array[transform],
         q: wp.array[real],
@@ -46,7 +46,7 @@ def pose_op(dtype: np.dtype) -> Any:
     # the effort that those of its subtree put on it. So one sweep from the leaves does it, with no sine or cosine.
     @kernel
     def forward_kinematics_backward(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         origins: wp.array[transform],
         q: wp.array[real],

@@ -12,7 +12,7 @@ import numpy as np
 import warp as wp
 
 from warplayers.core import kernel_op
-from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, KIND, LINK, Step, frame_algebra, kernel
+from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, KIND, LINK, Row, frame_algebra, kernel
 
 # An attempt that is within the tolerances goes on to this fraction of them. It costs about one more iteration, and
 # makes the result smooth enough for its implicit derivative to describe it.
@@ -107,7 +107,7 @@ def solver_op(dtype: np.dtype) -> Any:
         return total
 
     @wp.func
-    def scatter(unknowns: wp.array[Step], bounds: wp.array[vec3], attempt: int, q: wp.array[real]) -> None:
+    def scatter(unknowns: wp.array[Row], bounds: wp.array[vec3], attempt: int, q: wp.array[real]) -> None:
         """A random start. It depends on the attempt alone, so an example's result does not depend on its batch."""
         random = wp.rand_init(attempt)
         for column in range(unknowns.shape[0]):
@@ -124,12 +124,12 @@ def solver_op(dtype: np.dtype) -> Any:
 
     @kernel
     def inverse_kinematics(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         origins: wp.array[transform],
-        terms: wp.array[Step],
+        terms: wp.array[Row],
         axes: wp.array[vec3],
-        unknowns: wp.array[Step],
+        unknowns: wp.array[Row],
         bounds: wp.array[vec3],  # For each entry of q: its limits, and how far a restart strays where it has none.
         target_positions: wp.array[vec3],
         target_quaternions: wp.array[quat],  # Empty, for positions only.

@@ -18,7 +18,7 @@ from warplayers.kinematics.frame_kernels import (
     PARENT,
     SLIDE,
     SLOT,
-    Step,
+    Row,
     frame_algebra,
     kernel,
 )
@@ -33,7 +33,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
 
     @kernel
     def link_jacobian(
-        terms: wp.array[Step],
+        terms: wp.array[Row],
         axes: wp.array[vec3],
         layout: wp.array3d[wp.int32],
         positions: wp.array[vec3],
@@ -51,7 +51,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
 
     @kernel
     def link_jacobian_backward(
-        terms: wp.array[Step],
+        terms: wp.array[Row],
         axes: wp.array[vec3],
         positions: wp.array[vec3],
         quaternions: wp.array[quat],
@@ -92,7 +92,7 @@ def velocity_op(dtype: np.dtype) -> Any:
     axis_of, adjoint_of = algebra.axis_of, algebra.adjoint_of
 
     @wp.func
-    def local_rate(step: Step, motion: Motion, v: wp.array[real]) -> vec3:
+    def local_rate(step: Row, motion: Motion, v: wp.array[real]) -> vec3:
         """The step's own angular or linear velocity, in its own axes."""
         start = step[COLUMN]
         if step[KIND] == BALL:
@@ -101,7 +101,7 @@ def velocity_op(dtype: np.dtype) -> Any:
 
     @kernel
     def link_velocity(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         positions: wp.array[vec3],
         quaternions: wp.array[quat],
@@ -129,7 +129,7 @@ def velocity_op(dtype: np.dtype) -> Any:
 
     @kernel
     def link_velocity_backward(
-        steps: wp.array[Step],
+        steps: wp.array[Row],
         motions: wp.array[Motion],
         positions: wp.array[vec3],
         quaternions: wp.array[quat],

@@ -1,7 +1,7 @@
 """The layers, as Flax Linen modules."""
 
 # ruff: noqa: E402
-from warplayers._extras import require as _require
+from warplayers._support.extras import require as _require
 
 _require("flax", extra="flax", needed_by="warplayers.linen")
 

@@ -5,7 +5,8 @@ from typing import Any, Generic
 import flax.linen as nn
 import jax
 
-from warplayers._layer_spec import SpecT, configure, set_fields
+from warplayers._layers.spec import SpecT, configure
+from warplayers._support.arguments import set_fields
 
 
 class SpecLayer(nn.Module, Generic[SpecT]):

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import flax.linen as nn
 import warp as wp
 
-from warplayers import _kernel_layer as logic
-from warplayers._frozen import FrozenMapping, frozen, thawed
-from warplayers._layer_spec import set_fields
+from warplayers._layers import kernel as logic
+from warplayers._layers.frozen import FrozenMapping, frozen, thawed
+from warplayers._support.arguments import set_fields
 from warplayers.core import Op
 
 __all__ = ["KernelLayer", "KernelModule"]

@@ -6,7 +6,8 @@ from typing import Any, Generic, dataclass_transform
 import jax
 from flax import nnx
 
-from warplayers._layer_spec import SpecT, check_params, config_names, configure, set_fields
+from warplayers._layers.spec import SpecT, check_params, config_names, configure
+from warplayers._support.arguments import set_fields
 
 
 @dataclass_transform(eq_default=False)

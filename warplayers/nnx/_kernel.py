@@ -6,8 +6,8 @@ import jax
 import warp as wp
 from flax import nnx
 
-from warplayers import _kernel_layer as logic
-from warplayers._frozen import frozen, is_array
+from warplayers._layers import kernel as logic
+from warplayers._layers.frozen import frozen, is_array
 from warplayers.core import Op
 
 __all__ = ["KernelLayer", "KernelModule"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from warplayers._layer_spec import warn
+from warplayers._support.arguments import warn
 
 if TYPE_CHECKING:
     from warplayers.particles.system import ParticleSystem

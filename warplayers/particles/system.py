@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from warplayers._layer_spec import set_fields, suggestion
+from warplayers._support.arguments import set_fields, suggestion
 from warplayers.particles import graphs, stability
 from warplayers.particles.checks import indices, number, per_element, rows, vector
 

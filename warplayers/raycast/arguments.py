@@ -3,7 +3,7 @@
 import numpy as np
 from jax.typing import ArrayLike
 
-from warplayers._arrays import is_traced
+from warplayers._support.arrays import is_traced
 
 
 def not_a_mesh(owner: str, value: object) -> TypeError:

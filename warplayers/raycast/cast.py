@@ -11,7 +11,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from warplayers._arrays import as_jax, checked_pose, precision, vectors
+from warplayers._support.arrays import as_jax, checked_pose, precision, vectors
 from warplayers.geometry import Pose, normalised, quaternion_to_matrix
 from warplayers.raycast import arguments, tree
 from warplayers.raycast.cast_kernels import search_op

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from warplayers._extras import require
+from warplayers._support.extras import require
 from warplayers.raycast import plain_files, polygons
 
 Triangles = tuple[np.ndarray, np.ndarray]

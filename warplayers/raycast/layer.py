@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from warplayers._arrays import as_jax, precision
-from warplayers._layer_spec import Params, normalise_learn, set_fields
+from warplayers._layers.spec import Params, normalise_learn
+from warplayers._support.arguments import set_fields
+from warplayers._support.arrays import as_jax, precision
 from warplayers.geometry import Pose
 from warplayers.raycast import arguments
 from warplayers.raycast.cast import RayHits, ray_cast

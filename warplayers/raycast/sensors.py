@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from warplayers._arrays import checked_pose, precision, vectors
-from warplayers._layer_spec import set_fields
+from warplayers._support.arguments import set_fields
+from warplayers._support.arrays import checked_pose, precision, vectors
 from warplayers.geometry import Pose, normalised, quaternion_multiply, quaternion_rotate
 from warplayers.raycast import arguments
 from warplayers.raycast.cast import RayHits, ray_cast

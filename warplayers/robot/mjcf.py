@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from warplayers._extras import require
+from warplayers._support.extras import require
 from warplayers.robot import xmlfile
 from warplayers.robot.checks import brief, listed
 from warplayers.robot.mjcf_compile import compile_mjcf

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers._arrays import is_traced, replaced
+from warplayers._support.arrays import is_traced, replaced
 from warplayers.robot import checks, xmlfile
 from warplayers.robot.locking import lock
 from warplayers.robot.mjcf import read_mjcf

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 
-from warplayers._frozen import FrozenMapping, is_array, is_plain, thawed
-from warplayers._layer_spec import suggestion
+from warplayers._layers.frozen import FrozenMapping, is_array, is_plain, thawed
+from warplayers._support.arguments import suggestion
+from warplayers._support.arrays import is_traced
 from warplayers.core import Op, kernel_op
 
 
@@ -49,7 +50,7 @@ def checked_config(op: Any, params: Any, config: Any, *, may_be_traced: bool = F
             raise ValueError(f"{owner}: {name!r} is in both 'params' and 'config'.\nKeep it in 'params' to train it.")
         check_trainable(owner, op, name)
     for name, value in config.items():
-        if not may_be_traced and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        if not may_be_traced and is_traced(value):
             raise TypeError(
                 f"{owner}: {name!r} in 'config' is traced, but config is static.\n"
                 "Make it with NumPy, put it in 'params', or pass it when calling the layer."
