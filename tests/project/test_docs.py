@@ -16,12 +16,15 @@ def code_of(page):
 
 
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs_and_prints_the_ir_that_is_shown(page, tmp_path, monkeypatch, capsys):
     # Warp reads a kernel's source from its file.
     script = tmp_path / f"{page.stem.replace('-', '_')}_page.py"
     script.write_text(code_of(page))
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name=script.stem)
+    assert (
+        "".join(re.findall(r"^```ir\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)) in capsys.readouterr().out
+    )
 
 
 def anchors(page):

@@ -72,7 +72,8 @@ class _Printer:
             if isinstance(node, Instruction):
                 yield indent + self.instruction(node)
             elif isinstance(node, Jump):
-                yield f"{indent}{node.keyword} {self.label(node.target) if node.target else self.listed(node.values)}"
+                where_to = self.label(node.target) if node.target else self.listed(node.values)
+                yield f"{indent}{node.keyword} {where_to}".rstrip()
             elif isinstance(node, Branch):
                 if node.body:
                     yield f"{indent}if {self.name(node.condition)}:"
