@@ -27,8 +27,8 @@ class Launch:
     after: dict
     addresses: dict
     """Of the arguments that are arrays."""
-    alive: list
-    """The arguments themselves, which may hold the ids of meshes."""
+    owner: object
+    """It keeps alive the grids and meshes whose ids are among the arguments."""
 
     @property
     def changes(self):
@@ -55,7 +55,7 @@ def _snapshot(value, annotation):
 
 
 @contextlib.contextmanager
-def recording():
+def recording(owner):
     """Yields a dict that gets one launch of each kernel: the one that changes the most."""
     launches = {}
 
@@ -70,7 +70,7 @@ def recording():
             after = {name: _snapshot(named[name], kind) for name, kind in annotations.items()}
             addresses = {name: value.ptr for name, value in named.items() if isinstance(value, wp.array) and value.size}
             shape = tuple(map(int, np.atleast_1d(dim)))
-            found = Launch(concrete, shape, options.get("block_dim"), before, after, addresses, values)
+            found = Launch(concrete, shape, options.get("block_dim"), before, after, addresses, owner)
             if all(shape) and found.changes >= launches.get(concrete, found).changes:
                 launches[concrete] = found
             return result

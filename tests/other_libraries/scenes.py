@@ -64,7 +64,7 @@ def newton_kinematics():
     import newton
 
     model = _newton_model(soft=False)
-    with recording() as launches:
+    with recording(model) as launches:
         state = _newton_state(model)
         newton.eval_ik(model, state, wp.zeros_like(state.joint_q), wp.zeros_like(state.joint_qd))
         newton.eval_jacobian(model, state)
@@ -82,7 +82,7 @@ def _newton_solver(name, **parts):
     pipeline = newton.CollisionPipeline(model)
     contacts = pipeline.contacts()
     pipeline.collide(state, contacts)
-    with recording() as launches:
+    with recording(solver) as launches:
         solver.step(state, following, control, contacts, 1e-4)
     return launches
 
@@ -126,7 +126,7 @@ def mujoco_warp_step():
     mujoco.mj_step(host, state, 3)
     with wp.ScopedDevice("cpu"):
         model, data = mujoco_warp.put_model(host), mujoco_warp.put_data(host, state, nworld=2)
-    with recording() as launches:
+    with recording(model) as launches:
         mujoco_warp.step(model, data)
     return launches
 
