@@ -1,6 +1,7 @@
 """A `wp.array` of structs is a pytree whose leaves have a leading axis."""
 
 import collections
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -111,6 +112,44 @@ def test_as_an_inout_that_keeps_its_pytree():
     Balls = collections.namedtuple("Balls", "centre radius material")
     assert type(chain(Balls(**balls_of(*ARGS)))) is Balls
     assert_equals_twin(lambda *args: chain(balls_of(*args))["radius"], lambda _, radius, __: jnp.cumprod(radius))
+
+
+@wp.func
+def radius_of(ball: wp.ref[Ball]):
+    return ball.radius
+
+
+@wp.func
+def double_and_add(first: wp.ref[Ball], second: wp.ref[Ball]):
+    first.radius *= 2.0
+    second.radius += radius_of(first)
+
+
+def test_a_reference_to_an_element_is_the_element_itself():
+    @wp.kernel
+    def radii(balls: wp.array[Ball], out: wp.array[float]):
+        out[wp.tid()] = radius_of(balls[wp.tid()])
+
+    @wp.kernel
+    def quadruple(balls: wp.array[Ball]):
+        i = wp.tid()
+        double_and_add(balls[i], balls[i])
+
+    assert_equals_twin(lambda *args: wl.kernel_op(radii)(balls_of(*args)), lambda _, radius, __: radius)
+    ours = lambda *args: wl.kernel_op(quadruple, inout="balls")(balls_of(*args))["radius"]
+    assert_equals_twin(ours, lambda _, radius, __: 4 * radius)
+
+
+def test_a_generic_kernel_with_an_overload_for_a_struct():
+    @wp.kernel
+    def reverse(x: wp.array[Any], y: wp.array[Any]):
+        y[wp.tid()] = x[len(x) - 1 - wp.tid()]
+
+    for element in (Ball, Material, float):
+        wp.overload(reverse, [wp.array[element]] * 2)
+    op, balls = wl.kernel_op(reverse), balls_of(*ARGS)
+    for value in (balls, balls["material"], balls["radius"]):
+        assert_close(op(value), jax.tree.map(lambda x: x[::-1], value))
 
 
 def test_a_function_gets_warps_own_array_of_structs():

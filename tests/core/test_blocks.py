@@ -108,6 +108,13 @@ def launched_by_blocks(x: Rows, y: Rows):
     y[i, lane] = x[i, lane] * wp.tile_from_thread(BLOCK, x[i, lane], 3)[lane] + squares[0]
 
 
+@case(lambda x: x * x, numbers(2, BLOCK), dim=2, outputs={"y": (2, BLOCK)})
+def the_gradient_needs_no_tile(x: Rows, y: Rows):
+    i, lane = wp.tid()
+    wp.tile_sum(wp.tile_load(x[i], BLOCK))
+    y[i, lane] = x[i, lane] * x[i, lane]
+
+
 @case(lambda x: jnp.sin(jnp.cumprod(x, 1) * x.sum(0) / BLOCK), numbers(BLOCK, 3), inout="x")
 def with_an_undo_log(x: Rows):
     i = wp.tid()
@@ -119,6 +126,7 @@ def with_an_undo_log(x: Rows):
         x[i, j] = wp.sin(x[i, j])
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
     op, twin, args = CASES[name]
@@ -131,6 +139,28 @@ def test_values_and_gradients(name):
 def test_compiles_for_cuda(name):
     op, _, args = CASES[name]
     compile_for_cuda(gradient_of(op), *args)
+
+
+def test_a_kernel_that_takes_the_blocks_index_for_the_threads_gets_a_warning():
+    @wl.kernel_op(dim=4, block_dim=4)
+    @wp.kernel(module="unique")
+    def filled(x: Floats, y: Floats):
+        t = wp.tile_zeros(4, dtype=float)
+        t[wp.tid()] = x[wp.tid()]
+        wp.tile_store(y, t)
+
+    with pytest.warns(UserWarning, match=r"(?s)filled: .*counts blocks.*t\[wp.tid\(\)\] = .*one more index"):
+        filled(numbers(4))
+
+
+def test_an_update_that_every_thread_of_a_block_makes_gets_a_warning():
+    @wl.kernel_op(dim=1, inout="y")
+    @wp.kernel(module="unique")
+    def scaled(x: Floats, y: Floats):
+        y[0] = y[0] * wp.tile_sum(wp.tile_load(x, 4))[0]
+
+    with pytest.warns(UserWarning, match=r"(?s)scaled: each of a block's 64 threads .*y\[0\] = .*only thread 0"):
+        scaled(numbers(4), numbers(1))
 
 
 def test_a_snippet_that_asks_for_its_thread():

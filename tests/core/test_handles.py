@@ -170,6 +170,26 @@ def test_an_object_that_is_rebuilt_before_the_gradient_is_named(kernel, kind, lo
             jax.block_until_ready(stale(1.0))
 
 
+@wp.func
+def depth_below(terrain: Terrain, point: wp.vec3):
+    mesh = terrain.mesh
+    return wp.mesh_query_ray(mesh, point, wp.vec3(0.0, 0.0, -1.0), 100.0).t
+
+
+def test_an_object_of_the_wrong_kind_is_named():
+    @wl.kernel_op(static="grid")
+    @wp.kernel
+    def both(points: wp.array[wp.vec3], grid: wp.uint64, terrain: Terrain, out: wp.array[float]):
+        out[wp.tid()] = depth_below(terrain, points[wp.hash_grid_point_id(grid, wp.tid())])
+
+    grid, mesh = rebuildable(near_a_grid)[0], floor_at(1.0)
+    assert sorted(both(POINTS, grid, {"mesh": mesh, "gain": 1.0}).tolist()) == [4, 6]
+    with pytest.raises(TypeError, match=r"both: 'grid' is a wp.Mesh, .* as a wp.HashGrid.\n.*hash_grid_point_id"):
+        both(POINTS, mesh, {"mesh": grid, "gain": 1.0})
+    with pytest.raises(TypeError, match=r"both: 'terrain.mesh' is a wp.HashGrid, .* as a wp.Mesh.\n.*mesh_query_ray"):
+        both(POINTS, grid, {"mesh": grid, "gain": 1.0})
+
+
 def test_jax_checkpoint_does_not_hide_a_rebuild(lowering):
     op, points = wl.kernel_op(above_a_mesh, static="handle"), jnp.asarray(POINTS)
     mesh = floor_at(1.0)

@@ -83,3 +83,14 @@ def test_a_float_that_does_not_fit_gives_the_nearest_integer(dtype, x64):
 
 def test_compiles_for_cuda():
     compile_for_cuda(arithmetic, jnp.arange(3), jnp.arange(3))
+
+
+def test_an_integer_made_from_a_float_literal():
+    @wl.kernel_op(dim=1, outputs={"y": 3})
+    @wp.kernel
+    def literals(y: wp.array[int]):
+        y[0] = int(wp.int8(2.0))
+        y[1] = int(wp.int64(-2.7))
+        y[2] = int(wp.uint16(1e3))
+
+    assert literals().tolist() == [2, -2, 1000]

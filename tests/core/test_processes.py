@@ -176,3 +176,30 @@ print(json.dumps(found))
         result_of(start(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
         == [True, True, True, [0.25, 0.5, 0.25]] * 4
     )
+
+
+def test_a_bad_index_on_a_device_that_is_seconds_late_is_an_error(start):
+    program = """
+import os, time
+
+@wl.kernel_op(dim=1)
+@wp.kernel
+def pick(x: wp.array[float], at: int, y: wp.array[float]):
+    y[0] = x[at]
+
+def work(at):
+    end = time.monotonic() + 4 * (at > 0)
+    while time.monotonic() < end:
+        pass
+    return at
+
+def total(at):
+    return jax.lax.psum(pick(x, jax.pure_callback(lambda at: work(np.asarray(at)), at, at)), "data")
+
+try:
+    jax.block_until_ready(jax.pmap(total, "data")(np.int32([0, 99])))
+except Exception as error:
+    print(json.dumps("pick: index 99 is out of range" in str(error)), flush=True)
+os._exit(0)  # At exit, JAX would raise the error again.
+"""
+    assert result_of(start(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2"))

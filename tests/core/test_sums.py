@@ -90,6 +90,38 @@ def test_a_half_precision_element_that_one_thread_reads_many_times():
     assert jax.grad(lambda b: dot(x, b)[0])(x[:1]).tolist() == [1024]
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-2), ("float32", 1e-5)])
+def test_an_array_that_the_undo_log_adds_into_and_whose_gradient_many_share(dtype, tolerance, lowering):
+    @wl.kernel_op(inout="x")
+    @wp.kernel
+    def from_parents(parent: wp.array[int], x: Numbers):
+        i = wp.tid()
+        x[i + 1] += wp.sin(x[parent[i]])
+
+    x, parent = np.linspace(0.5, 1.5, 301).astype(dtype), np.zeros(300, np.int32)
+    gradient = jax.grad(lambda x: from_parents(parent, x).sum())(x)
+    np.testing.assert_allclose(gradient, [1 + 300 * np.cos(0.5), *[1] * 300], tolerance)
+
+
+@wp.func
+def add_if(test: bool, x: Numbers, y: Numbers):
+    if test:
+        y[0] += x[0]
+
+
+def test_a_function_that_one_call_runs_for_one_thread_and_another_for_all():
+    @wl.kernel_op(dim=1024, outputs={"first": 1, "every": 1})
+    @wp.kernel
+    def count(x: Numbers, w: Numbers, first: Numbers, every: Numbers):
+        i = wp.tid()
+        add_if(i == 0, x, first)
+        add_if(i >= 0, w, every)
+
+    one = jnp.ones(1, "bfloat16")
+    assert [y.tolist() for y in count(one, one)] == [[1], [1024]]
+    assert jax.grad(lambda w: count(one, w).every[0])(one).tolist() == [1024]
+
+
 def test_weights_that_every_block_loads():
     @wl.kernel_op(dim=lambda x: x.shape[0], outputs={"y": lambda x: x.shape})
     @wp.kernel

@@ -156,3 +156,16 @@ def test_offsets_and_indices_are_checked():
     ]:
         with pytest.raises(Exception, match=f"shuffle: {message}"):
             jax.block_until_ready(batched(x, at))
+
+
+def test_views_that_are_reversed_or_drop_an_inner_axis():
+    @wl.kernel_op(dim=1, outputs={"flipped": (2, 2), "column": 2})
+    @wp.kernel(module="unique")
+    def views(x: wp.array2d[float], j: int, flipped: wp.array2d[float], column: wp.array[float]):
+        tile = wp.tile_load(x, (2, 4))
+        wp.tile_store(flipped, tile[::-1, ::-1][:, ::2])
+        wp.tile_store(column, tile[:, j])
+
+    x, twin = jnp.arange(8.0).reshape(2, 4), lambda x: (x[::-1, ::-2], x[:, 3])
+    assert_close(tuple(views(x, 3)), twin(x))
+    assert_close(gradient_of(lambda x: tuple(views(x, 3)))(x), gradient_of(twin)(x))

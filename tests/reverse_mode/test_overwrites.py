@@ -133,6 +133,11 @@ def scale(value: wp.ref[float], factor: float):
     value += wp.sin(value)
 
 
+@wp.func
+def scale_through(value: wp.ref[float], factor: float):
+    scale(value, factor)
+
+
 def references(x: Floats, y: Floats):
     a = x[0]
     v = wp.vec2(x[1], x[2])
@@ -140,10 +145,10 @@ def references(x: Floats, y: Floats):
     s.a = x[3]
     for j in range(x.shape[0]):
         scale(a, x[j])
-    scale(v[1], a)
+    scale_through(v[1], a)
     scale(s.a, v[1])
     y[0] = s.a * v[0]
-    scale(y[0], a)
+    scale_through(y[0], a)
 
 
 def references_twin(x):

@@ -80,6 +80,39 @@ def test_rules_are_followed_in_a_loop():
 
 
 @wp.func
+def put_exp(x: float, y: Floats, j: int):
+    y[j] = wp.exp(x)
+
+
+@wp.func_grad(put_exp)
+def adj_put_exp(x: float, y: Floats, j: int):
+    wp.adjoint[x] += y[j] * wp.adjoint[y][j]
+    wp.adjoint[y][j] = 0.0
+
+
+def test_a_rule_reads_what_its_function_wrote_in_that_trip():
+    @wl.kernel_op(dim=1, outputs={"y": 2})
+    @wp.kernel
+    def overwritten(x: Floats, at: Ints, y: Floats):
+        for j in range(x.shape[0]):
+            put_exp(x[j], y, at[j])
+
+    twin = lambda x, at: jnp.exp(x[jnp.array([2, 1])])
+    assert_same_gradient(overwritten, twin, numbers(3), np.int32([0, 1, 0]))
+
+
+def test_a_rule_reads_an_output_that_each_trip_uses_again():
+    @wl.kernel_op(dim=1, outputs={"work": 1, "total": 1})
+    @wp.kernel
+    def summed(x: Floats, work: Floats, total: Floats):
+        for j in range(x.shape[0]):
+            put_exp(x[j], work, 0)
+            total[0] += work[0]
+
+    assert_same_gradient(lambda x: summed(x).total, lambda x: jnp.exp(x).sum(keepdims=True), numbers(3))
+
+
+@wp.func
 def reserve(count: Ints, slots: Ints, i: int):
     slot = wp.atomic_add(count, 0, 1)
     slots[i] = slot

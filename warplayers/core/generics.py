@@ -16,15 +16,22 @@ def resolve(
 ) -> dict[str, Any]:
     """`values` holds the traced inputs. A declared overload that fits them wins, and gives the outputs' types too."""
     generic = {name: annotation for name, annotation in annotations.items() if warp_types.is_generic(annotation)}
-    given = {name: _describe(op_name, name, values[name]) for name in generic if name in values}
-    for overload in warp_types.overloads(kernel):
-        if all(_fits(overload[name], *given[name]) for name in given):
+    overloads = warp_types.overloads(kernel)
+    given_names = [name for name in generic if name in values]
+    structs = [name for name in given_names if any(_fits_struct(each[name], values[name]) for each in overloads)]
+    given = {name: _describe(op_name, name, values[name]) for name in given_names if name not in structs}
+    for overload in overloads:
+        has_structs = all(_fits_struct(overload[name], values[name]) for name in structs)
+        if has_structs and all(_fits(overload[name], *given[name]) for name in given):
             annotations = {name: overload.get(name, annotation) for name, annotation in annotations.items()}
             pairs = [(generic[name], annotations[name]) for name in given]
             rest = {
                 name: _like_inputs(op_name, name, generic[name], pairs) for name in generic.keys() - overload.keys()
             }
             return annotations | rest
+
+    if structs:
+        raise TypeError(f"{op_name}: no overload takes {structs[0]!r} with the other inputs. Add one with wp.overload.")
 
     # A Python number takes the width of the arrays beside it, as it does in JAX.
     firm = [dtype for _, dtype, is_weak in given.values() if not is_weak]
@@ -52,6 +59,14 @@ def _fits(annotation: Any, shape: tuple[int, ...], dtype: np.dtype, is_weak: boo
     element = (kind.element or kind).shape
     same_type = kind.scalar == dtype.name or (is_weak and dtype.name.rstrip("0123456789") in kind.scalar)
     return same_type and len(shape) == kind.ndim + len(element) and shape[kind.ndim :] == element
+
+
+def _fits_struct(annotation: Any, value: Any) -> bool:
+    """Whether it is a struct or an array of them, and the value has its fields."""
+    fields = warp_types.struct_fields(_element(annotation))
+    if fields is None:
+        return False
+    return all(name in value if isinstance(value, Mapping) else hasattr(value, name) for name in fields)
 
 
 def _element(annotation: Any) -> Any:

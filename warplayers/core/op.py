@@ -13,7 +13,7 @@ from typing import Any, Literal, overload
 
 import warp as wp
 
-from warplayers.core import arguments, build_options, generics, handles, options, primitive, shapes, statics
+from warplayers.core import arguments, blocks, build_options, generics, handles, options, primitive, shapes, statics
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.leaves import BUILDS, Leaf, Shape, check_size, id_fields
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
@@ -224,6 +224,7 @@ class _KernelOp(Op):
         for leaf in (leaf for leaf in variant.leaves if not leaf.is_given):
             self._check_made(leaf, known[leaf])
         variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in known.items()})
+        blocks.warn_of_threads_in_step(variant, dim)
         if given is None:
             shapes.warn_of_default_dim(variant, dim, told)
         for leaf in defaults:

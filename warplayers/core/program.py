@@ -98,6 +98,7 @@ class Program:
         macros = {
             "WL_IS_NATIVE": self.way.is_native,
             "WL_IS_ORDERED": self.way.is_ordered,
+            "WL_USES_TILES": self.uses_tiles,
             "WL_RUNS_BLOCKS": self.way.runs_blocks,
             "WL_BLOCK_DIM": self.variant.block_dim,
         }

@@ -58,7 +58,7 @@ def warn_of_default_dim(variant: KernelVariant, dim: Shape, shapes: Mapping[Leaf
     for leaf, shape in shapes.items():
         for axis, (thread, reach) in _indexed_by_threads(variant, leaf).items():
             if first is not None and thread < len(dim) and shape[axis] > dim[thread] + reach:
-                _warn_once(
+                warn_once(
                     variant,
                     f"the launch has shape {dim}, as by default it follows {first.name!r}. But the thread indexes "
                     f"{leaf.name!r}, which has shape {shape}. Pass dim= to say which is meant.",
@@ -67,13 +67,17 @@ def warn_of_default_dim(variant: KernelVariant, dim: Shape, shapes: Mapping[Leaf
 
 @functools.cache
 def _indexed_by_threads(variant: KernelVariant, leaf: Leaf) -> dict[int, tuple[int, int]]:
-    """The axes that are only ever indexed by one of the thread's indices plus a constant, each with the two."""
+    """The axes that are indexed by one of the thread's indices plus a constant, each with the two.
+
+    An index such as `2 * i` or `i + n` shows that an axis is meant to be longer than the launch.
+    """
     indices, found = variant.forward.indices, {}
     for axis in range(leaf.type.ndim):
-        parts = [access.index[axis].split if axis < len(access.index) else None for access in indices.to(leaf.path)]
-        threads = {part and indices.thread_axis(part[0]) for part in parts}
+        used = (access.index[axis] for access in indices.to(leaf.path) if axis < len(access.index))
+        parts = [index.split for index in used if indices.follows_thread(index)]
+        threads = {indices.thread_axis(varying) for varying, _ in parts}
         if len(threads) == 1 and (thread := threads.pop()) is not None:
-            found[axis] = thread, max(0, *(part[1] for part in parts if part))
+            found[axis] = thread, max(0, *(constant for _, constant in parts))
     return found
 
 
@@ -82,7 +86,7 @@ def warn_of_default_output(variant: KernelVariant, output: Leaf, shapes: Mapping
     by_path = {leaf.path: shape for leaf, shape in shapes.items()}
     for axis, (path, its_axis) in _filled_along(variant, output):
         if by_path[path][its_axis] != shapes[output][axis]:
-            _warn_once(
+            warn_once(
                 variant,
                 f"{output.name!r} has shape {shapes[output]}, as by default it follows the launch. But its axis {axis} "
                 f"is indexed along {'.'.join(path)!r}, which has shape {by_path[path]}. "
@@ -100,7 +104,7 @@ def _filled_along(variant: KernelVariant, output: Leaf) -> list[tuple[int, tuple
 _warned: set[object] = set()
 
 
-def _warn_once(variant: KernelVariant, message: str) -> None:
+def warn_once(variant: KernelVariant, message: str) -> None:
     if variant.settings not in _warned:
         _warned.add(variant.settings)
         warn(f"{variant.name}: {message}")

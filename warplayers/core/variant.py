@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import warp as wp
 
 from warplayers.core import ir
+from warplayers.core.analysis import queries
 from warplayers.core.build_options import BuildOptions
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.leaves import BUILDS, Shape, leaves_of
@@ -15,8 +16,6 @@ from warplayers.core.options import Roles, ShapeRule
 from warplayers.core.passes import reverse
 from warplayers.core.statics import Static
 from warplayers.core.translation import BLOCK_DIM, Source, Translation
-
-_QUERIES = ("mesh_", "volume_", "hash_grid_", "bvh_")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,6 +133,8 @@ class KernelVariant(Variant):
         self.translations = [self.forward] if self.backward is None else [self.forward, self.backward]
         self.block_dim = self._block_dim()
         self._check_no_bare_id()
+        for translation in self.translations:
+            self._check_handle_types(translation)
 
     def _translation(self, kernel: wp.Kernel, options: BuildOptions, types: Any, same: Any, inputs: Any) -> Translation:
         settings, names = self.settings, warp_types.parameter_types(kernel)
@@ -158,11 +159,23 @@ class KernelVariant(Variant):
         if self.handles or any(leaf.type.scalar == "uint64" for leaf in self.leaves):
             return
         numbers = [static.name for static in self.statics if static.annotation is wp.uint64 and static.value]
-        if numbers and any(operation.startswith(_QUERIES) for operation in self.forward.unit.operations):
+        if numbers and any(map(queries.queried_type, self.forward.unit.operations)):
             raise TypeError(
                 f"{self.name}: {numbers[0]!r} is a bare id, which keeps nothing alive. "
                 "Pass the wp.Mesh, wp.Volume, wp.HashGrid or wp.Bvh itself."
             )
+
+    def _check_handle_types(self, translation: Translation) -> None:
+        """A query would take any address for its own kind of object."""
+        uses = queries.by_argument(translation.unit) if self.handles else {}
+        for handle in self.handles:
+            kinds = uses.get(handle.path, {})
+            if kinds and not isinstance(handle.value, tuple(getattr(wp, kind) for kind in kinds)):
+                kind, where = next(iter(kinds.items()))
+                raise TypeError(
+                    f"{self.name}: {handle.name!r} is a wp.{type(handle.value).__name__}, but the kernel uses it as a "
+                    f"wp.{kind}.\n  {where}\nPass a wp.{kind}, or check the order of the arguments."
+                )
 
     def _translate_backward(self, kernel: wp.Kernel, options: BuildOptions) -> Translation:
         types = dict(self._backward_types(warp_types.parameter_types(kernel)))

@@ -60,6 +60,15 @@ class Indices:
         """Which of the thread's indices it is, if it is one."""
         return next((axis for axis, symbol in enumerate(self._run.threads) if index == Polynomial.of(symbol)), None)
 
+    def follows_thread(self, index: Polynomial) -> bool:
+        """Whether it is worked out from one of the thread's indices by sums and products."""
+        return any(symbol in self.threads for symbol in index.symbols)
+
+    def integers(self, instruction: ir.Instruction) -> Iterator[Polynomial]:
+        """Those that it takes, at each visit."""
+        for visit in self._run.seen.get(instruction, ()):
+            yield from (value for variable, value in visit.items() if variable.type.is_integer)
+
     def length_bounding(self, index: Polynomial) -> tuple[ir.Path, int] | None:
         """The array and the axis, if the index counts through all of one as in `for j in range(x.shape[0])`."""
         for symbol in index.symbols:

@@ -194,6 +194,8 @@ class Run:
         elif isinstance(node, ir.Scope):
             self._inside(node.label, node.body)
         else:
+            # An earlier call of this function may have passed it another test.
+            self._pins.pop((node, True), None)
             if pin := self._pins.get(self._value(node.condition)):
                 self._pins[node, True] = pin
             self._inside((node, True), node.body)
@@ -297,6 +299,11 @@ class Run:
         if operation == "extract" and isinstance(values[0], _Shape):
             axis = values[1].constant
             return values[0].lengths[axis] if axis is not None and 0 <= axis < len(values[0].lengths) else None
+        # Warp adds the length to a tile's index if it is negative.
+        if operation == "less" and values[1] == ZERO and values[0] in map(Polynomial.of, self.threads):
+            return ZERO
+        if operation == "where" and values[0] == ZERO and result.type.is_integer:
+            return values[2]
         if operation == "equal":
             return self._equality(*values)
         return self._pure((operation, result.type), values) if operation in _PURE else None

@@ -18,7 +18,7 @@ def source(unit: ir.Unit, entry: Entry, numbers: Numbers, macros: Mapping[str, i
     needed = unit.reached_from(roots)
     kinds = dict.fromkeys(kind for f in needed for kind in (*(variable.type for variable in f.variables), *f.returns))
     is_wide = any(binding.is_wide for binding in entry.bindings)
-    macros = {"WL_SLOTS": len(entry.bindings), "WL_USES_TILES": unit.uses_tiles, "WL_HAS_WIDE_SUMS": is_wide, **macros}
+    macros = {"WL_SLOTS": len(entry.bindings), "WL_HAS_WIDE_SUMS": is_wide, **macros}
     parts = [
         *(f"#define {name} {int(value)}" for name, value in macros.items()),
         header("kernel.h", *_dual_headers(needed, numbers)),

@@ -98,7 +98,7 @@ class _Example:
         flags = ["wp::ARRAY_FLAG_RETAIN_GRAD"] if binding.is_kept else []
         if binding.is_wide:
             data = f"wl::locate_wide<{element}, {scalar}>(launch.grid, {slot}, example)"
-            flags.append("wl::WIDE")
+            flags.append("wl::WIDE_GRADIENT" if binding.role == "gradient" and kind.kind == "array" else "wl::WIDE")
         if kind.kind != "array" and binding.role == "value":
             self.setup.append(f"{target} = *{data};")
         elif kind.kind != "array":
@@ -110,7 +110,7 @@ class _Example:
                 self.setup.append(f"{target} = wl::array<{element}, {kind.ndim}>({data}, {slot});")
             else:
                 self.setup.append(f"{target}.grad = {data};")
-            self.setup += [f"{target}.flags = {' | '.join(flags)};"] if flags else []
+            self.setup += [f"{target}.flags |= {' | '.join(flags)};"] if flags else []
 
     def failure(self, which: int) -> str:
         """Gives up on the example, with one of the entry's own messages."""

@@ -183,6 +183,8 @@ class Statements:
 
     def _flags(self, place: ir.Place) -> str:
         """An array's flags say how its sums are kept."""
+        if place.of_gradient:
+            return f"wl::gradient_flags({self.name(place.root)})"
         return f"{self.name(place.root)}.flags" if place.indices else "0"
 
     def _added(self, target: ir.Place, value: str, *, is_deducted: bool = False) -> str:

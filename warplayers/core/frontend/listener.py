@@ -223,7 +223,8 @@ class Listener(codegen.Adjoint):
 
     def emit_addressable_reference(self, *args: Any, **kwargs: Any) -> Any:
         reference = super().emit_addressable_reference(*args, **kwargs)
-        self.references[reference.emit()] = reference.ref_origin
+        if reference.ref_origin.root is not reference:  # A parameter that is handed on leads to itself.
+            self.references[reference.emit()] = reference.ref_origin
         return reference
 
     def emit_Attribute(self, node: ast.Attribute, aggregate: Any = None, *, as_target: bool = False) -> Any:

@@ -144,7 +144,8 @@ class Reader:
         elif comparisons := re.findall(rf"({_NAME}) ([<>=!]=?) ({_NAME})", right):
             self._compare(comparisons, target)
         elif re.fullmatch(r"-?[\w.+-]+", right):
-            number = float(right) if target.type.holds_floats else int(right.rstrip("ul"))
+            digits = right if target.type.holds_floats else right.rstrip("ul")
+            number = int(digits) if digits.lstrip("-").isdigit() else float(digits)
             self._set(place, ir.Variable(target.type, constant=types.constant_value(target.type, number)))
         elif match := re.fullmatch(r"\(wp::uint64\)\((.*)\)", right):
             self._add("pointer", [operands.place(match[1])], [target])

@@ -1,6 +1,7 @@
 """Warp's types and constants as those of the IR."""
 
 import ctypes
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -107,9 +108,10 @@ def _tile(tile: Any) -> ir.Type:
     else:
         shape, storage = tuple(tile.shape), "view" if tile.storage == "shared" and not tile.owner else tile.storage
         initializers = tile.cinit(requires_grad=False), tile.cinit(requires_grad=True)
-    return ir.Type(
+    kind = ir.Type(
         "tile", element.scalar, shape, element=element, name=tile.ctype(), storage=storage, initializers=initializers
     )
+    return dataclasses.replace(kind, strides=tuple(tile.strides)) if storage in ("shared", "view") else kind
 
 
 def constant_value(kind: ir.Type, value: Any) -> object:

@@ -9,7 +9,42 @@
 namespace wl {
 
 constexpr int MOST_DEVICES = 256;
-constexpr wp::int64 PATIENCE_NANOSECONDS = 2000000000;  // Counted only while no device is inside a launch.
+
+// A device that is late keeps a processor busy. One that will never come has finished, or sleeps at a collective.
+class Patience {
+public:
+    bool has_run_out(bool is_a_launch_running)
+    {
+        const wp::int64 time = now();
+        if (is_a_launch_running)
+            began = idle_since = time;
+        if (host.clock && time - sampled > 100 * MILLISECOND) {
+            const long used = host.clock();
+            if (used_before && 4000 * static_cast<wp::int64>(used - used_before) > time - sampled)
+                idle_since = time;
+            sampled = time;
+            used_before = used;
+        }
+        // The work may be anyone's, and a device at a collective must not be left there for long.
+        return time - idle_since > 2000 * MILLISECOND || time - began > 15000 * MILLISECOND;
+    }
+
+    // After a while it sleeps, so that its own waiting does not count as work.
+    void wait() const
+    {
+        const Time nap = { 0, MILLISECOND };
+        if (host.nanosleep && now() - first > 20 * MILLISECOND)
+            host.nanosleep(&nap, nullptr);
+        else
+            host.yield_thread();
+    }
+
+private:
+    static constexpr wp::int64 MILLISECOND = 1000000;
+    const wp::int64 first = now();
+    wp::int64 began = first, idle_since = first, sampled = first;
+    long used_before = 0;
+};
 
 // One execution of a program.
 struct Execution {
@@ -20,6 +55,7 @@ struct Execution {
 
     wp::int64 id, last_used;
     int count, running;
+    bool has_diverged;  // A wait has been in vain, so the devices' counts no longer match.
     Device devices[MOST_DEVICES];
     char message[MESSAGE_BYTES];
 
@@ -64,16 +100,18 @@ public:
             if (message[0] && !run.message[0])
                 memcpy(run.message, message, MESSAGE_BYTES);
             // One waiting thread speaks for a device. More could take all the threads that the others need.
-            waits = !device.is_waiting && impatient != launch;
+            waits = !device.is_waiting && impatient != launch && !run.has_diverged;
             device.is_waiting |= waits;
         }
-        for (wp::int64 idle_since = now();; host.yield_thread()) {
+        for (Patience patience;; patience.wait()) {
             Locked locked;
             Execution& run = execution();
             Execution::Device& device = run.device(ordinal);
             const int ready = run.how_many([&](auto& other) { return other.finished >= device.finished; });
-            idle_since = run.running > 0 ? now() : idle_since;
-            impatient = now() - idle_since > PATIENCE_NANOSECONDS ? launch : impatient;
+            if (patience.has_run_out(run.running > 0)) {
+                impatient = launch;
+                run.has_diverged = true;
+            }
             if (waits && !run.message[0] && ready < devices && impatient != launch)
                 continue;
             device.is_waiting &= !waits;
@@ -110,6 +148,7 @@ private:
         }
         found->id = id;
         found->last_used = ++uses;
+        found->has_diverged = false;
         found->count = found->running = found->message[0] = 0;
         return *found;
     }

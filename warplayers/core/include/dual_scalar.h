@@ -99,8 +99,8 @@ template <typename T> WL_DUAL dual<T> pow(dual<T> base, dual<T> exponent)
 }
 
 // Warp's min, max and clamp are built on these two. A tie goes to `b`, and a NaN loses.
-template <typename T> WL_DUAL dual<T> _wp_native_fmin(dual<T> a, dual<T> b) { return a < b || b != b ? a : b; }
-template <typename T> WL_DUAL dual<T> _wp_native_fmax(dual<T> a, dual<T> b) { return a > b || b != b ? a : b; }
+template <typename T> WL_DUAL dual<T> _wp_native_fmin(dual<T> a, dual<T> b) { return a < b || (a == a && b != b) ? a : b; }
+template <typename T> WL_DUAL dual<T> _wp_native_fmax(dual<T> a, dual<T> b) { return a > b || (a == a && b != b) ? a : b; }
 
 template <typename T> WL_DUAL bool isfinite(const dual<T>& a) { return isfinite(primal(a)); }
 template <typename T> WL_DUAL bool isnan(const dual<T>& a) { return isnan(primal(a)); }

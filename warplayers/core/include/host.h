@@ -15,11 +15,14 @@ struct Time {
 struct System {
     int (*yield_thread)();
     int (*timespec_get)(Time*, int base);
+    // Windows has none of the rest.
     int (*pthread_attr_init)(void* attributes);
     int (*pthread_attr_setstacksize)(void* attributes, size_t bytes);
     int (*pthread_attr_destroy)(void* attributes);
     int (*pthread_create)(void** thread, const void* attributes, void* (*start)(void*), void* argument);
     int (*pthread_join)(void* thread, void** result);
+    int (*nanosleep)(const Time*, Time* left);
+    long (*clock)();  // The microseconds for which the process has used a processor.
 };
 
 static System host;

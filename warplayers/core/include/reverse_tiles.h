@@ -31,13 +31,13 @@ WL_INLINE void add_tile_to_gradient(wp::array_t<T>& array, wp::tile_coord_t<Axes
 {
     using Scalar = typename ScalarOf<T>::type;
     if constexpr (can_be_wide<Scalar>) {
-        if (array.flags & WIDE) {
+        if (array.flags & WIDE_GRADIENT) {
             auto&& shares = adj_tile.grad_to_register();
             const wp::tile_global_t<T, typename Tile::Layout::Shape> whole(array, start);
             shares.apply([&](int number, auto at) {
                 wp::int64 index;
                 if (whole.index(at, index))
-                    add_at<Scalar>(array.flags, array.grad + index, shares.data[number]);
+                    add_at<Scalar>(WIDE, array.grad + index, shares.data[number]);
             });
             return;
         }

@@ -7,7 +7,6 @@
 
 namespace wl {
 
-constexpr wp::uint16 WIDE = 1 << 15;  // Among an array's flags.
 
 // Here and below, `Scalar` is the plain type of which a T is made.
 template <typename Scalar> constexpr bool is_narrow_float = sizeof(Scalar) < 8 && __is_class(Scalar);

@@ -47,6 +47,15 @@ template <typename Number, typename T> WL_INLINE void fill_with_nan(T& value)
         numbers<Number>(value)[i] = Number(NAN);
 }
 
+// Among an array's flags: see sums.h. Under the undo log, an adjoint adds into both the values and the gradient.
+constexpr wp::uint16 WIDE = 1 << 15, WIDE_GRADIENT = 1 << 14;
+
+// The flags that the array's gradient has as an array of its own.
+template <typename T> WL_INLINE wp::uint16 gradient_flags(const wp::array_t<T>& array)
+{
+    return (array.flags & ~(WIDE | WIDE_GRADIENT)) | (array.flags & WIDE_GRADIENT ? WIDE : 0);
+}
+
 // Warp's view forgets the flags, which say how the array's sums are kept.
 template <typename T, typename... Subscripts>
 WL_INLINE wp::array_t<T> view(wp::array_t<T>& array, const Subscripts&... subscripts)
@@ -59,6 +68,7 @@ WL_INLINE wp::array_t<T> view(wp::array_t<T>& array, const Subscripts&... subscr
 // Gradients travel as an array's `grad`, which views move along. Hand-written rules expect an array of their own.
 template <typename T> WL_INLINE wp::array_t<T> gradient_of(wp::array_t<T> array)
 {
+    array.flags = gradient_flags(array);
     array.data = array.grad;
     array.grad = nullptr;
     return array;

@@ -35,6 +35,8 @@ class Type:
     """What C++ calls a struct, a tile or an opaque type."""
     storage: Literal["", "local", "register", "shared", "view", "stack"] = ""
     """Where a tile lives. A `local` array holds its elements itself, whereas any other only refers to them."""
+    strides: tuple[int, ...] = ()
+    """Of a tile in shared memory, or of a view of one."""
     initializers: tuple[str, str] = ("", "")
     """Warp's C++ that sets a tile up: without room for its gradient, and with it."""
     is_plain: bool = False

@@ -88,8 +88,9 @@ class _Handler:
             functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
         else:
             names = ("sched_yield", "timespec_get", *(f"pthread_{name}" for name in _THREAD_FUNCTIONS))
+            names += ("nanosleep", "clock")
             functions = [ctypes.CDLL(None)[name] for name in names]
-        self._system = (ctypes.c_void_p * 7)(*(ctypes.cast(function, ctypes.c_void_p) for function in functions))
+        self._system = (ctypes.c_void_p * 9)(*(ctypes.cast(function, ctypes.c_void_p) for function in functions))
 
     def register(self, entry: _Entry) -> None:
         self._register(ctypes.addressof(entry), self._system)

@@ -121,7 +121,11 @@ class _Runner:
 
     def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
         if function(**values) is not None:
-            raise TypeError(f"{self.variant.name}: the function returns a value. Write results into its output arrays.")
+            is_forward = function is self.settings.function
+            which, arrays = ("function", "output") if is_forward else ("backward function", "adj_")
+            raise TypeError(
+                f"{self.variant.name}: the {which} returns a value. Write results into its {arrays} arrays."
+            )
 
     def run(self, inputs: Arrays, differentiated: Sequence[int] = ()) -> Arguments:
         arguments = Arguments(self.call, self.examples, inputs, differentiated)

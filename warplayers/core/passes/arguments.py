@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 
 from warplayers.core import ir
+from warplayers.core.analysis.aliases import Aliases
+from warplayers.core.passes import inline
 
 
 def merged(unit: ir.Unit, same: Mapping[str, str]) -> ir.Unit:
@@ -41,13 +43,17 @@ def columns(array: ir.Type) -> ir.Type:
 def with_columns(unit: ir.Unit, name: str) -> ir.Unit:
     leaves = (leaf for parameter in unit.kernel.parameters for _, leaf in parameter.type.leaves())
     structs = {leaf.element for leaf in leaves if leaf.element is not None and leaf.element.kind == "struct"}
-    return unit.rewritten(_Splitter(unit, structs, name).function) if structs else unit
+    if not structs:
+        return unit
+    # No reference can lead to a struct that lies in several columns.
+    unit = inline.inlined(unit, lambda callee: any(reference.type.kind == "struct" for reference in callee.references))
+    return unit.rewritten(_Splitter(unit, structs, name).function)
 
 
 class _Splitter:
     def __init__(self, unit: ir.Unit, structs: set[ir.Type], name: str) -> None:
         self.unit, self.structs, self.name = unit, structs, name
-        self.type = functools.cache(self._type)
+        self.aliases, self.type = Aliases(unit), functools.cache(self._type)
         self._added: list[ir.Node] = []
         self._location = unit.kernel.location
 
@@ -158,14 +164,17 @@ class _Splitter:
             self.refuse(f"wp.{instruction.operation}", instruction.location)
 
     def by_reference(self, instruction: ir.Instruction) -> None:
-        """A whole struct is passed as a copy, which is stored back afterwards."""
+        """A function that cannot be inlined gets a whole struct as a copy, which is stored back if it may change."""
         operands, copied = list(instruction.operands), []
         for position, place in enumerate(operands):
             if isinstance(place, ir.Place) and self.is_row(place):
-                copy = ir.Variable(self.unit.functions[instruction.callee].parameters[position].type)
+                callee = self.unit.functions[instruction.callee]
+                parameter = callee.parameters[position]
+                copy = ir.Variable(parameter.type)
                 self.row(ir.Instruction("load", (place,), (copy,), self._location), place)
                 operands[position] = ir.Place(copy)
-                copied.append((place, copy))
+                if callee.snippet or parameter in self.aliases.effect(callee).writes:
+                    copied.append((place, copy))
             elif isinstance(place, ir.Place) and place.indices and _is_split(place.root.type):
                 operands[position] = self.in_column(place)
         self._added.append(dataclasses.replace(instruction, operands=tuple(operands)))

@@ -207,14 +207,24 @@ class _Guards:
                     problem = f"a tile cannot start at {_INDEX}, ahead of its array. Mend the offset."
                     yield position, self.guard(at, "not_negative", (offset,), problem), None
         limits = first.type.shape if operation in _OF_TILE_ELEMENTS else ()
-        if operation in ("tile_view", "tile_assign"):
-            part = (*at.results, *at.inputs[1:])[0].type.shape
-            part = (1,) * (len(first.type.shape) - len(part)) + part
-            limits = tuple(whole - size + 1 for whole, size in zip(first.type.shape, part, strict=False))
+        if operation == "tile_view":
+            limits = _view_limits(first.type, at.results[0].type)
+        elif operation == "tile_assign":
+            part = at.inputs[1].type.shape
+            limits = tuple(whole - size + 1 for whole, size in zip(first.type.shape, part, strict=True))
         for axis, ((position, index), limit) in enumerate(zip(integers, limits, strict=False)):
             if not self.indices.is_below(at, index, limit):
                 problem = f"index {_INDEX} is out of range for axis {_AXIS} of a tile. It must be below {_LENGTH}."
                 yield position, self.guard(at, "below", (index, ir.constant(limit)), problem, axis), 0
+
+
+def _view_limits(tile: ir.Type, view: ir.Type) -> tuple[int, ...]:
+    """What each of the indices at which a tile's view starts must stay below. Warp has clamped the slices."""
+    if len(view.shape) < len(tile.shape):
+        return tile.shape
+    axes = zip(tile.shape, tile.strides, view.shape, view.strides, strict=True)
+    # An axis that is reversed or broadcast reaches no further than its start.
+    return tuple(whole - size + 1 if stride * own > 0 else whole for whole, stride, size, own in axes)
 
 
 def _divides_integers(instruction: ir.Instruction) -> bool:

@@ -8,11 +8,11 @@ through the array's own, whatever the order.
 
 import collections
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from warplayers.core import ir
-from warplayers.core.analysis.aliases import Memory, Storages
+from warplayers.core.analysis.aliases import Memory, Storage, Storages
 from warplayers.core.analysis.indices import Access, Indices
 from warplayers.core.analysis.polynomials import Index
 from warplayers.core.passes.bounds import in_place_of
@@ -110,9 +110,26 @@ class ReadBack:
         # Only a snippet's writes cannot be logged. The adjoint has no other way to those that it does not find final.
         if not callee.snippet and read.memory.path not in self._request.final:
             return False
-        inside = self._aliases.effect(callee).reads
-        is_read = any(read.memory in self._aliases.passed(read.instruction, storage) for storage in inside)
-        return not is_read and all(write is read for write in self._writes[read.memory])
+        if self._is_among(read, self._aliases.effect(callee).reads) or self._rule_needs_earlier_trips(read, callee):
+            return False
+        return all(write is read for write in self._writes[read.memory])
+
+    def _is_among(self, call: Access, inside: Iterable[Storage]) -> bool:
+        """Whether the array is one of these storages of the callee's."""
+        return any(call.memory in self._aliases.passed(call.instruction, storage) for storage in inside)
+
+    def _rule_needs_earlier_trips(self, call: Access, callee: ir.Function) -> bool:
+        """Whether the rule reads the array, and a later trip of a loop may overwrite what the call has left there."""
+        aliases, indices = self._aliases, self._indices
+        if callee.snippet or not callee.adjoint_rule:
+            return False
+        rule = aliases.unit.functions[callee.adjoint_rule]
+        pairs = zip(aliases.parameter_memories(callee), aliases.parameter_memories(rule), strict=False)
+        if not self._is_among(call, (own for own, in_rule in pairs if in_rule in aliases.effect(rule).reads)):
+            return False
+        writes = [a for a in indices.to(call.memory) if a.site is call.instruction and a.kind != "read"]
+        carriers = (loop for earlier in writes for later in writes for loop in indices.carriers(earlier, later))
+        return any(loop in call.position.loops for loop in carriers)
 
     def _has_final_winner(self, update: Access) -> bool:
         """Whether the element's last value tells which of the values won."""

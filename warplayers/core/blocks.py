@@ -1,0 +1,53 @@
+"""Warns where all threads of a block do the same, and the kernel seems to expect otherwise."""
+
+import functools
+
+from warplayers.core import ir
+from warplayers.core.analysis.indices import Access, Indices
+from warplayers.core.leaves import Shape
+from warplayers.core.shapes import warn_once
+from warplayers.core.variant import KernelVariant
+
+_OF_EACH_THREAD = {"tile_from_thread", "tile_stack_push"}
+_ELEMENT_WRITES = {"tile_set", "tile_scatter_add", "tile_scatter_masked", "tile_add_inplace", "tile_sub_inplace"}
+
+
+def warn_of_threads_in_step(variant: KernelVariant, dim: Shape) -> None:
+    translation = variant.forward
+    if translation.lanes == 1 or translation.has_lane_index(dim):
+        return
+    if any(function.snippet and function.snippet.uses_block for function in translation.unit):
+        return
+    if where := _meant_for_each_thread(translation.indices):
+        warn_once(
+            variant,
+            "with tiles, dim= counts blocks as in wp.launch_tiled, so wp.tid() is the same in all threads of a block. "
+            f"This line seems to expect one for each thread:\n  {where}\n"
+            "If so, take one more index from wp.tid(): it is the thread's place in its block.",
+        )
+    elif where := _raced_update(translation.indices):
+        warn_once(
+            variant,
+            f"each of a block's {translation.lanes} threads reads this element and overwrites it, so it may be updated "
+            f"up to that many times.\n  {where}\nTake one more index from wp.tid(), the thread's place in its block, "
+            "and let only thread 0 do it.",
+        )
+
+
+@functools.cache
+def _meant_for_each_thread(indices: Indices) -> ir.Location | None:
+    for step in (step for function in indices.unit for step in function.instructions):
+        is_at_own_index = step.operation in _ELEMENT_WRITES and any(map(indices.follows_thread, indices.integers(step)))
+        if is_at_own_index or step.operation in _OF_EACH_THREAD:
+            return step.location
+    return None
+
+
+@functools.cache
+def _raced_update(indices: Indices) -> ir.Location | None:
+    def is_updated(store: Access) -> bool:
+        loads = (other for other in indices.to(store.memory) if other.instruction.operation == "load")
+        return any(load.index == store.index and load.position.order < store.position.order for load in loads)
+
+    stores = (a for a in indices.all if a.instruction.operation == "store" and not indices.aliases.is_local(a.memory))
+    return next((store.instruction.location for store in stores if store.is_element and is_updated(store)), None)
