@@ -297,7 +297,8 @@ def through_a_mesh(x: Floats, handle: wp.uint64, y: Floats):
 def test_memory_without_a_gradient_is_refused(body, line):
     x = numbers(1)
     mesh = wp.Mesh(wp.array(numbers(3, 3), dtype=wp.vec3), wp.array([0, 1, 2], dtype=int))
+    handle = mesh if body is through_a_mesh else wp.Volume.load_from_numpy(numbers(4, 4, 4))
     op = wl.kernel_op(wp.kernel(body), static="handle", dim=1)
     with pytest.raises(NotImplementedError) as refusal:
-        jax.make_jaxpr(jax.grad(lambda x: op(x, mesh)[0]))(x)
+        jax.make_jaxpr(jax.grad(lambda x: op(x, handle)[0]))(x)
     assert all(part in str(refusal.value) for part in (f"{body.__name__}:", __file__, line, "backward="))

@@ -25,6 +25,7 @@ class BuildOptions:
     module: Mapping[str, Any] = dataclasses.field(compare=False)
     kernel: Mapping[str, Any] = dataclasses.field(compare=False)
     deterministic: wp.DeterministicMode = dataclasses.field(compare=False)
+    verify_fp: bool = dataclasses.field(compare=False)
 
     @property
     def is_debug(self) -> bool:
@@ -64,4 +65,4 @@ def _sorted(op_name: str, kernel: wp.Kernel, resolved: Mapping[str, Any]) -> Bui
         module["cpu_compiler_flags"] += " -D NDEBUG"
     identity = repr(sorted((name, value) for name, value in resolved.items() if name not in _WITHOUT_BEARING))
     launch = {name: value for name, value in resolved.items() if name in _OF_THE_LAUNCH}
-    return BuildOptions(identity, module, launch, resolved["deterministic"])
+    return BuildOptions(identity, module, launch, resolved["deterministic"], resolved["verify_fp"])

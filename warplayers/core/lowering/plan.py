@@ -82,7 +82,9 @@ class Launch:
         return self.call.dim if self.program.translation.unit.thread_axes else (self.threads,)
 
     def needs_zeroing(self, buffer: Buffer) -> bool:
-        is_covered = buffer.slot == LOG or (buffer.slot.is_overwritten and buffer.shape == self.call.dim)
+        is_filled = buffer.slot.is_overwritten and buffer.shape == self.call.dim
+        # With verify_fp, Warp looks at an element before it stores there.
+        is_covered = buffer.slot == LOG or (is_filled and not self.program.translation.options.verify_fp)
         return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
 
     def grid(self, lanes: int = 1) -> GridStruct:
