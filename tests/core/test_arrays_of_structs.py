@@ -145,10 +145,18 @@ def test_a_generic_kernel_with_an_overload_for_a_struct():
     def reverse(x: wp.array[Any], y: wp.array[Any]):
         y[wp.tid()] = x[len(x) - 1 - wp.tid()]
 
-    for element in (Ball, Material, float):
+    @wp.struct
+    class Dense:
+        density: float
+
+    @wp.struct
+    class Directed:
+        density: wp.vec3
+
+    for element in (Dense, Directed, Ball, Material, float):
         wp.overload(reverse, [wp.array[element]] * 2)
     op, balls = wl.kernel_op(reverse), balls_of(*ARGS)
-    for value in (balls, balls["material"], balls["radius"]):
+    for value in (balls, balls["material"], balls["radius"], {"density": ARGS[0]}, {"density": ARGS[1]}):
         assert_close(op(value), jax.tree.map(lambda x: x[::-1], value))
 
 

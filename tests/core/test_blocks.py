@@ -153,14 +153,36 @@ def test_a_kernel_that_takes_the_blocks_index_for_the_threads_gets_a_warning():
         filled(numbers(4))
 
 
-def test_an_update_that_every_thread_of_a_block_makes_gets_a_warning():
-    @wl.kernel_op(dim=1, inout="y")
-    @wp.kernel(module="unique")
-    def scaled(x: Floats, y: Floats):
-        y[0] = y[0] * wp.tile_sum(wp.tile_load(x, 4))[0]
+def scaled(x: Floats, y: Floats):
+    y[0] = y[0] * wp.tile_sum(wp.tile_load(x, 4))[0]
 
-    with pytest.warns(UserWarning, match=r"(?s)scaled: each of a block's 64 threads .*y\[0\] = .*only thread 0"):
-        scaled(numbers(4), numbers(1))
+
+def scaled_by_every_lane(x: Floats, y: Floats):
+    i, _lane = wp.tid()
+    y[i] = y[i] * wp.tile_sum(wp.tile_load(x, 4))[0]
+
+
+@pytest.mark.parametrize("body", [scaled, scaled_by_every_lane])
+def test_an_update_that_every_thread_of_a_block_makes_gets_a_warning(body):
+    op = wl.kernel_op(wp.kernel(body, module="unique"), dim=1, inout="y")
+    with pytest.warns(UserWarning, match=r"(?s)scaled.*: each of a block's 64 threads .*y\[.\] = .*only thread 0"):
+        op(numbers(4), numbers(1))
+
+
+@pytest.mark.parametrize("block_dim", [1, 2, 8])
+def test_of_several_indexed_stores_to_one_element_the_one_that_stays_gets_the_gradient(block_dim):
+    @wl.kernel_op(dim=1, outputs={"y": 3}, block_dim=block_dim)
+    @wp.kernel(module="unique")
+    def scattered(x: Floats, at: wp.array[int], y: Floats):
+        _block, _lane = wp.tid()
+        wp.tile_store_indexed(y, wp.tile_load(at, 6, storage="shared"), wp.tile_load(x, 6), axis=0)
+
+    x, at = jnp.arange(1.0, 7.0), np.int32([2, 0, 0, -1, 1, 2])
+    gradient = jax.grad(lambda x: scattered(x, at).sum())
+    assert gradient(x).sum() == 3
+    if jax.default_backend() == "cpu":
+        np.testing.assert_array_equal(gradient(x), np.isin(x, scattered(x, at)))
+    compile_for_cuda(gradient, x)
 
 
 def test_a_snippet_that_asks_for_its_thread():

@@ -171,8 +171,16 @@ def test_an_object_that_is_rebuilt_before_the_gradient_is_named(kernel, kind, lo
 
 
 @wp.func
+def mesh_of(terrain: Terrain):
+    copy = Terrain()
+    if terrain.gain > 0.0:
+        copy.mesh = terrain.mesh
+    return copy.mesh
+
+
+@wp.func
 def depth_below(terrain: Terrain, point: wp.vec3):
-    mesh = terrain.mesh
+    mesh = mesh_of(terrain)
     return wp.mesh_query_ray(mesh, point, wp.vec3(0.0, 0.0, -1.0), 100.0).t
 
 

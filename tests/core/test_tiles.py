@@ -169,3 +169,38 @@ def test_views_that_are_reversed_or_drop_an_inner_axis():
     x, twin = jnp.arange(8.0).reshape(2, 4), lambda x: (x[::-1, ::-2], x[:, 3])
     assert_close(tuple(views(x, 3)), twin(x))
     assert_close(gradient_of(lambda x: tuple(views(x, 3)))(x), gradient_of(twin)(x))
+
+
+def test_a_gather_from_a_tile():
+    @wl.kernel_op(dim=1, outputs={"out": TILE})
+    @wp.kernel(module="unique")
+    def gather(x: wp.array[float], at: wp.array[int], out: wp.array[float]):
+        tile, indices = wp.tile_load(x, TILE), wp.tile_load(at, TILE)
+        wp.tile_store(out, tile[indices])
+
+    x, at = jnp.arange(4.0), jnp.array([0, -1, 3, 1])
+    ours, twin = gradient_of(lambda x: gather(x, at) ** 2), gradient_of(lambda x: x[at] ** 2)
+    assert_close(ours(x), twin(x))
+    compile_for_cuda(ours, x)
+    if jax.default_backend() == "cpu":
+        with pytest.raises(Exception, match="gather: index 1000000000 is out of range for axis 0 of a tile"):
+            jax.block_until_ready(gather(x, at.at[2].set(10**9)))
+
+
+def test_fourier_transforms():
+    @wl.kernel_op(dim=1, outputs={"out": (1, 16)}, block_dim=8)
+    @wp.kernel(module="unique")
+    def filtered(x: wp.array2d[wp.vec2], gains: wp.array2d[wp.vec2], out: wp.array2d[wp.vec2]):
+        signal = wp.tile_load(x, (1, 16))
+        wp.tile_fft(signal)
+        spectrum = wp.tile_map(wp.cw_mul, signal, wp.tile_load(gains, (1, 16)))
+        wp.tile_ifft(spectrum)
+        wp.tile_store(out, spectrum)
+
+    def twin(x, gains):
+        pairs, unit = lambda z: jnp.stack([z.real, z.imag], -1), jnp.array([1, 1j])
+        return 16 * pairs(jnp.fft.ifft((pairs(jnp.fft.fft(x @ unit)) * gains) @ unit))
+
+    args = jnp.sin(jnp.arange(64.0)).reshape(2, 1, 16, 2)
+    assert_close(filtered(*args), twin(*args), 1e-4)
+    assert_close(gradient_of(filtered)(*args), gradient_of(twin)(*args), 1e-4)

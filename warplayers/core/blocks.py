@@ -14,40 +14,51 @@ _ELEMENT_WRITES = {"tile_set", "tile_scatter_add", "tile_scatter_masked", "tile_
 
 def warn_of_threads_in_step(variant: KernelVariant, dim: Shape) -> None:
     translation = variant.forward
-    if translation.lanes == 1 or translation.has_lane_index(dim):
+    indices, has_lane_index = translation.indices, translation.has_lane_index(dim)
+    if translation.lanes == 1:
         return
     if any(function.snippet and function.snippet.uses_block for function in translation.unit):
         return
-    if where := _meant_for_each_thread(translation.indices):
+    if not has_lane_index and (where := _meant_for_each_thread(indices)):
         warn_once(
             variant,
             "with tiles, dim= counts blocks as in wp.launch_tiled, so wp.tid() is the same in all threads of a block. "
             f"This line seems to expect one for each thread:\n  {where}\n"
             "If so, take one more index from wp.tid(): it is the thread's place in its block.",
         )
-    elif where := _raced_update(translation.indices):
+    elif where := _raced_update(indices, has_lane_index):
         warn_once(
             variant,
             f"each of a block's {translation.lanes} threads reads this element and overwrites it, so it may be updated "
-            f"up to that many times.\n  {where}\nTake one more index from wp.tid(), the thread's place in its block, "
-            "and let only thread 0 do it.",
+            f"up to that many times.\n  {where}\nLet only thread 0 of the block do it. With one more index "
+            "than dim= has axes, wp.tid() says which thread it is.",
         )
 
 
 @functools.cache
 def _meant_for_each_thread(indices: Indices) -> ir.Location | None:
     for step in (step for function in indices.unit for step in function.instructions):
-        is_at_own_index = step.operation in _ELEMENT_WRITES and any(map(indices.follows_thread, indices.integers(step)))
-        if is_at_own_index or step.operation in _OF_EACH_THREAD:
+        if step.operation in _OF_EACH_THREAD:
             return step.location
+        if step.operation in _ELEMENT_WRITES:
+            tile, *rest = step.inputs
+            subscripts = (subscript for subscript in rest[: len(tile.type.shape)] if subscript.type.is_integer)
+            if any(indices.follows_thread(at) for subscript in subscripts for at in indices.values(step, subscript)):
+                return step.location
     return None
 
 
 @functools.cache
-def _raced_update(indices: Indices) -> ir.Location | None:
+def _raced_update(indices: Indices, has_lane_index: bool) -> ir.Location | None:
+    def is_of_every_thread(store: Access) -> bool:
+        symbols = (symbol for index in store.index for symbol in index.symbols)
+        is_of_the_block = all(symbol.is_uniform or symbol in indices.threads[:-1] for symbol in symbols)
+        return not has_lane_index or (store.position.is_certain and is_of_the_block)
+
     def is_updated(store: Access) -> bool:
         loads = (other for other in indices.to(store.memory) if other.instruction.operation == "load")
         return any(load.index == store.index and load.position.order < store.position.order for load in loads)
 
     stores = (a for a in indices.all if a.instruction.operation == "store" and not indices.aliases.is_local(a.memory))
-    return next((store.instruction.location for store in stores if store.is_element and is_updated(store)), None)
+    raced = (store for store in stores if store.is_element and is_of_every_thread(store) and is_updated(store))
+    return next((store.instruction.location for store in raced), None)

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 import warp as wp
 
-from warplayers.core import arguments
+from warplayers.core import arguments, handles, ir
 from warplayers.core.frontend import types as warp_types
+from warplayers.core.leaves import leaves_of
 
 
 def resolve(
@@ -16,13 +17,13 @@ def resolve(
 ) -> dict[str, Any]:
     """`values` holds the traced inputs. A declared overload that fits them wins, and gives the outputs' types too."""
     generic = {name: annotation for name, annotation in annotations.items() if warp_types.is_generic(annotation)}
-    overloads = warp_types.overloads(kernel)
-    given_names = [name for name in generic if name in values]
-    structs = [name for name in given_names if any(_fits_struct(each[name], values[name]) for each in overloads)]
-    given = {name: _describe(op_name, name, values[name]) for name in given_names if name not in structs}
-    for overload in overloads:
-        has_structs = all(_fits_struct(overload[name], values[name]) for name in structs)
-        if has_structs and all(_fits(overload[name], *given[name]) for name in given):
+    overloads, inputs = warp_types.overloads(kernel), [name for name in generic if name in values]
+    structs = [name for name in inputs if any(_fitting_fields(each, name, values) for each in overloads)]
+    given = {name: _describe(op_name, name, values[name]) for name in inputs if name not in structs}
+    # A value may have more fields than its struct, so the overload that takes the most comes first.
+    for overload in sorted(overloads, key=lambda each: -sum(_fitting_fields(each, name, values) for name in structs)):
+        has_structs = all(_fitting_fields(overload, name, values) for name in structs)
+        if has_structs and all(_fits(warp_types.describe(overload[name]), *given[name]) for name in given):
             annotations = {name: overload.get(name, annotation) for name, annotation in annotations.items()}
             pairs = [(generic[name], annotations[name]) for name in given]
             rest = {
@@ -54,19 +55,27 @@ def _describe(op_name: str, name: str, value: Any) -> tuple[tuple[int, ...], np.
     return value.shape, jax.dtypes.canonicalize_dtype(value.dtype), is_weak
 
 
-def _fits(annotation: Any, shape: tuple[int, ...], dtype: np.dtype, is_weak: bool) -> bool:
-    kind = warp_types.describe(annotation)
+def _fits(kind: ir.Type, shape: tuple[int, ...], dtype: np.dtype, is_weak: bool) -> bool:
     element = (kind.element or kind).shape
     same_type = kind.scalar == dtype.name or (is_weak and dtype.name.rstrip("0123456789") in kind.scalar)
     return same_type and len(shape) == kind.ndim + len(element) and shape[kind.ndim :] == element
 
 
-def _fits_struct(annotation: Any, value: Any) -> bool:
-    """Whether it is a struct or an array of them, and the value has its fields."""
-    fields = warp_types.struct_fields(_element(annotation))
-    if fields is None:
-        return False
-    return all(name in value if isinstance(value, Mapping) else hasattr(value, name) for name in fields)
+def _fitting_fields(overload: Mapping[str, Any], name: str, values: Mapping[str, Any]) -> int:
+    """The number of leaves of a struct, or of an array of structs, if the value fits them all. Otherwise 0."""
+    if warp_types.struct_fields(_element(overload[name])) is None or isinstance(values[name], jax.Array | np.ndarray):
+        return 0
+    try:
+        fields = [
+            (leaf, arguments.field_at("", values, leaf.path))
+            for leaf in leaves_of("", name, overload[name], "input", set())
+        ]
+        fits = all(
+            isinstance(value, handles.TYPES) or _fits(leaf.type, *_describe("", name, value)) for leaf, value in fields
+        )
+    except TypeError:
+        return 0
+    return len(fields) if fits else 0
 
 
 def _element(annotation: Any) -> Any:

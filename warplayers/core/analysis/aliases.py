@@ -139,10 +139,17 @@ class Aliases:
 
     # What each value refers to.
 
+    def holds_memory(self, kind: ir.Type) -> bool:
+        return kind.holds_arrays
+
+    def _can_refer(self, variable: ir.Variable) -> bool:
+        kind = variable.type
+        return self.holds_memory(kind) or kind.storage == "view" or kind.scalar == "uint64"
+
     def _held_by(self, operand: ir.Operand) -> set[_Held]:
         if isinstance(operand, ir.Variable):
             return self._held.get(operand, set())
-        if not isinstance(operand, ir.Place) or not operand.type.holds_arrays:
+        if not isinstance(operand, ir.Place) or not self.holds_memory(operand.type):
             return set()
         if operand.indices or operand.root.type.kind == "opaque":
             return _blurred(self._held.get(operand.root, ())) | {(FOREIGN, None)}
@@ -152,7 +159,7 @@ class Aliases:
         for memory in self.parameter_memories(function):
             assert memory.root is not None
             self._held[memory.root].add((memory, memory.fields))
-        relevant = [step for step in function.instructions if any(map(_can_refer, ir.variables(step)))]
+        relevant = [step for step in function.instructions if any(map(self._can_refer, ir.variables(step)))]
         for variable in (variable for step in relevant for variable in ir.variables(step)):
             if variable.type.is_local_array and variable not in self._parameters:
                 self._held[variable].add((Memory(variable), ()))
@@ -162,7 +169,11 @@ class Aliases:
             for instruction in relevant:
                 for receiver, held in self._transfers(instruction):
                     # Assigning to a local array copies the elements, and it goes on referring to its own.
-                    if _can_refer(receiver) and not receiver.type.is_local_array and not held <= self._held[receiver]:
+                    if (
+                        self._can_refer(receiver)
+                        and not receiver.type.is_local_array
+                        and not held <= self._held[receiver]
+                    ):
                         self._held[receiver] |= held
                         has_grown = True
                 has_grown |= self._follow_tile_views(instruction)
@@ -197,7 +208,7 @@ class Aliases:
             held = self._held.get(value, ())
             return {(outer, fields) for memory, fields in held for outer in memories(self.passed(call, memory))}
 
-        if any(map(_can_refer, call.results)):
+        if any(map(self._can_refer, call.results)):
             for jump in (node for node in ir.nodes(callee.body) if isinstance(node, ir.Jump)):
                 yield from zip(call.results, map(outside, jump.values), strict=False)
         for parameter, operand in zip(callee.parameters, call.operands, strict=True):
@@ -323,11 +334,6 @@ class Aliases:
             return isinstance(storage, Memory) and bool(origins := self.origins(storage)) and origins <= self._inputs
 
         return frozenset(storage for storage in storages if not is_input(storage))
-
-
-def _can_refer(variable: ir.Variable) -> bool:
-    kind = variable.type
-    return kind.holds_arrays or kind.storage == "view" or kind.scalar == "uint64"
 
 
 def _fields(place: ir.Place) -> tuple[str, ...]:

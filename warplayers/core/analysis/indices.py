@@ -64,10 +64,9 @@ class Indices:
         """Whether it is worked out from one of the thread's indices by sums and products."""
         return any(symbol in self.threads for symbol in index.symbols)
 
-    def integers(self, instruction: ir.Instruction) -> Iterator[Polynomial]:
-        """Those that it takes, at each visit."""
-        for visit in self._run.seen.get(instruction, ()):
-            yield from (value for variable, value in visit.items() if variable.type.is_integer)
+    def values(self, instruction: ir.Instruction, integer: ir.Variable) -> list[Polynomial]:
+        """Of one of its operands, at each visit."""
+        return [visit[integer] for visit in self._run.seen.get(instruction, ())]
 
     def length_bounding(self, index: Polynomial) -> tuple[ir.Path, int] | None:
         """The array and the axis, if the index counts through all of one as in `for j in range(x.shape[0])`."""

@@ -68,7 +68,7 @@ class Operands:
 
     def is_word(self, source: Any) -> bool:
         """Whether it is only a piece of C++, such as the name of a routine that a tile operation links."""
-        return not source.prefix and not source.label.startswith(("adj_", "&", "*", "wp::")) and source.type is str
+        return not source.prefix and not source.label.startswith(("adj_", "&", "*")) and source.type is str
 
     def _followed(self, origin: Any) -> ir.Place:
         place = self.place(origin.root)

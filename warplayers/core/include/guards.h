@@ -34,6 +34,14 @@ WL_INLINE bool within(Guard guard, wp::int64 index, int length)
     return guard.check(index < 0 && index >= -length, index, length);
 }
 
+template <typename Tile> WL_INLINE bool all_within(Guard guard, Tile& indices, int length)
+{
+    for (int i = 0; i < Tile::Layout::Size; ++i)
+        if (!within(guard, indices.data(i), length))
+            return false;
+    return true;
+}
+
 WL_INLINE bool below(Guard guard, wp::int64 index, int limit) { return guard.check(index >= 0 && index < limit, index, limit); }
 WL_INLINE bool boundary(Guard guard, wp::int64 index, int length) { return guard.check(index >= 0 && index <= length, index); }
 WL_INLINE bool not_negative(Guard guard, wp::int64 offset) { return guard.check(offset >= 0, offset); }

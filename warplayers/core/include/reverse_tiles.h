@@ -60,7 +60,51 @@ WL_ADJ_TILE_LOAD((int i, int j), (int, int), i, j)
 WL_ADJ_TILE_LOAD((int i, int j, int k), (int, int, int), i, j, k)
 WL_ADJ_TILE_LOAD((int i, int j, int k, int l), (int, int, int, int), i, j, k, l)
 
+// Where indices repeat, the element that was stored last gets the gradient. Warp's rule gives it to the first.
+template <typename T, typename Indices, typename Start, typename Tile>
+WL_INLINE void undo_indexed_store(wp::array_t<T>& array, Indices& indices, int axis, Start start, Tile& adj_tile)
+{
+    if (!array.grad)
+        return;
+    auto shares = wp::tile_register_like<Tile>();
+    wp::int64 positions[decltype(shares)::Layout::NumRegs];
+    int count = 0;
+    shares.apply([&](int number, auto at) {
+        if (!wp::compute_index(array, indices, axis, start, at, positions[number]))
+            positions[number] = -1;
+        count = number + 1;
+    });
+    const auto take_shares = [&] {
+        while (count--)
+            shares.data[count] = positions[count] < 0 ? T {} : exchange_for_zero(array.grad + positions[count]);
+    };
+#if defined(__CUDA_ARCH__)
+    take_shares();
+#else
+    for (int turn = WP_TILE_BLOCK_DIM - 1; turn >= 0; --turn) {
+        if (turn == WP_TILE_THREAD_IDX)
+            take_shares();
+        WP_TILE_SYNC();
+    }
+#endif
+    adj_tile.grad_add(shares);
+}
+
+#define WL_ADJ_TILE_STORE_INDEXED(offsets, adjoints, ...) \
+    template <typename T, typename Indices, typename Tile> \
+    WL_INLINE void adj_tile_store_indexed(wp::array_t<T>& array, Indices& indices, int axis, WL_UNPACKED offsets, \
+        const Tile&, wp::array_t<T>&, const Indices&, int, WL_UNPACKED adjoints, Tile& adj_tile) \
+    { \
+        undo_indexed_store(array, indices, axis, wp::tile_coord(__VA_ARGS__), adj_tile); \
+    }
+
+WL_ADJ_TILE_STORE_INDEXED((int i), (int), i)
+WL_ADJ_TILE_STORE_INDEXED((int i, int j), (int, int), i, j)
+WL_ADJ_TILE_STORE_INDEXED((int i, int j, int k), (int, int, int), i, j, k)
+WL_ADJ_TILE_STORE_INDEXED((int i, int j, int k, int l), (int, int, int, int), i, j, k, l)
+
 #undef WL_ADJ_TILE_LOAD
+#undef WL_ADJ_TILE_STORE_INDEXED
 #undef WL_UNPACKED
 
 // Threads may read a tile's elements on branches of their own, so the undoing must not wait for the block, as Warp's

@@ -154,6 +154,7 @@ class Guard:
     |---|---|---|
     | `element` | index, array | the index lies within `axis` of the array, counted from either end |
     | `component` | index, length | the same, for a composite |
+    | `all_within` | tile of indices, length | the same, for each of them |
     | `below` | index, limit | 0 <= index < limit |
     | `boundary` | index, array | 0 <= index <= the length of the array |
     | `not_negative` | offset | |
@@ -162,7 +163,9 @@ class Guard:
     | `true` | condition | |
     """
 
-    test: Literal["element", "component", "below", "boundary", "not_negative", "divisor", "differ", "true"]
+    test: Literal[
+        "element", "component", "all_within", "below", "boundary", "not_negative", "divisor", "differ", "true"
+    ]
     operands: tuple[Variable, ...]
     axis: int = 0
     message: int = 0

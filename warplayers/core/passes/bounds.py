@@ -191,7 +191,17 @@ class _Guards:
                 yield ir.Instruction("tile_offset", (bad, is_good), (good,), where)
             else:
                 yield ir.Instruction("where", (is_good, bad, ir.Variable(bad.type, constant=harmless)), (good,), where)
-        yield dataclasses.replace(instruction, operands=tuple(operands))
+        guards = (self.gather(instruction),) if instruction.operation == "tile_slice_indexed" else ()
+        yield dataclasses.replace(instruction, operands=tuple(operands), guards=guards)
+
+    def gather(self, at: ir.Instruction) -> ir.Guard:
+        """The indices are in shared memory, so all threads of the block skip it together."""
+        tile, indices, axis = at.inputs
+        assert isinstance(axis.constant, int)
+        problem = f"index {_INDEX} is out of range for axis {_AXIS} of a tile, which has length {_LENGTH}."
+        return self.guard(
+            at, "all_within", (indices, ir.constant(tile.type.shape[axis.constant])), problem, axis.constant
+        )
 
     def tile_guards(self, at: ir.Instruction) -> Iterator[tuple[int, ir.Guard, int | None]]:
         """Warp tests where a tile ends in its array, but not where it starts, nor an index into it."""
