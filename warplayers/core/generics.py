@@ -17,12 +17,16 @@ def resolve(
 ) -> dict[str, Any]:
     """`values` holds the traced inputs. A declared overload that fits them wins, and gives the outputs' types too."""
     generic = {name: annotation for name, annotation in annotations.items() if warp_types.is_generic(annotation)}
-    overloads, inputs = warp_types.overloads(kernel), [name for name in generic if name in values]
-    structs = [name for name in inputs if any(_fitting_fields(each, name, values) for each in overloads)]
+    inputs = [name for name in generic if name in values]
+    candidates = [
+        (overload, {name: _fitting_fields(overload, name, values) for name in inputs})
+        for overload in warp_types.overloads(kernel)
+    ]
+    structs = [name for name in inputs if any(fields[name] for _, fields in candidates)]
     given = {name: _describe(op_name, name, values[name]) for name in inputs if name not in structs}
     # A value may have more fields than its struct, so the overload that takes the most comes first.
-    for overload in sorted(overloads, key=lambda each: -sum(_fitting_fields(each, name, values) for name in structs)):
-        has_structs = all(_fitting_fields(overload, name, values) for name in structs)
+    for overload, fields in sorted(candidates, key=lambda candidate: -sum(candidate[1].values())):
+        has_structs = all(fields[name] for name in structs)
         if has_structs and all(_fits(warp_types.describe(overload[name]), *given[name]) for name in given):
             annotations = {name: overload.get(name, annotation) for name, annotation in annotations.items()}
             pairs = [(generic[name], annotations[name]) for name in given]
