@@ -58,6 +58,8 @@ class Builtin:
     """What to call for integers, where C++ leaves some results undefined and `wraps` does not mend that."""
     needs_block: bool = False
     """Its result depends on how many threads a block has, or on which one runs it."""
+    in_lanes: Literal["", "floats", "integers", "numbers"] = ""
+    """On what it has a vector form, and so has its reverse rule. passes/lanes/forms.py has the exceptions."""
     cost: int | None = None
     """In simple operations. By default, one for each component of its result."""
 
@@ -89,7 +91,7 @@ def _with_our_rule(names: str, **columns: Any) -> None:
         _rows(name, adjoint=f"wl::adj_{name}", like_warps=True, **columns)
 
 
-_LIBRARY_CALL, _SEARCH = 30, 500
+LIBRARY_CALL, _SEARCH = 30, 500
 
 # The IR's own operations. Their reverse rules are in passes/reverse/rules.py, and their C++ in emit/instructions.py.
 _linear("copy", memory="none", code="{0}", cost=0)
@@ -138,6 +140,14 @@ _flat("rewind_trip", code="{0}.rewind({1})", changes=slice(2))
 _flat("advance_trip", code="{0}.advance({1})", changes=slice(2))
 _flat("barrier", code="WP_TILE_SYNC()")
 _flat("is_early", code="{0}.is_early()")
+_flat("next_trip", code="{0}.position + 1")
+_flat("target_trip", code="{0}.target")
+
+# What only programs in lanes are made of.
+_flat("check missing read_gradient take_gradient")
+_flat("axis_length", memory="none", code="{0}.shape.dims[{1}]", cost=0)
+_flat("shape_from", memory="none", code="wl::shape_from({0}.shape, {1})", cost=0)
+_flat("has_gradient", memory="none", code="{0}.grad != nullptr", cost=0)
 
 # What only programs over dual numbers are made of.
 _flat("to_plain", code="wp::plain({0})")
@@ -160,9 +170,9 @@ _smooth("min max clamp copysign sqrt smoothstep")
 _smooth("abs", on_integers="wl::abs")
 _smooth("mod", adjoint="wl::adj_mod", on_integers="wl::mod")
 _smooth("frac", adjoint="wl::adj_frac")
-_smooth("pow", adjoint="wl::adj_pow", cost=_LIBRARY_CALL)
-_smooth("sin cos tan asin acos atan atan2 sinh cosh tanh cbrt exp log log2 log10", cost=_LIBRARY_CALL)
-_smooth("erf erfc erfinv erfcinv", cost=_LIBRARY_CALL)
+_smooth("pow", adjoint="wl::adj_pow", cost=LIBRARY_CALL)
+_smooth("sin cos tan asin acos atan atan2 sinh cosh tanh cbrt exp log log2 log10", cost=LIBRARY_CALL)
+_smooth("erf erfc erfinv erfcinv", cost=LIBRARY_CALL)
 _flat("sign step nonzero round rint trunc floor ceil isfinite isnan isinf argmin argmax")
 _flat("floordiv", on_integers="wl::floordiv")
 _flat("bit_and bit_or bit_xor bit_count invert")
@@ -194,19 +204,19 @@ _flat("quat_identity transform_identity")
 _smooth("quat_rotate quat_rotate_inv transform_point transform_vector", linear_in=(SECOND,))
 _smooth("spatial_dot spatial_cross spatial_cross_dual", linear_in=(FIRST, SECOND))
 _smooth("transform_multiply transform_inverse")
-_smooth("quat_from_axis_angle quat_from_matrix quat_to_matrix quat_rpy", cost=_LIBRARY_CALL)
-_smooth("quat_to_axis_angle", fills=slice(1, 3), cost=_LIBRARY_CALL)
+_smooth("quat_from_axis_angle quat_from_matrix quat_to_matrix quat_rpy", cost=LIBRARY_CALL)
+_smooth("quat_to_axis_angle", fills=slice(1, 3), cost=LIBRARY_CALL)
 _smooth("axis_and_angle", fills=slice(1, 3), adjoint="wp::adj_axis_and_angle", header="dual_geometry.h")
 _flat("without_tiny_angle", code="wp::without_tiny_angle({0})", header="dual_geometry.h")
-_smooth("quat_slerp", adjoint="wp::mended_adj_quat_slerp", header="dual_geometry.h", cost=_LIBRARY_CALL)
+_smooth("quat_slerp", adjoint="wp::mended_adj_quat_slerp", header="dual_geometry.h", cost=LIBRARY_CALL)
 _smooth("closest_point_edge_edge", header="dual_geometry.h")
 _flat("intersect_tri_tri", duals="ignores")
 
 # Noise and random numbers. A draw changes the state that it is given.
 _smooth("noise pnoise", header="dual_noise.h", cost=_SEARCH)
 _smooth("curlnoise", no_adjoint_for=slice(3, 5), header="dual_noise.h", cost=_SEARCH)
-_DRAW: dict[str, Any] = {"changes": FIRST, "cost": _LIBRARY_CALL}
-_flat("rand_init", cost=_LIBRARY_CALL)
+_DRAW: dict[str, Any] = {"changes": FIRST, "cost": LIBRARY_CALL}
+_flat("rand_init", cost=LIBRARY_CALL)
 _smooth("randf", adjoint="wl::adj_randf", header="dual_noise.h", **_DRAW)
 _flat("sample_cdf", header="dual_noise.h", **_DRAW)
 _flat("poisson", duals="ignores", **_DRAW)
@@ -304,6 +314,32 @@ _with_our_rule(
 _rows(
     """tile_arange tile_map tile_reduce tile_min tile_max tile_argmin tile_argmax tile_lu tile_ldlt tile_cholesky
     tile_scan_inclusive tile_scan_exclusive tile_scan_max_inclusive tile_scan_min_inclusive tile_lower_solve"""
+)
+
+
+def _in_lanes(kinds: Literal["floats", "integers", "numbers"], names: str) -> None:
+    for name in names.split():
+        TABLE[name] = dataclasses.replace(TABLE[name], in_lanes=kinds)
+
+
+_in_lanes("integers", "not and in_range advance index_sub index_mul seek bit_and bit_or bit_xor invert lshift rshift")
+_in_lanes("integers", "rand_init")
+_in_lanes("numbers", " ".join(COMPARISONS))
+_in_lanes(
+    "numbers",
+    """convert truth add sub neg pos mul div floordiv mod min max clamp abs cw_mul cw_div dot ddot cross outer length_sq
+    vector matrix matrix_from_cols matrix_from_rows transpose diag get_diag trace extract assign_copy assign_inplace
+    add_inplace sub_inplace""",
+)
+_in_lanes(
+    "floats",
+    """to_plain from_plain degrees radians lerp smoothstep copysign sqrt frac pow sin cos tan asin acos atan atan2 sinh cosh
+    tanh cbrt exp log log2 log10 erf erfc sign step nonzero round rint trunc floor ceil isfinite isnan isinf randf randn
+    skew length normalize inverse determinant quaternion quat_inverse quat_rotate quat_rotate_inv quat_from_axis_angle
+    quat_to_matrix quat_rpy transformation transform_get_translation transform_get_rotation transform_set_translation
+    transform_set_rotation transform_set_translation_copy transform_set_rotation_copy transform_point transform_vector
+    transform_multiply transform_inverse transform_add_inplace transform_sub_inplace spatial_vector spatial_adjoint
+    spatial_top spatial_bottom spatial_dot spatial_cross spatial_cross_dual""",
 )
 
 

@@ -257,6 +257,7 @@ def kernel_op(  # type: ignore[misc]
     trust_adjoint: bool = False,
     alias: Mapping[str, str] | None = None,
     log_size: int | None = None,
+    vectorize: bool = True,
 ) -> Op | Callable[[wp.Kernel], Op]:
     """Makes a Warp kernel a JAX function. Also works as a decorator, above `@wp.kernel`.
 
@@ -288,6 +289,8 @@ def kernel_op(  # type: ignore[misc]
             returned updated under the second.
         log_size: On CUDA, how many writes of each thread the adjoint's undo log has room for. It is needed only if the
             shapes do not bound the kernel's loops.
+        vectorize: With False, the CPU runs one thread at a time on each core. That compiles sooner, and gives the same
+            results but for the order of sums that threads share.
 
     Returns:
         The op. It takes the other arguments by position or by name, and returns one array, or a named tuple of the
@@ -311,6 +314,7 @@ def kernel_op(  # type: ignore[misc]
             raise ValueError(f"{name}: block_dim is {block_dim!r}, but must be an int from 1 to 1024.")
         launch = None if dim is None else options.shape_rule(roles, "the launch", dim)
         checks = "nan" if isinstance(check_bounds, str) else bool(check_bounds)
-        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, checks, bool(trust_adjoint), log_size))
+        flags = checks, bool(trust_adjoint), log_size, bool(vectorize)
+        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, *flags))
 
     return make if kernel is None else make(kernel)

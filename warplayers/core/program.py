@@ -11,11 +11,21 @@ import warp as wp
 from warplayers.core import emit, ir, warp_internals
 from warplayers.core.analysis import cost
 from warplayers.core.leaves import BUILDS
-from warplayers.core.passes import forward, index_arithmetic, reverse
+from warplayers.core.passes import forward, index_arithmetic, lanes, reverse
 from warplayers.core.recipes import Recipe, Slot
 
 LOG, STATUS = Slot(-1, ("<log>",), "scratch"), Slot(-1, ("<status>",), "fill")
 """The buffers that the callback's lowering may need besides the op's own."""
+WORKSPACE = Slot(-1, ("<workspace>",), "scratch")
+"""Where examples in lanes keep their interleaved arrays."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanes:
+    layout: lanes.Layout
+    width: int
+    width_with_avx512: int
+    """The C++ chooses between the two, so that a program is the same on every machine."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +40,20 @@ class Way:
     """One of Warp's threads runs all those of an example, in order. The native handler always keeps the order."""
     wide: frozenset[Slot] = frozenset()
     """The slots whose sums are kept in float64."""
+    lanes: Lanes | None = None
+
+
+def _over_numbers(unit: ir.Unit, depth: int) -> ir.Unit:
+    unit = index_arithmetic.unwrapped(unit)
+    return forward.over_duals(unit, depth) if depth else unit
+
+
+@functools.cache
+def vectorised_of(recipe: Recipe, depth: int, layout: lanes.Layout) -> lanes.Vectorised:
+    is_adjoint = recipe.request is not None
+    gradients = {slot.path for slot in recipe.slots if slot.is_gradient and is_adjoint}
+    unit = _over_numbers(recipe.own_code.unit, depth)
+    return lanes.vectorised(unit, layout, gradients, is_adjoint=is_adjoint, runs_backwards=recipe.runs_backwards)
 
 
 class Program:
@@ -39,7 +63,8 @@ class Program:
         self.uses_tiles, self.is_adjoint = self.translation.unit.uses_tiles, recipe.request is not None
         self.cpu_block_dim = self.translation.tile_block_dim if way.runs_blocks else 1
         self.code = self._code(None, self.cpu_block_dim)
-        self.slots = recipe.slots
+        self.has_examples_in_lanes = way.lanes is not None and way.lanes.layout.axis is None
+        self.slots = recipe.slots + ((WORKSPACE,) if self.has_examples_in_lanes else ())
         if not way.is_native:
             self.slots += (LOG,) if self.code.log else ()
             self.slots += (STATUS,) if self.code.log or (self.variant.handles and recipe.is_derivative) else ()
@@ -83,14 +108,13 @@ class Program:
         )
 
     def _source(self, code: reverse.Adjoint) -> str:
-        unit = index_arithmetic.unwrapped(code.unit)
-        unit = forward.over_duals(unit, self.depth) if self.depth else unit
         bindings, has_log = tuple(self._bindings()), code.log is not None
+        runs_backwards = self.recipe.runs_backwards or bool(code.rehearsal)
         entry = emit.Entry(
             self.variant.name,
             bindings,
             self.is_adjoint,
-            self._runs_backwards,
+            runs_backwards,
             has_log,
             code.rehearsal,
             self.way.runs_blocks,
@@ -101,26 +125,37 @@ class Program:
             "WL_USES_TILES": self.uses_tiles,
             "WL_RUNS_BLOCKS": self.way.runs_blocks,
             "WL_BLOCK_DIM": self.variant.block_dim,
+            "WL_EXAMPLES_IN_LANES": self.has_examples_in_lanes,
         }
-        return emit.source(unit, entry, emit.Numbers(self.depth), macros)
+        if (chosen := self.way.lanes) is None:
+            return emit.source(_over_numbers(code.unit, self.depth), entry, emit.Numbers(self.depth), macros)
+        macros |= {"WL_WIDTH": chosen.width, "WL_WIDTH_WITH_AVX512": chosen.width_with_avx512}
+        macros |= {"WL_LANES_RUN_BACKWARDS": runs_backwards}
+        return emit.source(
+            vectorised_of(self.recipe, self.depth, chosen.layout), entry, emit.Numbers(self.depth), macros
+        )
 
     def _bindings(self) -> Iterator[emit.Binding]:
         for slot in self.slots:
             if slot in (LOG, STATUS):
                 yield emit.Binding("log" if slot == LOG else "status")
+            elif slot == WORKSPACE:
+                yield emit.Binding("workspace")
             elif slot.path == BUILDS.path:
                 yield emit.Binding("notes builds" if slot.use == "fill" else "checks builds")
             elif slot.is_gradient and self.is_adjoint:
-                yield emit.Binding("gradient", slot.path, slot in self.way.wide, is_kept=slot.use == "read")
+                yield emit.Binding("gradient", slot.path, slot in self.way.wide, slot.use)
             else:
-                yield emit.Binding("value", slot.path, slot in self.way.wide)
+                yield emit.Binding("value", slot.path, slot in self.way.wide, slot.use)
         yield from (emit.Binding("handle", handle.path) for handle in self.variant.handles)
 
-    @property
-    def _runs_backwards(self) -> bool:
-        changed = (slot.path for slot in self.slots if slot.is_gradient and slot.use in ("update", "scratch"))
-        meet = any(not self.translation.indices.is_stored_once(path) for path in changed)
-        return self.is_adjoint and (meet or bool(self.code.rehearsal))
+    def is_interleaved(self, slot: Slot) -> bool:
+        """Whether the examples in lanes work on a copy of it, in the workspace."""
+        if self.way.lanes is None:
+            return False
+        code = vectorised_of(self.recipe, self.depth, self.way.lanes.layout)
+        copied = (argument.buffers for array, argument in code.arguments.items() if array in code.forms.interleaved)
+        return [lanes.Buffer(slot.path, slot.is_gradient and self.is_adjoint)] in copied
 
     def module(self) -> Any:
         return warp_internals.SourceModule(self.name, self.source, self.translation.options.module)

@@ -36,6 +36,8 @@ class Slot:
     """It is an `inout` array as it was before the launch, even if the values after it are at hand."""
     is_owned: bool = False
     """Threads that differ in their first index never meet at an element."""
+    reach: int | None = None
+    """The most by which the first index of an access differs from the thread's."""
     is_additive: bool = False
     """It is only added into, so that examples can share it and threads can have copies."""
     is_overwritten: bool = False
@@ -60,6 +62,12 @@ class Recipe:
     @functools.cached_property
     def own_code(self) -> reverse.Adjoint:
         return self.code(self.translation.unit)
+
+    @functools.cached_property
+    def runs_backwards(self) -> bool:
+        """Where threads store to the same element, the last one wins, and so must be the first to be undone."""
+        changed = (slot.path for slot in self.slots if slot.is_gradient and slot.use in ("update", "scratch"))
+        return self.request is not None and not all(map(self.translation.indices.is_stored_once, changed))
 
     def code(self, unit: ir.Unit) -> reverse.Adjoint:
         """The passes, from a translation of the kernel up to what the emitter takes."""
@@ -113,7 +121,8 @@ def _written(slot: Slot, indices: Indices) -> Slot:
     accesses = indices.to(slot.path)
     is_additive = all(access.kind == "add" for access in accesses)
     is_ours = is_additive and all(access.instruction.native is None for access in accesses)
-    return dataclasses.replace(slot, is_owned=indices.is_owned(slot.path), is_additive=is_additive, can_be_wide=is_ours)
+    is_owned, reach = indices.is_owned(slot.path), indices.reach(slot.path)
+    return dataclasses.replace(slot, is_owned=is_owned, reach=reach, is_additive=is_additive, can_be_wide=is_ours)
 
 
 def _builds(variant: KernelVariant, use: Literal["read", "fill"]) -> list[Slot]:
@@ -170,7 +179,9 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int
             continue
         is_handed = leaf.path in handed
         is_owned = leaf.is_array and indices.is_owned(leaf.path) and not is_handed
-        slot = Slot(i, leaf.path, "fill", is_gradient=True, is_owned=is_owned, can_be_wide=leaf.path not in untyped)
+        reach = indices.reach(leaf.path) if leaf.is_array and not is_handed else None
+        slot = Slot(i, leaf.path, "fill", is_gradient=True, is_owned=is_owned, reach=reach)
+        slot = dataclasses.replace(slot, can_be_wide=leaf.path not in untyped)
         if leaf.role == "scratch":
             slots.append(dataclasses.replace(slot, use="scratch"))
         elif leaf.is_returned:
@@ -208,6 +219,12 @@ def _request(
         if cost.frame_bytes(unit, unit.kernel, 2) <= MOST_CUDA_STACK:
             return request
     return dataclasses.replace(request, logs_local_arrays=True)
+
+
+def changed_by_rules(indices: Indices) -> set[ir.Path]:
+    """The arrays of which a hand-written rule may do more than add into the gradient."""
+    handed, untyped = _handed_to_rules(indices)
+    return handed & untyped | _overwritten_by_rules(indices)
 
 
 def _handed_to_rules(indices: Indices) -> tuple[set[ir.Path], set[ir.Path]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -102,6 +103,10 @@ class Translation:
             return unit
         indices = self.indices if unit is self.unit else Indices(Aliases(unit, self.source.inputs))
         return bounds.guarded(indices, self.op_name, reports=mode != "nan", asserts=is_debug)
+
+    def seen_dim(self, dim: Shape) -> Shape:
+        """A kernel that never asks for its index sees one axis."""
+        return dim if self.unit.thread_axes else (math.prod(dim),)
 
     def has_lane_index(self, dim: Shape) -> bool:
         """Whether the last index of `wp.tid()` is the thread's place in its block."""

@@ -30,6 +30,7 @@ class Settings:
     check_bounds: bool | str
     trust_adjoint: bool
     log_size: int | None = None
+    vectorize: bool = True
 
 
 class Variant:

@@ -18,13 +18,28 @@ def trips(loop: ir.Loop) -> int | None:
     return stop if isinstance(stop, int) and isinstance(step, int) and min(stop, step) > 0 else None
 
 
+def guessed_trips(loop: ir.Loop) -> int:
+    return trips(loop) or _TRIPS
+
+
+def of_instruction(unit: ir.Unit, instruction: ir.Instruction) -> int:
+    """Of anything but the call of a function that is written in Warp."""
+    if (callee := unit.callee(instruction)) and callee.snippet:
+        return _LONG_SNIPPET if callee.snippet.is_long else _SHORT_SNIPPET
+    if instruction.operation == "load" and instruction.place.indices:
+        return math.prod(instruction.place.type.shape)
+    is_rule = instruction.operation == "adjoint"
+    cost = builtins.named(instruction.callee if is_rule else instruction.operation).cost
+    values = instruction.results or (instruction.inputs if is_rule else ())
+    size = max((math.prod(value.type.shape) for value in values), default=1)
+    return (size if cost is None else cost) * (2 if is_rule else 1)
+
+
 def work(unit: ir.Unit) -> int:
     """In simple operations, of which a core does a few in a nanosecond. It decides whether to wake other cores."""
 
     @functools.cache
     def of_function(function: ir.Function) -> int:
-        if function.snippet is not None:
-            return _LONG_SNIPPET if function.snippet.is_long else _SHORT_SNIPPET
         return of_block(function.body)
 
     def of_block(block: ir.Block) -> int:
@@ -32,17 +47,13 @@ def work(unit: ir.Unit) -> int:
 
     def of_node(node: ir.Node) -> int:
         if isinstance(node, ir.Loop):
-            return (trips(node) or _TRIPS) * of_block(node.body)
+            return guessed_trips(node) * of_block(node.body)
         if isinstance(node, ir.Branch):
             return 1 + max(of_block(node.body), of_block(node.otherwise))
         if not isinstance(node, ir.Instruction):
             return of_block(ir.children(node))
-        if callee := unit.callee(node):
-            return of_function(callee)
-        if node.operation == "load" and node.place.indices:
-            return math.prod(node.place.type.shape)
-        cost = builtins.of(node).cost
-        return max((math.prod(r.type.shape) for r in node.results), default=1) if cost is None else cost
+        callee = unit.callee(node)
+        return of_function(callee) if callee and not callee.snippet else of_instruction(unit, node)
 
     return max(of_function(unit.kernel), 1)
 

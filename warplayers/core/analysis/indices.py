@@ -150,6 +150,23 @@ class Indices:
         pairs = itertools.combinations_with_replacement(accesses, 2)
         return len(accesses) <= _MOST_COMPARED and not any(self.may_cross_threads(*p, self.threads[:1]) for p in pairs)
 
+    def meeting(self, memory: Memory, axis: Symbol) -> tuple[Access, Access] | None:
+        """A write and another access that may meet at an element, from threads that differ along this axis."""
+        accesses, own = self.to(memory), Polynomial.of(axis)
+        if any(all(access.index[number : number + 1] == (own,) for access in accesses) for number in range(4)):
+            return None
+        writes, accesses = _distinct(access for access in accesses if access.kind != "read"), _distinct(accesses)
+        pairs = itertools.product(writes, accesses)
+        if len(accesses) > _MOST_COMPARED:
+            return next(pairs, None)
+        return next((pair for pair in pairs if self.may_cross_threads(*pair, [axis])), None)
+
+    def reach(self, memory: Memory | ir.Path) -> int | None:
+        """How far the first index of any access lies from the thread's first index, if that is bounded."""
+        own = Polynomial.of(self.threads[0])
+        offsets = [(access.index[0] - own).constant if access.index else None for access in self.to(memory)]
+        return None if None in offsets else max((abs(offset or 0) for offset in offsets), default=0)
+
     def is_private(self, memory: Memory | ir.Path) -> bool:
         """Whether no two threads ever meet at an element."""
         pairs = itertools.combinations_with_replacement(_distinct(self.to(memory)), 2)

@@ -7,31 +7,52 @@ from warplayers.core import builtins, ir, warp_internals
 from warplayers.core.emit import functions
 from warplayers.core.emit.entry import Binding, Entry, example
 from warplayers.core.emit.headers import header
+from warplayers.core.emit.lanes import control
+from warplayers.core.emit.lanes import entry as lanes_entry
 from warplayers.core.emit.types import Numbers
+from warplayers.core.passes.lanes import Vectorised
 
 __all__ = ["Binding", "Entry", "Numbers", "source"]
 
 
-def source(unit: ir.Unit, entry: Entry, numbers: Numbers, macros: Mapping[str, int]) -> str:
+def source(code: ir.Unit | Vectorised, entry: Entry, numbers: Numbers, macros: Mapping[str, int]) -> str:
     """All the C++ of one launch, with the headers that it needs."""
+    unit = code.unit if isinstance(code, Vectorised) else code
     roots = [unit.kernel, *([unit.functions[entry.rehearsal]] if entry.rehearsal else [])]
     needed = unit.reached_from(roots)
     kinds = dict.fromkeys(kind for f in needed for kind in (*(variable.type for variable in f.variables), *f.returns))
     is_wide = any(binding.is_wide for binding in entry.bindings)
     macros = {"WL_SLOTS": len(entry.bindings), "WL_HAS_WIDE_SUMS": is_wide, **macros}
+    # Scalars take the same elementary functions as lanes, so that both give the same bits.
+    scalar_functions = ["elementary_scalar.h"] if macros["WL_IS_NATIVE"] and _calls_the_library(needed) else []
+    headers = ["kernel.h", *scalar_functions, *_dual_headers(needed, numbers)]
+    if isinstance(code, Vectorised):
+        kernel = control.Kernel(code, numbers)
+        definitions = [*functions.definitions(needed[:-1], (), numbers), kernel.text()]
+        headers, start = [*headers, "lanes.h"], lanes_entry.example(kernel, entry)
+    else:
+        definitions = functions.definitions(needed, [root.name for root in roots], numbers)
+        start = example(unit, entry, numbers)
     parts = [
         *(f"#define {name} {int(value)}" for name, value in macros.items()),
-        header("kernel.h", *_dual_headers(needed, numbers)),
+        header(*headers),
         *_dual_declarations(needed, list(kinds), numbers),
         warp_internals.CAST_MACROS,
         unit.link.declarations,
         *numbers.structs(unit, kinds),
-        *functions.definitions(needed, [root.name for root in roots], numbers),
+        *definitions,
         _messages((*unit.messages, *entry.messages)),
-        example(unit, entry, numbers),
+        start,
         header("entry.h"),
     ]
     return "\n".join(parts)
+
+
+def _calls_the_library(needed: Sequence[ir.Function]) -> bool:
+    """Whether it may. Most kernels are spared the time that the header takes to compile."""
+    steps = (instruction for function in needed for instruction in function.instructions)
+    names = {step.callee if step.native and step.callee else step.operation for step in steps}
+    return "mod" in names or any((builtins.named(name).cost or 0) >= builtins.LIBRARY_CALL for name in names)
 
 
 def _rule_headers(needed: Sequence[ir.Function], numbers: Numbers) -> list[str]:

@@ -21,14 +21,15 @@ class Binding:
     | `notes builds`, `checks builds` | those counts, as the forward launch saw them |
     | `log` | room for the undo log, where it cannot grow |
     | `status` | a flag for each example, set where a fault cannot be reported |
+    | `workspace` | room for the interleaved arrays of the examples that are in lanes |
     """
 
-    role: Literal["value", "gradient", "handle", "notes builds", "checks builds", "log", "status"]
+    role: Literal["value", "gradient", "handle", "notes builds", "checks builds", "log", "status", "workspace"]
     path: ir.Path = ()
     is_wide: bool = False
     """Its floats are summed in float64."""
-    is_kept: bool = False
-    """It is the caller's cotangent, which undoing a store must not clear."""
+    use: str = ""
+    """Its slot's."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,6 @@ class Entry:
     bindings: tuple[Binding, ...]
     is_adjoint: bool = False
     runs_backwards: bool = False
-    """Where threads store to the same element, the last one wins, and so must be the first to be undone."""
     has_log: bool = False
     rehearsal: str = ""
     runs_blocks: bool = False
@@ -63,9 +63,63 @@ def example(unit: ir.Unit, entry: Entry, numbers: Numbers) -> str:
     return "\n".join(_Example(unit, entry, numbers).lines())
 
 
-class _Example:
+class Bound:
+    """The C++ that finds the buffers of the example whose number is in `example`."""
+
     def __init__(self, unit: ir.Unit, entry: Entry, numbers: Numbers) -> None:
         self.unit, self.entry, self.numbers = unit, entry, numbers
+
+    def located(self, number: int, element: str) -> str:
+        return f"wl::locate<{element}>(launch.grid, launch.slots[{number}], example)"
+
+    def data(self, number: int, binding: Binding, kind: ir.Type) -> str:
+        element = self.numbers.type(kind.element or kind)
+        if binding.is_wide:
+            return f"wl::locate_wide<{element}, {plain_scalar(kind)}>(launch.grid, launch.slots[{number}], example)"
+        return self.located(number, element)
+
+    def flags(self, binding: Binding, kind: ir.Type) -> list[str]:
+        # Undoing a store must not clear a cotangent that is the caller's own.
+        flags = ["wp::ARRAY_FLAG_RETAIN_GRAD"] if binding.role == "gradient" and binding.use == "read" else []
+        if binding.is_wide:
+            flags.append("wl::WIDE_GRADIENT" if binding.role == "gradient" and kind.kind == "array" else "wl::WIDE")
+        return flags
+
+    def bound(self, target: str, kind: ir.Type, number: int, binding: Binding, data: str) -> Iterator[str]:
+        """Gives `target` a handle's id, a value, or an array or its gradient."""
+        slot = f"launch.slots[{number}]"
+        if binding.role == "handle":
+            yield f"{target} = reinterpret_cast<wp::uint64>({slot}.data);"
+        elif kind.element is None:
+            yield f"{target} = *{data};"
+        else:
+            if binding.role == "value":
+                yield f"{target} = wl::array<{self.numbers.type(kind.element)}, {kind.ndim}>({data}, {slot});"
+            else:
+                yield f"{target}.grad = {data};"
+            if flags := self.flags(binding, kind):
+                yield f"{target}.flags |= {' | '.join(flags)};"
+
+    def failure(self, which: int) -> str:
+        """Gives up on the example, with one of the entry's own messages."""
+        statuses = [self.located(number, "int") for number, _ in self.entry.numbered("status")]
+        message = len(self.unit.messages) + 1 + which
+        return f"return wl::give_up(fault, {message}, wl_message({message}), {statuses[0] if statuses else 'nullptr'});"
+
+    def builds(self) -> Iterator[str]:
+        for number, binding in self.entry.numbered("notes builds", "checks builds"):
+            yield f"int* builds = {self.located(number, 'int')};"
+            for which, (handle, _) in enumerate(self.entry.numbered("handle")):
+                count = f"launch.slots[{handle}].shape[0]"
+                if binding.role == "notes builds":
+                    yield f"builds[{which}] = {count};"
+                else:
+                    yield f"if (builds[{which}] != {count}) {self.failure(which)}"
+
+
+class _Example(Bound):
+    def __init__(self, unit: ir.Unit, entry: Entry, numbers: Numbers) -> None:
+        super().__init__(unit, entry, numbers)
         parameters = unit.kernel.parameters
         count = (len(parameters) - entry.has_log) // 2 if entry.is_adjoint else len(parameters)
         self.parameters = parameters[:count]
@@ -83,50 +137,16 @@ class _Example:
         yield from indented([*self.setup, *self.builds(), *self.runs(), *self.finish])
         yield "}"
 
-    def located(self, number: int, element: str) -> str:
-        return f"wl::locate<{element}>(launch.grid, launch.slots[{number}], example)"
-
     def bind(self, number: int, binding: Binding) -> None:
         position, fields = self.positions[binding.path[0]], binding.path[1:]
         kind = ir.Place(self.parameters[position]).fields(fields).type
-        target, slot = ".".join([f"argument{position}", *fields]), f"launch.slots[{number}]"
-        if binding.role == "handle":
-            self.setup.append(f"{target} = reinterpret_cast<wp::uint64>({slot}.data);")
-            return
-        element, scalar = self.numbers.type(kind.element or kind), plain_scalar(kind)
-        data = self.located(number, element)
-        flags = ["wp::ARRAY_FLAG_RETAIN_GRAD"] if binding.is_kept else []
-        if binding.is_wide:
-            data = f"wl::locate_wide<{element}, {scalar}>(launch.grid, {slot}, example)"
-            flags.append("wl::WIDE_GRADIENT" if binding.role == "gradient" and kind.kind == "array" else "wl::WIDE")
-        if kind.kind != "array" and binding.role == "value":
-            self.setup.append(f"{target} = *{data};")
-        elif kind.kind != "array":
-            self.setup.append(f"wl::Sum<{element}, {scalar}> sum{number};")
-            self.after_thread.append(f"sum{number}.add({'.'.join([f'adjoint{position}', *fields])});")
-            self.finish.append(f"sum{number}.add_to({' | '.join(flags) or 0}, {data});")
+        data = self.data(number, binding, kind)
+        if kind.kind == "array" or binding.role != "gradient":
+            self.setup += self.bound(".".join([f"argument{position}", *fields]), kind, number, binding, data)
         else:
-            if binding.role == "value":
-                self.setup.append(f"{target} = wl::array<{element}, {kind.ndim}>({data}, {slot});")
-            else:
-                self.setup.append(f"{target}.grad = {data};")
-            self.setup += [f"{target}.flags |= {' | '.join(flags)};"] if flags else []
-
-    def failure(self, which: int) -> str:
-        """Gives up on the example, with one of the entry's own messages."""
-        statuses = [self.located(number, "int") for number, _ in self.entry.numbered("status")]
-        message = len(self.unit.messages) + 1 + which
-        return f"return wl::give_up(fault, {message}, wl_message({message}), {statuses[0] if statuses else 'nullptr'});"
-
-    def builds(self) -> Iterator[str]:
-        for number, binding in self.entry.numbered("notes builds", "checks builds"):
-            yield f"int* builds = {self.located(number, 'int')};"
-            for which, (handle, _) in enumerate(self.entry.numbered("handle")):
-                count = f"launch.slots[{handle}].shape[0]"
-                if binding.role == "notes builds":
-                    yield f"builds[{which}] = {count};"
-                else:
-                    yield f"if (builds[{which}] != {count}) {self.failure(which)}"
+            self.setup.append(f"wl::Sum<{self.numbers.type(kind)}, {plain_scalar(kind)}> sum{number};")
+            self.after_thread.append(f"sum{number}.add({'.'.join([f'adjoint{position}', *fields])});")
+            self.finish.append(f"sum{number}.add_to({' | '.join(self.flags(binding, kind)) or 0}, {data});")
 
     def runs(self) -> Iterator[str]:
         entry, arguments = self.entry, [f"argument{position}" for position in range(len(self.parameters))]

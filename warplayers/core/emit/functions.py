@@ -28,14 +28,18 @@ def definitions(functions: Sequence[ir.Function], roots: Collection[str], number
     return [_Definition(function, function.name in roots, takers, numbers).text() for function in functions]
 
 
+def names_of(function: ir.Function) -> dict[ir.Variable, str]:
+    """The number makes each name unique. A snippet knows its parameters by the names that its author gave them."""
+    return {
+        variable: variable.name if function.snippet else f"v{number}{_suffix(variable)}"
+        for number, variable in enumerate(function.variables)
+    }
+
+
 class _Definition:
     def __init__(self, function: ir.Function, is_root: bool, takers: Collection[str], numbers: Numbers) -> None:
         self.function, self.is_root, self.takers, self.numbers = function, is_root, takers, numbers
-        # The number makes each name unique. A snippet knows its parameters by the names that its author gave them.
-        self.names = {
-            variable: variable.name if function.snippet else f"v{number}{_suffix(variable)}"
-            for number, variable in enumerate(function.variables)
-        }
+        self.names = names_of(function)
         self.statements = Statements(numbers, self.names.__getitem__, takers)
         self.saved_tiles = {
             step.inputs[0]: step.inputs[2] for step in function.instructions if step.operation == "save"
@@ -92,6 +96,8 @@ class _Definition:
             )
         if kind.is_local_array and not is_zeroed:
             return f"{spelled} {name} {{ wp::no_init_t {{}} }};"
+        if self.function.is_adjoint and kind.is_number and kind.holds_floats:
+            return f"{spelled} {name}; wl::start_sum({name});"
         # The constructor of Warp's tuple leaves numbers as they are.
         return f"{spelled} {name}; wl::clear({name});" if kind.kind == "tuple" else f"{spelled} {name} = {{}};"
 

@@ -19,8 +19,9 @@ class Statements:
         code = self._unguarded(instruction)
         if not instruction.guards:
             return code
-        code = f"if ({' && '.join(map(self._test, instruction.guards))}) {{ {code} }}"
-        skipped = [line for result in instruction.results for line in self._missing(result, instruction.guards[0])]
+        code = f"if ({' && '.join(map(self.test, instruction.guards))}) {{ {code} }}"
+        is_silent = not instruction.guards[0].message
+        skipped = [line for result in instruction.results for line in self._skipped(result, is_silent)]
         return f"{code} else {{ {' '.join(skipped)} }}" if skipped else code
 
     # Operands.
@@ -50,7 +51,7 @@ class Statements:
 
     # Guards.
 
-    def _test(self, guard: ir.Guard) -> str:
+    def test(self, guard: ir.Guard) -> str:
         first, *rest = map(self.name, guard.operands)
         if guard.test in ("element", "boundary"):
             rest = [f"{rest[0]}.shape.dims[{guard.axis}]"]
@@ -59,9 +60,12 @@ class Statements:
             function += f"<{plain_scalar(guard.operands[1].type)}>"
         return f"wl::{function}({{ fault, {guard.message}, {guard.axis} }}, {', '.join([first, *rest])})"
 
-    def _missing(self, result: ir.Variable, guard: ir.Guard) -> Iterator[str]:
+    def _missing(self, instruction: ir.Instruction) -> str:
+        return " ".join(self._skipped(instruction.results[0], is_silent=True))
+
+    def _skipped(self, result: ir.Variable, is_silent: bool) -> Iterator[str]:
         yield f"wl::clear({self.name(result)});"
-        for fields, leaf in result.type.leaves() if not guard.message else ():
+        for fields, leaf in result.type.leaves() if is_silent else ():
             if leaf.is_number and leaf.holds_floats:
                 yield f"wl::fill_with_nan<{self.numbers.scalar(leaf)}>({self.place(ir.Place(result).fields(fields))});"
 
@@ -104,6 +108,10 @@ class Statements:
                 return self._called(instruction, row.on_integers, arguments)
             if row.wraps and kinds[0].scalar in ("int32", "int64", "uint16"):
                 return self._wrapping(instruction, native, arguments)
+        return self._warps(instruction, native)
+
+    def _warps(self, instruction: ir.Instruction, native: ir.Native) -> str:
+        arguments = [self.operand(operand) for operand in instruction.operands]
         if native.braces == "operands":
             arguments = [f"{{ {', '.join(arguments)} }}"]
         elif native.braces:
@@ -181,7 +189,7 @@ class Statements:
             atomic, f"wl::{atomic.operation}<{self.numbers.scalar(place.type)}>(&{self.place(place)}, {values})"
         )
 
-    def _flags(self, place: ir.Place) -> str:
+    def flags(self, place: ir.Place) -> str:
         """An array's flags say how its sums are kept."""
         if place.of_gradient:
             return f"wl::gradient_flags({self.name(place.root)})"
@@ -191,7 +199,7 @@ class Statements:
         kind = target.type
         if (target.indices and kind.is_number) or not kind.holds_floats:
             value = f"wl::negated({value})" if is_deducted else value
-            return f"wl::add_at<{plain_scalar(kind)}>({self._flags(target)}, &{self.place(target)}, {value});"
+            return f"wl::add_at<{plain_scalar(kind)}>({self.flags(target)}, &{self.place(target)}, {value});"
         return f"wl::add_to({self.place(target)}, {f'wl::negated({value})' if is_deducted else value});"
 
     def _gradient_transfer(self, instruction: ir.Instruction) -> str:
@@ -207,16 +215,23 @@ class Statements:
                 part = source.fields(fields)
                 value = self.place(part)
                 if is_moved or part.indices:
-                    value = f"wl::{'take' if is_moved else 'read'}<{plain_scalar(leaf)}>({self._flags(part)}, &{value})"
+                    value = f"wl::{'take' if is_moved else 'read'}<{plain_scalar(leaf)}>({self.flags(part)}, &{value})"
                 lines.append(self._added(target.fields(fields), value, is_deducted=instruction.operation == "deduct"))
         return self._if_it_has_a_gradient(instruction, " ".join(lines))
+
+    def _read_gradient(self, instruction: ir.Instruction) -> str:
+        place, function = instruction.place, instruction.operation.removesuffix("_gradient")
+        arguments = f"{self.flags(place)}, &{self.place(place)}"
+        return self._assigned(instruction, f"wl::{function}<{plain_scalar(place.type)}>({arguments})")
+
+    _take_gradient = _read_gradient
 
     def _claim(self, instruction: ir.Instruction) -> str:
         adjoint, gradient, winner, value = instruction.operands
         assert isinstance(gradient, ir.Place)
         kinds = f"{self.numbers.scalar(gradient.type)}, {plain_scalar(gradient.type)}"
         values = self.listed((winner, value, adjoint))
-        code = f"wl::claim<{kinds}>({self._flags(gradient)}, &{self.place(gradient)}, {values});"
+        code = f"wl::claim<{kinds}>({self.flags(gradient)}, &{self.place(gradient)}, {values});"
         return self._if_it_has_a_gradient(instruction, code)
 
     def _if_it_has_a_gradient(self, instruction: ir.Instruction, code: str) -> str:

@@ -13,11 +13,14 @@ class Numbers:
     """What a float becomes: itself at depth 0, a dual number at depth 1, and a dual of duals at depth 2."""
 
     depth: int = 0
+    in_lanes: bool = False
+    """Every number, integers and bools too, is a vector with one for each lane."""
 
     def scalar(self, kind: ir.Type) -> str:
         """The type of one component."""
         depth = self.depth if kind.holds_floats and not kind.is_plain else 0
-        return "wp::dual<" * depth + plain_scalar(kind) + ">" * depth
+        number = f"wp::lanes<{plain_scalar(kind)}>" if self.in_lanes else plain_scalar(kind)
+        return "wp::dual<" * depth + number + ">" * depth
 
     def type(self, kind: ir.Type) -> str:
         match kind.kind:

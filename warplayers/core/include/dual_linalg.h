@@ -7,7 +7,7 @@ namespace wp {
 template <typename X> WL_DUAL scalar_of<X> length_flat_at_zero(const X& x)
 {
     const auto length_sq = range_safe_length_sq(x);
-    return length_sq == 0.0f ? scalar_of<X>(0) : scalar_of<X>(sqrt(length_sq));
+    return choose(length_sq == 0.0f, scalar_of<X>(0), scalar_of<X>(sqrt(length_sq)));
 }
 
 template <unsigned N, typename T> WL_DUAL dual<T> length(vec_t<N, dual<T>> v) { return length_flat_at_zero(v); }

@@ -14,6 +14,11 @@
 namespace wp {
 
 template <typename T> struct dual;
+template <typename T> struct lanes;
+
+// The rules branch through these two, which lanes_number.h has for masks too.
+template <typename T> WL_DUAL T choose(bool which, const T& a, const T& b) { return which ? a : b; }
+WL_DUAL bool all_of(bool holds) { return holds; }
 
 // Kernels are compiled without a standard library.
 template <bool Condition, typename T = void> struct only_if { };
@@ -25,6 +30,8 @@ template <typename T> struct plain_depth<T, decltype(void(static_cast<float>(*st
     static constexpr int value = 0;
 };
 
+template <typename T> struct plain_depth<lanes<T>, void> { static constexpr int value = 0; };
+
 // How many duals are nested in T: 0 for a plain number, and -1 for what is no number.
 template <typename T> struct dual_depth : plain_depth<T> { };
 template <typename T> struct dual_depth<dual<T>> { static constexpr int value = dual_depth<T>::value + 1; };
@@ -34,23 +41,22 @@ template <typename T> WL_DUAL T primal(const T& x) { return x; }
 template <typename T> WL_DUAL auto primal(const dual<T>& x) { return primal(x.value); }
 
 // Whether x and all its derivatives are zero.
-template <typename T> WL_DUAL bool is_zero(const T& x) { return x == T(0); }
-template <typename T> WL_DUAL bool is_zero(const dual<T>& x) { return is_zero(x.value) && is_zero(x.tangent); }
+template <typename T> WL_DUAL auto is_zero(const T& x) { return x == T(0); }
+template <typename T> WL_DUAL auto is_zero(const dual<T>& x) { return is_zero(x.value) && is_zero(x.tangent); }
 
 // tangent * slope, where a zero tangent gives zero even if the slope is infinite or NaN. Constants and inputs that
 // are not differentiated have zero tangents, and JAX would not multiply by their slopes at all. The test also lets the
 // compiler drop the term of a constant, which IEEE rules forbid for a bare `0 * x`.
 template <typename T> WL_DUAL T chain(T tangent, T slope)
 {
-    const T product = tangent * slope;
-    return is_zero(tangent) ? T(0) : product;
+    return choose(is_zero(tangent), T(0), T(tangent * slope));
 }
 
 template <typename T> WL_DUAL dual<T> chain(dual<T> tangent, dual<T> slope)
 {
     const T bend = chain(tangent.value, slope.tangent);
     return { chain(tangent.value, slope.value),
-             chain(tangent.tangent, slope.value) + (is_zero(slope.tangent) ? T(0) : bend) };
+             chain(tangent.tangent, slope.value) + choose(is_zero(slope.tangent), T(0), bend) };
 }
 
 template <typename T> struct dual {
@@ -92,10 +98,13 @@ template <typename T> struct dual {
         if constexpr (dual_depth<T>::value == 0) {
             // Products are most of the work, and one branch that is never taken costs less than the tests in `chain`.
             const T tangent = a.tangent * b.value + b.tangent * a.value;
-            if (WL_LIKELY(tangent == tangent))
+            if (WL_LIKELY(all_of(tangent == tangent)))
                 return { a.value * b.value, tangent };
+            const T mended = chain(a.tangent, b.value) + chain(b.tangent, a.value);
+            return { a.value * b.value, choose(tangent == tangent, tangent, mended) };
+        } else {
+            return { a.value * b.value, chain(a.tangent, b.value) + chain(b.tangent, a.value) };
         }
-        return { a.value * b.value, chain(a.tangent, b.value) + chain(b.tangent, a.value) };
     }
 
     friend WL_DUAL dual operator/(dual a, dual b)
@@ -113,7 +122,7 @@ template <typename T> struct dual {
 // Kernels may compare numbers of different types, so these take any pair that holds a dual.
 template <typename A, typename B> using dual_comparison
     = only_if_t<(dual_depth<A>::value >= 0 && dual_depth<B>::value >= 0
-                 && dual_depth<A>::value + dual_depth<B>::value > 0), bool>;
+                 && dual_depth<A>::value + dual_depth<B>::value > 0), int>;
 
 // Warp's 16-bit floats compare only with their own kind.
 template <typename T> WL_DUAL auto comparable(T x)
@@ -125,7 +134,7 @@ template <typename T> WL_DUAL auto comparable(T x)
 }
 
 #define WL_DUAL_COMPARISON(op) \
-    template <typename A, typename B> WL_DUAL dual_comparison<A, B> operator op(const A& a, const B& b) \
+    template <typename A, typename B, dual_comparison<A, B> = 0> WL_DUAL auto operator op(const A& a, const B& b) \
     { \
         return comparable(primal(a)) op comparable(primal(b)); \
     }

@@ -24,7 +24,7 @@ WL_DUAL_STEPWISE(ceil)
 template <typename T> WL_DUAL T asin_slope(T x)
 {
     const T cosine_sq = T(1) - x * x;
-    return cosine_sq <= T(0) ? T(0) : T(1) / sqrt(cosine_sq);
+    return choose(cosine_sq <= T(0), T(0), T(T(1) / sqrt(cosine_sq)));
 }
 
 template <typename T> WL_DUAL T erf_slope(T x) { return T(M_2_SQRT_PI) * exp(-x * x); }
@@ -58,7 +58,7 @@ WL_DUAL_SMOOTH(approx_rcp, -y * y)
 #undef WL_DUAL_STEPWISE
 
 template <typename T> WL_DUAL dual<T> frac(dual<T> a) { return { frac(a.value), a.tangent }; }
-template <typename T> WL_DUAL dual<T> abs(dual<T> a) { return { abs(a.value), a < 0.0f ? -a.tangent : a.tangent }; }
+template <typename T> WL_DUAL dual<T> abs(dual<T> a) { return { abs(a.value), choose(a < 0.0f, T(-a.tangent), a.tangent) }; }
 template <typename T> WL_DUAL dual<T> floordiv(dual<T> a, dual<T> b) { return floordiv(primal(a), primal(b)); }
 template <typename T> WL_DUAL dual<T> approx_div(dual<T> a, dual<T> b) { return a * approx_rcp(b); }
 template <typename T> WL_DUAL dual<T> dot(dual<T> a, dual<T> b) { return a * b; }
@@ -72,18 +72,15 @@ template <typename T> WL_DUAL dual<T> mod(dual<T> a, dual<T> b)
 
 template <typename T> WL_DUAL dual<T> copysign(dual<T> a, dual<T> b)
 {
-    const bool flips = copysign(T(1), a.value) != copysign(T(1), b.value);
-    return flips ? -a : a;
+    return choose(copysign(T(1), a.value) != copysign(T(1), b.value), -a, a);
 }
 
 template <typename T> WL_DUAL dual<T> atan2(dual<T> y, dual<T> x)
 {
     using Wide = typename range_safe_compute_type<T>::type;
     const Wide radius_sq = Wide(x.value) * Wide(x.value) + Wide(y.value) * Wide(y.value);
-    const T angle = atan2(y.value, x.value);
-    if (radius_sq == Wide(0))
-        return { angle, T(0) };
-    return { angle, chain(y.tangent, T(Wide(x.value) / radius_sq)) - chain(x.tangent, T(Wide(y.value) / radius_sq)) };
+    const T turn = chain(y.tangent, T(Wide(x.value) / radius_sq)) - chain(x.tangent, T(Wide(y.value) / radius_sq));
+    return { atan2(y.value, x.value), choose(radius_sq == Wide(0), T(0), turn) };
 }
 
 template <typename T> WL_DUAL dual<T> pow(dual<T> base, dual<T> exponent)
@@ -91,20 +88,20 @@ template <typename T> WL_DUAL dual<T> pow(dual<T> base, dual<T> exponent)
     const T x = base.value, n = exponent.value, y = pow(x, n);
     // x^0 is flat in x, and 0^n is flat in n, though the general formulas give 0 * inf there.
     T tangent = T(0);
-    if (!is_zero(n))
-        tangent = chain(base.tangent, n * pow(x, n - T(1)));
-    if (!is_zero(exponent.tangent) && x != T(0))
-        tangent = tangent + chain(exponent.tangent, y * log(x));
+    if (!all_of(is_zero(n)))
+        tangent = choose(is_zero(n), T(0), chain(base.tangent, n * pow(x, n - T(1))));
+    if (const auto is_flat = is_zero(exponent.tangent) || x == T(0); !all_of(is_flat))
+        tangent = choose(is_flat, tangent, T(tangent + chain(exponent.tangent, y * log(x))));
     return { y, tangent };
 }
 
 // Warp's min, max and clamp are built on these two. A tie goes to `b`, and a NaN loses.
-template <typename T> WL_DUAL dual<T> _wp_native_fmin(dual<T> a, dual<T> b) { return a < b || (a == a && b != b) ? a : b; }
-template <typename T> WL_DUAL dual<T> _wp_native_fmax(dual<T> a, dual<T> b) { return a > b || (a == a && b != b) ? a : b; }
+template <typename T> WL_DUAL dual<T> _wp_native_fmin(dual<T> a, dual<T> b) { return choose(a < b || (a == a && b != b), a, b); }
+template <typename T> WL_DUAL dual<T> _wp_native_fmax(dual<T> a, dual<T> b) { return choose(a > b || (a == a && b != b), a, b); }
 
-template <typename T> WL_DUAL bool isfinite(const dual<T>& a) { return isfinite(primal(a)); }
-template <typename T> WL_DUAL bool isnan(const dual<T>& a) { return isnan(primal(a)); }
-template <typename T> WL_DUAL bool isinf(const dual<T>& a) { return isinf(primal(a)); }
+template <typename T> WL_DUAL auto isfinite(const dual<T>& a) { return isfinite(primal(a)); }
+template <typename T> WL_DUAL auto isnan(const dual<T>& a) { return isnan(primal(a)); }
+template <typename T> WL_DUAL auto isinf(const dual<T>& a) { return isinf(primal(a)); }
 
 // Adjoints that Warp's macros below do not provide.
 

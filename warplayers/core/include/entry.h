@@ -11,31 +11,65 @@
 
 #if WL_IS_NATIVE
 
-// Runs the parts [begin, end) of a launch. An example is one part, or with `by_rows` one for each first index.
-extern "C" WP_API void wl_run(const wl::Launch<WL_SLOTS>* shared, wp::int64 begin, wp::int64 end, bool by_rows)
+static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 example, wl::Rows rows)
+{
+    for (const wl::Slot& slot : launch.slots) {
+        if (!slot.clear || !slot.shape[0])
+            continue;
+        const bool is_whole = slot.clear > 0;
+        const wp::int64 length = slot.shape[0], row = wl::elements(slot) / length * (is_whole ? slot.clear : -slot.clear);
+        const wp::int64 first = is_whole ? 0 : wl::least(rows.begin, length);
+        const wp::int64 last = is_whole || rows.end == launch.grid.dim[0] ? length : wl::least(rows.end, length);
+        memset(slot.data + (wl::position(launch.grid, slot.levels, example) * length + first) * row, 0, (last - first) * row);
+    }
+}
+
+// A part is some rows of one example's threads, or with examples in lanes `EXAMPLES_PER_PART` of those.
+extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(const wl::Launch<WL_SLOTS>* shared, wl::Parts parts)
 {
     WL_TILE_STORAGE
     const wl::Launch<WL_SLOTS> launch = *shared;  // No store of the kernel's can alias a copy.
+    const wl::Rows all = { 0, launch.grid.dim[0] };
     wl::Fault fault;
     wl::Log log;
+    bool clears = false;
+    for (const wl::Slot& slot : shared->slots)
+        clears |= slot.clear != 0;
 #if WL_RUNS_BLOCKS
     bool has_run = true;
-    for (; begin < end && has_run && !fault.message; ++begin)
-        wl_example(launch, begin, wl::Blocks { &tile_storage, &has_run }, fault, log);
+    for (wp::int64 example = parts.begin; example < parts.end && has_run && !fault.message; ++example) {
+        wl_clear(*shared, example, all);
+        wl_example(launch, example, wl::Blocks { &tile_storage, &has_run }, fault, log);
+    }
     if (!has_run)
-        return wl::describe({}, "warplayers: Warp could not start the threads of a block on the CPU.", launch.grid);
+        return wl::describe({}, "warplayers: Warp could not start the threads of a block on the CPU.", shared->grid);
+#elif WL_EXAMPLES_IN_LANES
+    wp::int64 examples = 1;
+    for (int level = 0; level < shared->grid.levels; ++level)
+        examples *= shared->grid.batch[level];
+    const wp::int64 end = wl::least(parts.end * wl::EXAMPLES_PER_PART, examples);
+    for (wp::int64 first = parts.begin * wl::EXAMPLES_PER_PART; first < end && !fault.message; first += wl::WIDTH) {
+        const wl::Examples group = { shared->grid, first, static_cast<int>(wl::least(end - first, wl::WIDTH)) };
+        for (int lane = 0; clears && lane < group.count; ++lane)
+            wl_clear(*shared, first + lane, all);
+        wl_example(launch, group, all, fault, log);
+    }
 #else
-    const int rows = launch.grid.dim[0];
-    wp::int64 example = by_rows ? begin / rows : begin;
-    for (; begin < end && !fault.message; ++example) {
-        const int first = by_rows ? begin - example * rows : 0;
-        const int last = by_rows && end - example * rows < rows ? end - example * rows : rows;
-        wl_example(launch, example, wl::Rows { first, last }, fault, log);
-        begin += by_rows ? last - first : 1;
+    for (wp::int64 part = parts.begin; part < parts.end && !fault.message; part += parts.step) {
+        wp::int64 example = part;
+        wl::Rows rows = all;
+        if (parts.per_example > 1) {
+            const int number = part % parts.per_example;
+            example = part / parts.per_example;
+            rows = { number * parts.rows, number + 1 < parts.per_example ? (number + 1) * parts.rows : all.end };
+        }
+        if (clears)
+            wl_clear(*shared, example, rows);
+        wl_example(launch, example, rows, fault, log);
     }
 #endif
     if (fault.message)
-        wl::describe(fault, wl_message(fault.message), launch.grid);
+        wl::describe(fault, wl_message(fault.message), shared->grid);
 }
 
 #else

@@ -8,6 +8,7 @@ namespace wl {
 
 constexpr int MAX_SLOTS = 250;
 constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 60000;  // A shorter launch is over before another thread is of use.
+constexpr wp::int64 MOST_CLEARED_BY_ONE = 1 << 18;  // Bytes of a buffer.
 
 using AnyLaunch = Launch<MAX_SLOTS>;
 
@@ -20,7 +21,7 @@ struct Handle {
 // A compiled kernel. Entries are never removed, so readers need no lock.
 struct Entry {
     wp::int64 key;
-    void (*run)(const AnyLaunch*, wp::int64 begin, wp::int64 end, bool by_rows);
+    void (*run)(const AnyLaunch*, Parts);
     int* lock;  // Null unless the kernel uses tiles, whose storage Warp keeps in one static pointer.
     const Handle* handles;
     wp::int64 stack_bytes;  // Zero unless it needs more than a thread of XLA's is sure to have.
@@ -38,18 +39,21 @@ struct SlotPlan {
 };
 
 struct Plan {
-    wp::int64 key, parts, by_rows, chunks, slot_count;
+    wp::int64 key, parts, parts_per_example, rows_per_part, alternates, chunks, slot_count;
     wp::int64 devices;  // That must fail together. 1 if the kernel cannot fail.
     Grid grid;
     SlotPlan slots[MAX_SLOTS];
 };
+
+// Each chunk has a task in each stage, and a stage begins when the one before has ended.
+enum Stage { CLEARING, EVEN_PARTS, ODD_PARTS };
 
 // On the heap, and freed by whoever leaves it last: a worker may start long after the call has returned.
 struct Job {
     const Entry* entry;
     const Plan* plan;
     const XLA_FFI_CallFrame* frame;
-    wp::int64 chunks, taken, finished, holders, failed;
+    wp::int64 chunks, tasks, taken, finished, holders, failed;
     char message[MESSAGE_BYTES];
 };
 
@@ -67,8 +71,40 @@ static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const Sl
     return static_cast<char*>(static_cast<XLA_FFI_Buffer*>(found)->data);
 }
 
-static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 chunk, char* message)
+static bool is_cleared_in_chunks(const Plan& plan, const SlotPlan& slot)
 {
+    return plan.chunks > 1 && !slot.chunk_bytes && slot.clear_bytes > MOST_CLEARED_BY_ONE;
+}
+
+// Unless the parts alternate, `EVEN_PARTS` runs them all.
+static wp::int64 end_of_tasks(const Plan& plan) { return plan.chunks * (1 + (plan.alternates ? ODD_PARTS : EVEN_PARTS)); }
+
+static wp::int64 first_task(const Plan& plan)
+{
+    for (int i = 0; i < plan.slot_count; ++i)
+        if (is_cleared_in_chunks(plan, plan.slots[i]))
+            return plan.chunks * CLEARING;
+    return plan.chunks * EVEN_PARTS;
+}
+
+// Where a chunk's share of so many things begins.
+static wp::int64 share(const Plan& plan, wp::int64 count, wp::int64 chunk)
+{
+    return chunk * (count / plan.chunks) + least(chunk, count % plan.chunks);
+}
+
+static void run_task(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, char* message)
+{
+    const wp::int64 stage = task / plan.chunks, chunk = task % plan.chunks;
+    if (stage == CLEARING) {
+        for (int i = 0; i < plan.slot_count; ++i) {
+            const SlotPlan& slot = plan.slots[i];
+            const wp::int64 begin = share(plan, slot.clear_bytes, chunk), end = share(plan, slot.clear_bytes, chunk + 1);
+            if (is_cleared_in_chunks(plan, slot))
+                memset(buffer(entry, frame, slot) + begin, 0, end - begin);
+        }
+        return;
+    }
     AnyLaunch launch;
     launch.grid = plan.grid;
     launch.grid.message = message;
@@ -78,12 +114,14 @@ static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFr
         launch.slots[i].data = buffer(entry, frame, slot) + chunk * slot.chunk_bytes;
         if (slot.origin == HANDLE)
             launch.slots[i].shape[0] = *entry.handles[slot.number].builds;
-        if (slot.chunk_bytes && slot.clear_bytes)
+        if (slot.chunk_bytes && slot.clear_bytes && stage == EVEN_PARTS)
             memset(launch.slots[i].data, 0, slot.clear_bytes);
     }
-    const wp::int64 size = plan.parts / plan.chunks, longer = plan.parts % plan.chunks;
-    const wp::int64 begin = chunk * size + (chunk < longer ? chunk : longer);
-    const auto run = [&] { entry.run(&launch, begin, begin + size + (chunk < longer), plan.by_rows); };
+    const wp::int64 step = plan.alternates ? 2 : 1;
+    const Parts parts = { step * share(plan, plan.parts / step, chunk) + (stage == ODD_PARTS),
+                          step * share(plan, plan.parts / step, chunk + 1), step,
+                          static_cast<int>(plan.parts_per_example), static_cast<int>(plan.rows_per_part) };
+    const auto run = [&] { entry.run(&launch, parts); };
     constexpr char no_stack[] = "warplayers: there is no memory for the stack that this kernel's variables need.";
     if (!entry.stack_bytes)
         run();
@@ -92,13 +130,16 @@ static void run_chunk(const Entry& entry, const Plan& plan, const XLA_FFI_CallFr
 }
 
 // Returns how many it took.
-static wp::int64 take_chunks(Job* job)
+static wp::int64 take_tasks(Job* job)
 {
     wp::int64 count = 0;
-    for (wp::int64 chunk; (chunk = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->chunks; ++count) {
+    for (wp::int64 task; (task = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->tasks; ++count) {
+        // The tasks of earlier stages have all been taken, and so will end.
+        while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < task - task % job->chunks)
+            host.yield_thread();
         char message[MESSAGE_BYTES];
         message[0] = 0;
-        run_chunk(*job->entry, *job->plan, *job->frame, chunk, message);
+        run_task(*job->entry, *job->plan, *job->frame, task, message);
         if (message[0] && !__atomic_exchange_n(&job->failed, 1, __ATOMIC_RELAXED))
             memcpy(job->message, message, MESSAGE_BYTES);
         __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
@@ -114,7 +155,7 @@ static void leave(Job* job)
 
 static void help(void* job)
 {
-    take_chunks(static_cast<Job*>(job));
+    take_tasks(static_cast<Job*>(job));
     leave(static_cast<Job*>(job));
 }
 
@@ -127,33 +168,39 @@ static bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error)
     return !error;
 }
 
-// The caller takes chunks too, and waits only for those that a worker has begun, so a busy pool cannot block it.
+static void run_alone(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
+{
+    for (wp::int64 task = first_task(plan); task < end_of_tasks(plan) && !message[0]; ++task)
+        run_task(entry, plan, frame, task, message);
+}
+
+// The caller takes tasks too, and waits only for those that a worker has begun, so a busy pool cannot block it.
 static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
 {
     int64_t threads = 1;
     XLA_FFI_ThreadPool_NumThreads_Args count = { XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads };
     bool* is_short = &was_short[reinterpret_cast<wp::uint64>(&plan) * 0x9e3779b97f4a7c15 / (~0ull / BUCKETS + 1)];
+    const wp::int64 first = first_task(plan), tasks = end_of_tasks(plan);
     Job* job = nullptr;
     if (!__atomic_load_n(is_short, __ATOMIC_RELAXED) && succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
         job = static_cast<Job*>(malloc(sizeof(Job)));
     if (!job) {
         const wp::int64 start = now();
-        for (wp::int64 chunk = 0; chunk < plan.chunks && !message[0]; ++chunk)
-            run_chunk(entry, plan, frame, chunk, message);
+        run_alone(entry, plan, frame, message);
         __atomic_store_n(is_short, now() - start < LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
         return;
     }
     const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.chunks ? threads : plan.chunks) - 1;
-    *job = { &entry, &plan, &frame, plan.chunks, 0, 0, helpers + 1, 0, {} };
+    *job = { &entry, &plan, &frame, plan.chunks, tasks, first, first, helpers + 1, 0, {} };
     for (wp::int64 i = 0; i < helpers; ++i) {
         XLA_FFI_ThreadPool_Schedule_Args task = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
         if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
             leave(job);
     }
     const wp::int64 start = now();
-    if (const wp::int64 taken = take_chunks(job))
-        __atomic_store_n(is_short, (now() - start) * plan.chunks < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
-    while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < plan.chunks)
+    if (const wp::int64 taken = take_tasks(job))
+        __atomic_store_n(is_short, (now() - start) * (tasks - first) < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < tasks)
         host.yield_thread();
     if (job->failed)
         memcpy(message, job->message, MESSAGE_BYTES);
@@ -163,14 +210,11 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
 static void run(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
 {
     for (int i = 0; i < plan.slot_count; ++i)
-        if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes)
+        if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes && !is_cleared_in_chunks(plan, plan.slots[i]))
             memset(buffer(entry, frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
     while (entry.lock && __atomic_exchange_n(entry.lock, 1, __ATOMIC_ACQUIRE))
         host.yield_thread();
-    if (plan.chunks == 1)
-        run_chunk(entry, plan, frame, 0, message);
-    else
-        run_on_pool(entry, plan, frame, message);
+    (plan.chunks == 1 ? run_alone : run_on_pool)(entry, plan, frame, message);
     if (entry.lock)
         __atomic_store_n(entry.lock, 0, __ATOMIC_RELEASE);
 }

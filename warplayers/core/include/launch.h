@@ -30,7 +30,9 @@ struct Slot {
     char* data;
     int shape[4];
     unsigned levels;  // A bit for each level along which the examples have arrays of their own.
-    unsigned clear;  // Whether the array is zeroed as its example starts, which is when it is about to be cached.
+    // The bytes of an element, if the array is zeroed as its example starts, which is when it is about to be cached.
+    // Minus that, if each part of the example zeroes the rows of its own threads.
+    int clear;
 };
 
 static_assert(sizeof(Grid) == 72 && sizeof(Slot) == 32);
@@ -38,6 +40,12 @@ static_assert(sizeof(Grid) == 72 && sizeof(Slot) == 32);
 template <int Slots> struct Launch {
     Grid grid;
     Slot slots[Slots];
+};
+
+// Some of a launch's parts: see lowering/schedule.py.
+struct Parts {
+    wp::int64 begin, end, step;
+    int per_example, rows;
 };
 
 // Inlined for every slot, this loop would be most of a small kernel's code.
@@ -64,15 +72,16 @@ WL_INLINE wp::int64 position(const Grid& grid, unsigned levels, wp::int64 exampl
     return partly_shared_position(Grid(grid), levels, example);
 }
 
+WL_INLINE wp::int64 least(wp::int64 a, wp::int64 b) { return a < b ? a : b; }
+
+WL_INLINE wp::int64 elements(const Slot& slot)
+{
+    return static_cast<wp::int64>(slot.shape[0]) * slot.shape[1] * slot.shape[2] * slot.shape[3];
+}
+
 template <typename T> WL_INLINE T* locate(const Grid& grid, const Slot& slot, wp::int64 example)
 {
-    const wp::int64 size = static_cast<wp::int64>(slot.shape[0]) * slot.shape[1] * slot.shape[2] * slot.shape[3];
-    T* data = reinterpret_cast<T*>(slot.data) + position(grid, slot.levels, example) * size;
-#if !defined(__CUDACC__)
-    if (slot.clear)
-        memset(static_cast<void*>(data), 0, size * sizeof(T));
-#endif
-    return data;
+    return reinterpret_cast<T*>(slot.data) + position(grid, slot.levels, example) * elements(slot);
 }
 
 template <typename T, int Axes> WL_INLINE wp::array_t<T> array(T* data, const Slot& slot)

@@ -7,7 +7,6 @@
 
 namespace wl {
 
-
 // Here and below, `Scalar` is the plain type of which a T is made.
 template <typename Scalar> constexpr bool is_narrow_float = sizeof(Scalar) < 8 && __is_class(Scalar);
 template <> constexpr bool is_narrow_float<float> = true;

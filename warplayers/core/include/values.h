@@ -47,6 +47,17 @@ template <typename Number, typename T> WL_INLINE void fill_with_nan(T& value)
         numbers<Number>(value)[i] = Number(NAN);
 }
 
+// An adjoint's floats start at minus zero. Adding to that changes no bit, so the compiler can drop the first addition.
+template <typename T> WL_INLINE void start_sum(T& value) { value = -T {}; }
+
+WL_INLINE wp::shape_t shape_from(const wp::shape_t& shape, int first)
+{
+    wp::shape_t rest;
+    for (int axis = first; axis < 4; ++axis)
+        rest.dims[axis - first] = shape.dims[axis];
+    return rest;
+}
+
 // Among an array's flags: see sums.h. Under the undo log, an adjoint adds into both the values and the gradient.
 constexpr wp::uint16 WIDE = 1 << 15, WIDE_GRADIENT = 1 << 14;
 

@@ -144,6 +144,8 @@ class Native:
     adjoint: "Native | None" = None
     """Warp's reverse rule. It takes the operands, perhaps the results, and then the adjoints of both."""
     takes_results: bool = False
+    first_adjoint: int = 0
+    """Of a reverse rule: where among its operands the adjoints start."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The CPU lowering: a call of include/handler.h, which runs compiled kernels with no Python in between."""
 
 import ctypes
+import dataclasses
 import functools
 import hashlib
+import math
 import re
 import sys
 import threading
@@ -17,8 +19,8 @@ import warp as wp
 
 from warplayers.core import handles, ir, warp_internals
 from warplayers.core.emit.headers import header
-from warplayers.core.lowering.plan import GridStruct, Launch, SlotStruct
-from warplayers.core.lowering.schedule import schedule
+from warplayers.core.lowering.plan import Buffer, GridStruct, Launch, SlotStruct
+from warplayers.core.lowering.schedule import Schedule, schedule
 from warplayers.core.program import Program
 from warplayers.core.recipes import Slot
 
@@ -53,7 +55,8 @@ class _SlotPlan(ctypes.Structure):
 
 class _PlanHead(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("key", "parts", "by_rows", "chunks", "slot_count", "devices")),
+        *((name, ctypes.c_int64) for name in ("key", "parts", "parts_per_example", "rows_per_part", "alternates")),
+        *((name, ctypes.c_int64) for name in ("chunks", "slot_count", "devices")),
         ("grid", GridStruct),
     )
 
@@ -151,14 +154,16 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
     results: dict[Slot, int] = {}
     grid = launch.grid(program.translation.lanes if program.way.runs_blocks else 1)
     can_fail = bool(program.code.unit.messages)
-    plan = bytes(_PlanHead(key, split.parts, split.by_rows, split.chunks, count, devices if can_fail else 1, grid))
+    parts = split.parts, split.parts_per_example, split.rows_per_part, split.alternates
+    plan = bytes(_PlanHead(key, *parts, split.chunks, count, devices if can_fail else 1, grid))
     for buffer in launch.buffers:
         slot, origin, number = buffer.slot, _RESULT, len(types)
-        is_own = buffer.levels == launch.batch and not split.by_rows
-        clear_each = launch.needs_zeroing(buffer) and is_own
-        clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) and not is_own else 0
+        clear_each = _cleared_by_parts(launch, split, buffer) if launch.needs_zeroing(buffer) else 0
+        clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) and not clear_each else 0
         chunk_bytes, kind = 0, buffer.type
-        if slot.use == "scratch":
+        if slot.use == "scratch" and launch.is_in_workspace(buffer):
+            slot = dataclasses.replace(slot, use="absent")
+        elif slot.use == "scratch":
             # One example's worth serves a whole chunk. The padding keeps chunks out of each other's cache lines.
             buffer = buffer.shared()
             chunk_bytes = buffer.bytes + 128 - buffer.bytes % 64
@@ -181,6 +186,16 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
     found = jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, plan=np.frombuffer(plan, np.int64))
     copied = {buffer.slot for buffer in split.copied}
     return {slot: _sum_of_copies(found[i]) if slot in copied else found[i] for slot, i in results.items()}
+
+
+def _cleared_by_parts(launch: Launch, split: Schedule, buffer: Buffer) -> int:
+    """The `clear` of its slot: see include/launch.h."""
+    size = math.prod(buffer.element) * buffer.dtype.itemsize
+    if buffer.levels != launch.batch or buffer in split.copied:
+        return 0
+    if split.parts_per_example == 1:
+        return size
+    return -size if buffer.slot.reach == 0 and buffer.shape else 0
 
 
 def _sum_of_copies(copies: jax.Array) -> jax.Array:

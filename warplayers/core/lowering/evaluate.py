@@ -15,10 +15,10 @@ import numpy as np
 from warplayers.core import recipes
 from warplayers.core.derivative import Derivative
 from warplayers.core.leaves import INT32_MAX, Shape, check_size
-from warplayers.core.lowering import cpu, cuda, sums
+from warplayers.core.lowering import cpu, cuda, lanes, sums
 from warplayers.core.lowering.plan import Buffer, Launch
 from warplayers.core.passes import forward
-from warplayers.core.program import LOG, STATUS, Program, Way, program_of
+from warplayers.core.program import LOG, STATUS, WORKSPACE, Program, Way, program_of
 from warplayers.core.recipes import Recipe, Slot
 from warplayers.core.translation import Translation
 from warplayers.core.variant import Call, KernelVariant
@@ -135,9 +135,11 @@ def _launch(
     wide = {b.slot: b.dtype for b in buffers if sums.needs_width(recipe, call, batch, b, is_native=is_native)}
     runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
     is_ordered = not is_native and _must_keep_order(target, call, recipe)
-    program = program_of(recipe, len(derivative.directions), Way(is_native, runs_blocks, is_ordered, frozenset(wide)))
     buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
-    launch = Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch)))
+    depth, dim = len(derivative.directions), recipe.translation.seen_dim(call.dim)
+    chosen = lanes.choose(recipe, depth, dim, batch, buffers)[0] if is_native else None
+    program = program_of(recipe, depth, Way(is_native, runs_blocks, is_ordered, frozenset(wide), chosen))
+    launch = Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch, buffers)))
 
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         arrays = {slot: array.astype(np.float64) if slot in wide else array for slot, array in arrays.items()}
@@ -171,7 +173,12 @@ def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) 
     return True
 
 
-def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape) -> Iterator[Buffer]:
+def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape, others: list[Buffer]) -> Iterator[Buffer]:
+    if WORKSPACE in program.slots:
+        held = (b for b in others if b.slot.use == "scratch" or program.is_interleaved(b.slot))
+        # With room to align each.
+        lines = sum(buffer.shared().bytes * lanes.MOST_WIDTH // 128 + 2 for buffer in held)
+        yield Buffer(WORKSPACE, batch, (lines, 128), (), np.dtype(np.uint8))
     if LOG in program.slots:
         threads, words = math.prod(call.dim) * program.translation.lanes, _log_bytes(program, call) // 4
         rows = 1 if program.way.is_ordered or program.code.rehearsal else threads

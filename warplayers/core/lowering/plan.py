@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from warplayers.core.leaves import INT32_MAX, Shape
-from warplayers.core.program import LOG, Program
+from warplayers.core.program import LOG, WORKSPACE, Program
 from warplayers.core.recipes import Slot
 from warplayers.core.variant import Call, KernelVariant
 
@@ -34,7 +34,7 @@ class SlotStruct(ctypes.Structure):
         ("data", ctypes.c_uint64),
         ("shape", ctypes.c_int * 4),
         ("levels", ctypes.c_uint),
-        ("clear", ctypes.c_uint),
+        ("clear", ctypes.c_int),
     )
 
 
@@ -78,14 +78,18 @@ class Launch:
 
     @property
     def dim(self) -> Shape:
-        """A kernel that never asks for its index sees one axis."""
-        return self.call.dim if self.program.translation.unit.thread_axes else (self.threads,)
+        return self.program.translation.seen_dim(self.call.dim)
 
     def needs_zeroing(self, buffer: Buffer) -> bool:
         is_filled = buffer.slot.is_overwritten and buffer.shape == self.call.dim
         # With verify_fp, Warp looks at an element before it stores there.
-        is_covered = buffer.slot == LOG or (is_filled and not self.program.translation.options.verify_fp)
+        is_covered = buffer.slot in (LOG, WORKSPACE) or (is_filled and not self.program.translation.options.verify_fp)
+        is_covered |= self.is_in_workspace(buffer)
         return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
+
+    def is_in_workspace(self, buffer: Buffer) -> bool:
+        is_scratch = buffer.slot.use == "scratch" and buffer.slot != WORKSPACE
+        return self.program.has_examples_in_lanes and (is_scratch or self.program.is_interleaved(buffer.slot))
 
     def grid(self, lanes: int = 1) -> GridStruct:
         batch = [size for size in self.batch if size != 1]
@@ -99,7 +103,7 @@ class Launch:
             dim, lanes = (*dim, lanes), 1
         return GridStruct(0, _padded(batch, MAX_LEVELS), _padded(dim, 4), len(batch), lanes, bool(self.batch))
 
-    def slot(self, buffer: Buffer, *, clear: bool = False) -> SlotStruct:
+    def slot(self, buffer: Buffer, *, clear: int = 0) -> SlotStruct:
         levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]
         mask = sum(1 << level for level, size in enumerate(levels) if size != 1)
         address = _NOWHERE if buffer.slot.use == "absent" and buffer.bytes else 0

@@ -1,30 +1,44 @@
 """Splits a launch into chunks for the CPU's threads.
 
-Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element. An array that they would share
-is copied for each chunk, and the copies are summed in a fixed order. The split depends on shapes and on the number of
-cores alone, never on timing, so every repeat gives the same bits.
+Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element while both run. There are three
+ways to keep them apart:
+
+- They own different examples, or different rows of an example.
+- They add only into rows near their own, as a stencil's gradient does. Then every other part runs first, and the parts
+  between them afterwards.
+- Each adds into a copy of the array, and the copies are summed in order.
+
+Parts and copies decide the order of a sum, so they depend on shapes alone: never on timing or on the number of cores.
 """
 
 import dataclasses
+import math
 import os
 
-import warp as wp
-
+from warplayers.core.lowering.lanes import MOST_WIDTH
 from warplayers.core.lowering.plan import Buffer, Launch
 
 _LEAST_WORK = 60_000
 """For a chunk, in the units of `analysis.cost`. Waking a thread costs about as much."""
 _CHUNKS_PER_CORE = 8
 """Several, so that a late or slow thread holds nobody up."""
+MOST_PARTS = 256
+"""Of one example."""
+_MOST_COPIES = 64
+_MANY_EXAMPLES = 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     parts: int
-    by_rows: bool
-    """Whether a part is one value of an example's first thread index, and not a whole example."""
-    chunks: int
-    copied: frozenset[Buffer]
+    """Of the whole launch: examples, groups of examples in lanes, or stretches of an example's first thread index."""
+    chunks: int = 1
+    copied: frozenset[Buffer] = frozenset()
+    parts_per_example: int = 1
+    rows_per_part: int = 0
+    """The last part takes the rest too."""
+    alternates: bool = False
+    """The even parts of every example end before its odd ones begin."""
 
 
 def _cores() -> int:
@@ -32,30 +46,60 @@ def _cores() -> int:
 
 
 def schedule(launch: Launch) -> Schedule:
-    whole = Schedule(launch.examples, False, 1, frozenset())
-    cores = _cores()
-    if launch.program.uses_tiles or cores == 1:
-        return whole
+    program = launch.program
+    whole = Schedule(-(-launch.examples // MOST_WIDTH) if program.has_examples_in_lanes else launch.examples)
     written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
-    work = launch.examples * launch.threads * launch.program.cost
-    most = min(cores * _CHUNKS_PER_CORE, work // _LEAST_WORK)
-
-    def split(by_rows: bool) -> Schedule:
-        parts = launch.examples * (launch.dim[0] if by_rows else 1)
-        copied = [b for b in written if b.levels != launch.batch or (by_rows and not b.slot.is_owned)]
-        if by_rows and any(b.slot.use == "scratch" for b in written):
-            return whole
-        if not all(b.slot.use == "fill" and b.slot.is_additive for b in copied):
-            return whole
-        if copied and launch.program.translation.options.deterministic == wp.DeterministicMode.GPU_TO_GPU:
-            return whole  # The number of copies would depend on the machine.
-        # Zeroing and summing a copy costs about one unit for each byte.
-        affordable = work // (2 * sum(buffer.bytes for buffer in copied) + 1)
-        chunks = min(parts, most, max(affordable // 8, min(affordable, cores)))
-        chunks -= chunks % cores if chunks > cores else 0
-        return Schedule(parts, by_rows, chunks, frozenset(copied)) if chunks > 1 else whole
-
-    by_examples = split(False)
-    if launch.examples >= cores * _CHUNKS_PER_CORE:
+    shared = [buffer for buffer in written if buffer.levels != launch.batch]
+    if program.uses_tiles or not _can_copy(shared):
+        return whole
+    by_examples = _chunked(launch, whole, shared)
+    if program.has_examples_in_lanes or any(buffer.slot.use == "scratch" for buffer in written):
         return by_examples
-    return max(by_examples, split(True), key=lambda candidate: candidate.chunks)
+
+    crossed = [buffer for buffer in written if buffer not in shared and not buffer.slot.is_owned]
+    near = [b for b in crossed if b.slot.is_additive and b.slot.reach is not None and b.shape[0] >= launch.dim[0]]
+    by_rows = _by_rows(launch, max((buffer.slot.reach or 0 for buffer in near), default=0))
+    if by_rows.parts_per_example == 1:
+        near, by_rows = [], _by_rows(launch, 0)
+    far = [buffer for buffer in crossed if buffer not in near]
+    if by_rows.parts_per_example == 1 or not _can_copy(far) or (far and launch.examples >= _MANY_EXAMPLES):
+        return by_examples
+    by_rows = _chunked(launch, by_rows, shared + far)
+    return by_examples if far and by_rows.chunks <= by_examples.chunks else by_rows
+
+
+def _can_copy(buffers: list[Buffer]) -> bool:
+    return all(buffer.slot.use == "fill" and buffer.slot.is_additive for buffer in buffers)
+
+
+def _by_rows(launch: Launch, reach: int) -> Schedule:
+    """Parts are short, so that what one zeroes is still in the cache when it is written."""
+    rows, lanes = launch.dim[0], launch.program.way.lanes
+    unit = MOST_WIDTH if lanes and lanes.layout.axis == 0 else 1
+    least_work = _LEAST_WORK * (4 if reach else 1)
+    least_rows = max(unit, 4 * reach, least_work * rows // (launch.threads * launch.program.cost))
+    count = min(rows // least_rows, MOST_PARTS // (4 if reach else 1))
+    if count < 2:
+        return Schedule(launch.examples)
+    # A negative index reaches from the first part into the last, so the last must be odd.
+    count = _power_of_two(count)
+    return Schedule(launch.examples * count, 1, frozenset(), count, rows // count // unit * unit, reach > 0)
+
+
+def _chunked(launch: Launch, split: Schedule, copied: list[Buffer]) -> Schedule:
+    work = launch.examples * launch.threads * launch.program.cost
+    most = min(split.parts // (2 if split.alternates else 1), work // _LEAST_WORK)
+    if copied:
+        # Zeroing and summing a copy costs about one unit for each byte.
+        affordable = work // (sum(buffer.bytes for buffer in copied) + 1)
+        chunks = max(affordable // 16, math.isqrt(affordable // 2), 2 if affordable else 1)
+        chunks = _power_of_two(min(chunks, most, _MOST_COPIES))
+    else:
+        cores = _cores()
+        chunks = min(most, cores * _CHUNKS_PER_CORE if cores > 1 else 1)
+        chunks -= chunks % cores if chunks > cores else 0
+    return dataclasses.replace(split, chunks=chunks, copied=frozenset(copied)) if chunks > 1 else split
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from warplayers.core.leaves import Shape
 from warplayers.core.lowering.plan import Buffer
+from warplayers.core.lowering.schedule import MOST_PARTS
 from warplayers.core.recipes import Recipe
 from warplayers.core.variant import Call, KernelVariant
 
@@ -25,8 +26,8 @@ def needs_width(recipe: Recipe, call: Call[KernelVariant], batch: Shape, buffer:
         return False
     indices, threads = recipe.translation.indices, math.prod(call.dim)
     if recipe.request is not None and not leaf.is_array:
-        # The generated code sums a run of threads in float64 itself.
-        shares = 1 if is_native else threads * recipe.translation.lanes
+        # The generated code sums the threads of each part in float64 itself.
+        shares = min(call.dim[0] if call.dim else 1, MOST_PARTS) if is_native else threads * recipe.translation.lanes
     elif recipe.request is not None and slot.use == "fill" and not slot.is_additive:
         shares = threads  # A hand-written rule may add anywhere.
     elif recipe.request is not None or leaf.dtype.itemsize == 2:

@@ -16,14 +16,15 @@ def inlined(unit: ir.Unit, should_inline: Callable[[ir.Function], bool]) -> ir.U
             # Shared memory is sized for the calls as they stand.
             if callee is None or callee.has_rule or callee.uses_tiles or not should_inline(callee):
                 return (instruction,)
-            return ir.rewritten(_expanded(instruction, callee), expand)
+            return ir.rewritten(expanded(instruction, callee), expand)
 
         return dataclasses.replace(function, body=ir.rewritten(function.body, expand))
 
     return unit.rewritten(rewrite)
 
 
-def _expanded(call: ir.Instruction, callee: ir.Function) -> ir.Block:
+def expanded(call: ir.Instruction, callee: ir.Function, *, afresh: bool = False) -> ir.Block:
+    """With `afresh` the callee's variables start at zero in each call, as the sums of an adjoint must."""
     where = call.location
     fresh = {v: v if v.constant is not None else ir.Variable(v.type) for v in callee.variables}
     places: dict[ir.Variable, ir.Place] = {}
@@ -40,6 +41,10 @@ def _expanded(call: ir.Instruction, callee: ir.Function) -> ir.Block:
             assert isinstance(operand, ir.Variable | ir.Place)
             fresh[parameter] = operand if isinstance(operand, ir.Variable) else operand.root
     body += _returning_to(call, _with_places(ir.renamed(callee.body, fresh), places))
+    if afresh:
+        scoped = {v for node in ir.nodes(callee.body) if isinstance(node, ir.Scope) for v in node.fresh}
+        own = (v for v in callee.variables if v not in scoped and v not in callee.references and v.constant is None)
+        body = [ir.Scope(ir.Label(), tuple(body), where, tuple(fresh[v] for v in own if not v.type.is_local_array))]
     return in_place_of(call, tuple(body))
 
 

@@ -168,6 +168,7 @@ def _rule_call(instruction: ir.Instruction, context: Context) -> ir.Block:
 
     results = instruction.results if rule.takes_results else ()
     taken = (*map(again, instruction.operands), *results, *map(adjoint, (*instruction.operands, *instruction.results)))
+    rule = dataclasses.replace(rule, first_adjoint=len(instruction.operands) + len(results))
     return (
         ir.Instruction("adjoint", taken, (), instruction.location, instruction.operation, rule, instruction.guards),
     )

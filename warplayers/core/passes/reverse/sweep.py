@@ -326,12 +326,24 @@ class _Sweep:
             test = ask(operation)
             return [*test, _when(test[-1].results[0], where, *state.forward)]
 
-        end = ir.Label()
-        again = self.writer.run(loop.body, plan.advance, lambda jump: [ir.Jump("break", jump.location, end)])
+        # Threads in lanes share the schedule of the one that took the most trips. The others sit some trips out.
+        trips, end, out = self.variable(ir.INT, "trips"), ir.Label(), ir.Label()
+
+        def unless_taken(operation: str) -> list[ir.Node]:
+            number = _step(operation, where, schedule, result=ir.Variable(ir.INT))
+            test = _step("less", where, number.results[0], trips, result=ir.Variable(ir.BOOL))
+            return [number, test, ir.Branch(test.results[0], (), (ir.Jump("break", where, out),), where)]
+
+        def leave(jump: ir.Jump) -> list[ir.Node]:
+            goes_on = (jump.keyword, jump.target) == ("continue", loop.label)
+            return [ir.Jump("break", jump.location, end if goes_on else out)]
+
+        again = ir.Scope(end, tuple(self.writer.run(loop.body, plan.advance, leave)), where)
         is_early = _step("is_early", where, schedule, result=ir.Variable(ir.BOOL))
-        advance = _while([is_early], where, [ir.Scope(end, tuple(again), where), *save("advance_trip")])
-        reverse = _while(ask("rewind_trip"), where, [*state.reverse, advance, self.trip(loop, plan)])
-        return _Code([], [reverse]), save("record_trip")
+        advance = _while([is_early], where, [*unless_taken("next_trip"), again, *save("advance_trip")])
+        one_trip = ir.Scope(out, (advance, *unless_taken("target_trip"), self.trip(loop, plan)), where)
+        count = _step("advance", where, trips, ir.constant(1), result=trips)
+        return _Code([], [_while(ask("rewind_trip"), where, [*state.reverse, one_trip])]), [count, *save("record_trip")]
 
 
 def _is_allocated(variable: ir.Variable) -> bool:

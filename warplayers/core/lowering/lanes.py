@@ -1,0 +1,175 @@
+"""Decides whether a launch on the CPU runs in lanes, and what its lanes are.
+
+Threads in lanes run in step, and not one after another. That must change nothing but the order of a sum. Whether they
+are threads depends on one example's shapes alone, and examples in lanes do just what they would do one at a time. So
+an example has the same bits in a batch of any size.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import warp as wp
+
+from warplayers.core import builtins, ir, recipes
+from warplayers.core.analysis import cost
+from warplayers.core.analysis.aliases import in_order, memories
+from warplayers.core.leaves import Shape
+from warplayers.core.lowering.plan import Buffer
+from warplayers.core.passes import lanes
+from warplayers.core.passes.lanes import flatten
+from warplayers.core.program import Lanes, vectorised_of
+from warplayers.core.recipes import Recipe
+
+MOST_WIDTH = 16
+
+_LEAST_THREADS, _LEAST_EXAMPLES = 8, 4
+_LEAST_SPEEDUP = 1.0
+_MOST_INSTRUCTIONS = 30_000
+_MOST_BYTES = 2**30
+"""Of an array. A lane's offset into it has 32 bits, and doubles if the array is wide."""
+_MOST_INTERLEAVED_BYTES = 2**19
+"""Of one example's array."""
+_MOST_FRAME = 2**17
+_MOST_FOR_TWO_REGISTERS = 150
+"""Instructions. A short kernel has registers to spare, and with two for each value it overlaps two chains of work."""
+
+
+class Refusal(NamedTuple):
+    reason: str
+    location: ir.Location | None = None
+
+
+def choose(
+    recipe: Recipe, depth: int, dim: Shape, batch: Shape, buffers: Sequence[Buffer]
+) -> tuple[Lanes | None, list[Refusal]]:
+    """The lanes, or None, and why each kind of lanes that was passed over was."""
+    refusal = _never(recipe)
+    for buffer in (buffer for buffer in buffers if buffer.shared().bytes >= _MOST_BYTES):
+        refusal = refusal or Refusal(f"{'.'.join(buffer.slot.path)!r} takes over 1 GiB")
+    if refusal:
+        return None, [refusal]
+    refusals: list[Refusal] = []
+    for layout in (_of_threads(recipe, dim), _of_examples(recipe, dim, batch, buffers)):
+        refusal = layout if isinstance(layout, Refusal) else _unprofitable(recipe, depth, layout)
+        if isinstance(layout, lanes.Layout) and refusal is None:
+            return _with_width(recipe, depth, layout, dim, batch), refusals
+        refusals += [refusal] if refusal and refusal not in refusals else []
+    return None, refusals
+
+
+def _instructions(unit: ir.Unit) -> Iterator[ir.Instruction]:
+    return (instruction for function in unit.reached_from([unit.kernel]) for instruction in function.instructions)
+
+
+@functools.cache
+def _never(recipe: Recipe) -> Refusal | None:
+    options, unit = recipe.translation.options, recipe.translation.unit
+    if not recipe.variant.settings.vectorize:
+        return Refusal("the op was made with vectorize=False")
+    if options.is_debug or options.verify_fp or options.module["optimization_level"] < 2:
+        return Refusal("its module is built for debugging, with verify_fp, or at an optimization_level below 2")
+    if unit.uses_tiles:
+        tiled = (step for step in _instructions(unit) if any(v.type.kind == "tile" for v in ir.variables(step)))
+        return Refusal("it uses tiles", next((step.location for step in tiled), unit.kernel.location))
+    code = recipe.own_code
+    for step in _instructions(code.unit):
+        if builtins.of(step).is_output:
+            return Refusal("it prints, and its threads must do so one after another", step.location)
+        if step.operation == "remember":
+            return Refusal("its gradient must log what this line overwrites", step.location)
+        callee = code.unit.callee(step)
+        if callee and callee.is_adjoint and any(isinstance(o, ir.Place) and o.parts for o in step.operands):
+            return Refusal("the rule of this function takes a reference to a part of a variable", step.location)
+    if code.log is not None:
+        return Refusal("its gradient must log what it overwrites", unit.kernel.location)
+    if flatten.inlined_size(code.unit) > _MOST_INSTRUCTIONS:
+        return Refusal("with its functions inlined it would take too long to compile", unit.kernel.location)
+    return None
+
+
+def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
+    """Along the last axis that is long enough."""
+    axis = max((axis for axis, length in enumerate(dim) if length >= _LEAST_THREADS), default=None)
+    if axis is None:
+        return Refusal(f"no axis of its launch has {_LEAST_THREADS} threads")
+    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis)
+
+
+@functools.cache
+def _meeting(recipe: Recipe, axis: int, is_last: bool) -> Refusal | None:
+    """Where threads that would share a vector may depend on their order."""
+    indices = recipe.translation.indices
+    unit, aliases = indices.unit, indices.aliases
+    for step in _instructions(unit):
+        if builtins.of(step).writes_handle:
+            return Refusal("a thread may read what another has stored in the volume", step.location)
+    if recipe.request is not None and (paths := recipes.changed_by_rules(indices)):
+        rule = next(unit.functions[name] for function in unit for name in function.rules)
+        return Refusal(f"a hand-written rule does more than add into {'.'.join(min(paths))!r}", rule.location)
+    for memory in in_order(memories(aliases.effect(unit.kernel).changes)):
+        accesses = indices.to(memory)
+        is_summed = all(access.kind == "add" for access in accesses)
+        # One instruction serves its lanes in the order of their threads.
+        keeps_order = is_last and len(accesses) == 1 and not accesses[0].position.loops
+        if aliases.is_local(memory) or is_summed or keeps_order:
+            continue
+        if pair := indices.meeting(memory, indices.threads[axis]):
+            name = repr(".".join(memory.path)) if memory.root else "an array of a Warp object"
+            read = next((access for access in pair if access.kind == "read"), pair[1])
+            return Refusal(
+                f"a thread may touch an element of {name} that another one writes", read.instruction.location
+            )
+    return None
+
+
+def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buffer]) -> lanes.Layout | Refusal:
+    if math.prod(batch) < _LEAST_EXAMPLES:
+        return Refusal(f"it is not under a jax.vmap of {_LEAST_EXAMPLES} or more examples")
+    work, own, apart = math.prod(dim) * cost.work(recipe.translation.unit), set(), set()
+    for buffer in buffers:
+        slot, size = buffer.slot, buffer.shared().bytes
+        if math.prod(buffer.levels) == 1 or slot.use == "absent":
+            continue
+        key = lanes.Buffer(slot.path, slot.is_gradient and recipe.request is not None)
+        own.add(key)
+        if slot.use == "scratch" and size > _MOST_INTERLEAVED_BYTES:
+            return Refusal(f"its scratch array {'.'.join(slot.path)!r} is too large to keep one for each lane")
+        # Copying an array in and out pays only if the kernel goes through much of it.
+        is_large = size > _MOST_INTERLEAVED_BYTES or (slot.use != "scratch" and size > 16 * work)
+        is_wide = buffer.dtype != recipe.variant.leaves[slot.leaf].dtype
+        if is_large or is_wide or (slot.use != "read" and buffer.levels != batch):
+            apart.add(key)
+    return lanes.Layout(None, frozenset(own), frozenset(apart))
+
+
+@functools.cache
+def _estimate(recipe: Recipe, depth: int, layout: lanes.Layout) -> tuple[float, int]:
+    code = vectorised_of(recipe, depth, layout)
+    return lanes.speedup(code.unit, code.forms), lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, MOST_WIDTH)
+
+
+def _unprofitable(recipe: Recipe, depth: int, layout: lanes.Layout) -> Refusal | None:
+    speedup, frame = _estimate(recipe, depth, layout)
+    code = vectorised_of(recipe, depth, layout)
+    if frame > _MOST_FRAME:
+        largest = max(code.unit.kernel.instructions, key=lambda step: sum(v.type.size() for v in ir.variables(step)))
+        return Refusal("its variables are too large to keep one for each lane", largest.location)
+    if speedup < _LEAST_SPEEDUP:
+        slow = lanes.lane_by_lane(code.unit.kernel, code.forms)
+        what = "has no vector form" if slow else "loads and stores elements that lie apart"
+        return Refusal(f"most of its work {what}, so lanes would be slower", slow[0].location if slow else None)
+    return None
+
+
+def _with_width(recipe: Recipe, depth: int, layout: lanes.Layout, dim: Shape, batch: Shape) -> Lanes:
+    kernel = vectorised_of(recipe, depth, layout).unit.kernel
+    count = math.prod(batch) if layout.axis is None else dim[layout.axis]
+    has_doubles = any(variable.type.scalar == "float64" and variable.constant is None for variable in kernel.variables)
+    # The order of a sum over lanes follows their number, which then must not depend on the processor.
+    is_portable = recipe.translation.options.deterministic == wp.DeterministicMode.GPU_TO_GPU
+    if has_doubles or is_portable or count < (MOST_WIDTH if layout.axis is None else 2 * MOST_WIDTH):
+        return Lanes(layout, 8, 8)
+    is_short = layout.axis is not None and len(kernel.instructions) * 2**depth <= _MOST_FOR_TWO_REGISTERS
+    return Lanes(layout, MOST_WIDTH if is_short else 8, MOST_WIDTH)

@@ -1,0 +1,127 @@
+"""Chooses how each instruction runs, once it is known which of its operands vary."""
+
+import enum
+from collections.abc import Collection
+
+from warplayers.core import builtins, ir
+from warplayers.core.passes.lanes import effects
+from warplayers.core.passes.lanes.divergence import Divergence, Kind
+
+_OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "sub_inplace"}
+_ACCESSES = {"load", "store", "atomic_add", "atomic_sub", "read_gradient", "take_gradient"}
+_OF_ANY_VALUE = {"copy", "where", "load", "store", "clear", "accumulate", "deduct", "move_gradient", "save", "restore"}
+_OF_ANY_VALUE |= {"zeros", "empty", "attach", *_ACCESSES}
+
+
+class Form(enum.Enum):
+    ONCE = "on scalars, once for all lanes"
+    VECTOR = "in vector instructions"
+    ACCESS = "as a vector's load, store or addition in an array that is not interleaved"
+    EACH = "lane by lane"
+
+
+def fits_lanes(kind: ir.Type) -> bool:
+    """Whether a varying value of this type is kept in vectors. Any other is kept as one value for each lane."""
+    if kind.kind == "copies" or kind.is_local_array:
+        return kind.element is not None and fits_lanes(kind.element)
+    is_flags = kind.scalar == "bool" and kind.is_composite
+    return kind.is_number and kind.scalar not in ("float16", "bfloat16") and not is_flags and 0 not in kind.shape
+
+
+def selectors(instruction: ir.Instruction) -> list[int]:
+    """The positions of the operands that stay scalar in its vector form."""
+    name, operands = instruction.callee or instruction.operation, instruction.operands
+    integers = [k for k, operand in enumerate(operands) if isinstance(operand, ir.Variable) and operand.type.is_integer]
+    if name in ("save", "restore"):
+        return [1 if name == "save" else 2]
+    if name in ("zeros", "empty", "seed", "add_change") or (name in _OF_COMPONENTS and instruction.callee):
+        return integers
+    if name in _OF_COMPONENTS:
+        return [k for k in integers if name == "extract" or k < len(operands) - 1]
+    return []
+
+
+class Forms:
+    def __init__(self, divergence: Divergence, interleaved: Collection[ir.Variable], runs_backwards: bool) -> None:
+        self.divergence, self.interleaved, self.runs_backwards = divergence, interleaved, runs_backwards
+        self.unrolled: set[ir.Variable] = set()
+        """The room for saved copies of local arrays that are not interleaved."""
+
+    def is_vector(self, variable: ir.Variable) -> bool:
+        """If it varies, whether it is kept in vectors."""
+        if variable.type.kind == "array":
+            return variable in self.interleaved
+        return fits_lanes(variable.type) and variable not in self.unrolled
+
+    def of(self, instruction: ir.Instruction) -> Form:
+        divergence, effect = self.divergence, self.divergence.effect(instruction)
+        if instruction.operation == "tid":
+            return Form.ONCE
+        is_scalar = divergence.computed(instruction) is not Kind.VARYING
+        if is_scalar and not any(divergence.kind(variable) is Kind.VARYING for variable in effect.changes):
+            if not any(variable.type.is_local_array for variable in effect.writes):
+                return Form.ONCE
+        element = effects.element_of(instruction)
+        if element is not None and element.root not in self.interleaved:
+            return Form.ACCESS if self._is_access(instruction, element) else Form.EACH
+        return Form.VECTOR if self._has_vector_form(instruction) else Form.EACH
+
+    def _is_access(self, instruction: ir.Instruction, element: ir.Place) -> bool:
+        operation, is_uniform = instruction.operation, self.divergence.is_uniform
+        is_addition = operation in ("atomic_add", "atomic_sub")
+        if operation not in _ACCESSES or (is_addition and instruction.results) or not fits_lanes(element.type):
+            return False
+        if not is_uniform(element.root, *element.selectors[len(element.indices) :]):
+            return False
+        if any(value.type != element.type for value in instruction.inputs):
+            return False
+        if is_uniform(*element.indices):
+            return is_addition
+        # Of the lanes that share an element, only the first may take its gradient.
+        return operation != "take_gradient" or not self.runs_backwards or self.counts_along_a_row(element)
+
+    def counts_along_a_row(self, element: ir.Place) -> bool:
+        *leading, last = element.indices
+        return self.divergence.kind(last) is Kind.COUNTING and self.divergence.is_uniform(*leading)
+
+    def _has_vector_form(self, instruction: ir.Instruction) -> bool:
+        operation, operands, is_uniform = instruction.operation, instruction.operands, self.divergence.is_uniform
+        if operation == "check":
+            (guard,) = instruction.guards
+            if guard.test == "component":
+                return is_uniform(guard.operands[1])
+            return guard.test == "differ" and all(operand.type.is_integer for operand in guard.operands)
+        scalars = [operands[position] for position in selectors(instruction)]
+        scalars += [index for operand in operands if isinstance(operand, ir.Place) for index in operand.selectors]
+        if not all(isinstance(scalar, ir.Variable) and is_uniform(scalar) for scalar in scalars):
+            return False
+        values = [operand.root if isinstance(operand, ir.Place) else operand for operand in operands]
+        if not all(
+            isinstance(value, ir.Variable) and self.is_vector(value) for value in (*values, *instruction.results)
+        ):
+            return False
+        if operation in _OF_ANY_VALUE:
+            return not (operation.startswith("atomic_") and instruction.results)
+        kinds = [v.type for k, v in enumerate(operands) if k not in selectors(instruction) and hasattr(v, "type")]
+        return _serves(instruction, [*kinds, *(result.type for result in instruction.results)])
+
+
+def _serves(instruction: ir.Instruction, kinds: list[ir.Type]) -> bool:
+    """Whether lanes.h has the built-in, or its reverse rule, for operands and results of these types."""
+    name, is_adjoint = instruction.callee or instruction.operation, instruction.operation == "adjoint"
+    row = builtins.named(name)
+    if not all(kind.is_number for kind in kinds) or (is_adjoint and not all(kind.holds_floats for kind in kinds)):
+        return False
+    has_floats, first = any(kind.holds_floats for kind in kinds), kinds[0]
+    if row.in_lanes not in ("floats" if has_floats else "integers", "numbers"):
+        return False
+    if name in ("div", "floordiv", "mod", "cw_div") and not has_floats:
+        return first.scalar in ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+    if name in ("inverse", "determinant"):
+        return first.shape != (4, 4)
+    if name in ("min", "max"):
+        # Of a single vector, the derivative goes by the index of the winner.
+        return len({kind.shape for kind in kinds}) == 1
+    if name in ("sign", "isnan", "isinf", "isfinite", "lshift", "rshift", "convert", "truth", *builtins.COMPARISONS):
+        return not any(kind.is_composite for kind in kinds)
+    return not (is_adjoint and name in ("mod", "pow") and first.is_composite)
