@@ -16,6 +16,7 @@ import warp as wp
 from warplayers.core import arguments, blocks, build_options, generics, handles, options, primitive, shapes, statics
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.leaves import BUILDS, Leaf, Shape, check_size, id_fields
+from warplayers.core.lowering import explain
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
 from warplayers.core.variant import Call, KernelVariant, Settings
 
@@ -66,8 +67,21 @@ class Op:
         found = [results[self._roles.passed_as.get(name, name)] for name in names]
         return found[0] if len(names) == 1 else _result_type(names)(*found)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Says whether the CPU vectorises and threads a call with these inputs, and its gradient.
+
+        Where it does not, the text gives the reason and the line. Nothing is compiled or run.
+        """
+        return self._explain(arguments.by_name(self._roles, args, kwargs, self._defaults))
+
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
         raise NotImplementedError
+
+    def _explain(self, values: Mapping[str, Any]) -> str:
+        return explain.Explanation(
+            f"{self.name} is a Python function, which launches its kernels through Warp. On the CPU they are neither "
+            "vectorised nor threaded. For that, make each a kernel_op."
+        )
 
     def _convert(self, leaves: Sequence[Leaf], values: Mapping[str, Any]) -> tuple[list[Any], dict[Leaf, Shape]]:
         """The arrays of the leaves that are given, and their shapes."""
@@ -189,6 +203,13 @@ class _KernelOp(Op):
         return (dataclasses.replace(self._settings, **kernels),)
 
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
+        return primitive.apply(*self._call(values))
+
+    def _explain(self, values: Mapping[str, Any]) -> str:
+        return explain.explained(self._call(values)[0])
+
+    def _call(self, values: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+        """With the arrays that it takes."""
         types = self._traced
         if self._is_generic:
             types = generics.resolve(self.name, self._settings.kernel, types, values)
@@ -201,9 +222,7 @@ class _KernelOp(Op):
         variant = _variant(self._settings, tuple(types.items()), constants, builds)
         arrays, known = self._convert(variant.leaves, values)
         dim = self._settle_shapes(variant, known, values)
-        return primitive.apply(
-            Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), _wants_portable()), arrays
-        )
+        return Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), _wants_portable()), arrays
 
     def _settle_shapes(self, variant: KernelVariant, known: dict[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
         """Adds the shapes of the other leaves to those of the inputs, and returns that of the launch."""

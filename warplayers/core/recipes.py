@@ -73,7 +73,7 @@ class Recipe:
         """The passes, from a translation of the kernel up to what the emitter takes."""
         if self.request is not None:
             return _adjoint_of(self.translation, unit, self.request)
-        unit = self.translation.guarded(self._without_dropped(unit))
+        unit = self.translation.prepared(self._without_dropped(unit))
         unit = rotation_vectors.smoothed(unit) if self.is_derivative else unit
         return reverse.Adjoint(reverse.with_grad_calls(unit, self.variant.name))
 
@@ -88,7 +88,7 @@ class Recipe:
 
 @functools.cache
 def _adjoint_of(translation: Translation, unit: ir.Unit, request: reverse.Request) -> reverse.Adjoint:
-    return reverse.adjoint(rotation_vectors.smoothed(translation.guarded(unit)), request)
+    return reverse.adjoint(rotation_vectors.smoothed(translation.prepared(unit)), request)
 
 
 class _Threads(NamedTuple):

@@ -15,7 +15,7 @@ from warplayers.core.analysis.aliases import Aliases
 from warplayers.core.analysis.indices import Indices
 from warplayers.core.build_options import BuildOptions
 from warplayers.core.leaves import Shape
-from warplayers.core.passes import arguments, bounds
+from warplayers.core.passes import arguments, bounds, loads
 from warplayers.core.statics import Static
 
 TILE_BLOCK_DIM, BLOCK_DIM = 64, 256
@@ -97,7 +97,11 @@ class Translation:
     def parameters(self) -> set[str]:
         return {parameter.name for parameter in self.unit.kernel.parameters}
 
-    def guarded(self, unit: ir.Unit) -> ir.Unit:
+    def prepared(self, unit: ir.Unit) -> ir.Unit:
+        """After the passes that every program starts with."""
+        return loads.loaded_once(self._guarded(unit))
+
+    def _guarded(self, unit: ir.Unit) -> ir.Unit:
         mode, is_debug = self.source.check_bounds, self.options.is_debug
         if not mode and not is_debug:
             return unit

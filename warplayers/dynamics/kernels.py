@@ -221,7 +221,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         nodes: wp.array2d[vec3],
         stops: wp.array2d[vec3],
         jacobian: wp.array[vec3],
-        order: wp.array[int],
+        listed: wp.array[int],
         matrix: wp.array[real],
         hessian: wp.array[real],
         residual: wp.array[real],
@@ -242,9 +242,9 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         has_spheres = stop_table.shape[0] > 0 and stop_table[0][NODE] > 0
         if has_spheres:
             spread(tree, v, TWIST, nodes)
-        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops, order)
+        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
         near = real(NEAR_SPEED)
-        listed = enlist_stops(tree, address, stop_table, stop_entries, a, dt, near, nodes, stops, jacobian, order, 0)
+        count = enlist_stops(tree, address, stop_table, stop_entries, a, dt, near, nodes, stops, jacobian, listed)
 
         # `residual` leaves out the stops, so it is linear in `a`.
         whole_steps = int(0)
@@ -255,29 +255,28 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
                 hessian[e] = matrix[e]
             for k in range(dofs):
                 work[k] = -residual[k]
-            linearise_stops(
-                stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, order, listed, hessian, work
-            )
+            linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed, hessian, work)
             for k in range(dofs):
                 step[k] = work[k]
             if shift > real(0.0):
                 for k in range(dofs):
                     hessian[address[k, k]] += shift * (hessian[address[k, k]] - matrix[address[k, k]])
-            if factor_and_solve(rows, entries, hessian, step) and listed > 0:
+            if factor_and_solve(rows, entries, hessian, step) and count > 0:
                 shift = wp.max(shift + shift, real(rounding))
                 change = real(1.0)
                 continue
             first_slope = -dot(step, work)
             multiply(rows, entries, matrix, step, work)
-            change = measure_change(stop_table, stop_entries, step, dt, slip, stops, jacobian, order, listed)
+            change = measure_change(stop_table, stop_entries, step, dt, slip, stops, jacobian, listed)
             is_small = not change > real(squared_tolerance)
             length = real(1.0)
             if not is_small:
                 slope, curvature = dot(step, residual), dot(step, work)
-                length = search_line(first_slope, slope, curvature, stop_shape, dt, slip, stops, order, listed)
+                length = search_line(first_slope, slope, curvature, stop_shape, dt, slip, stops, listed)
             whole_steps = wp.where(length < real(1.0), 0, whole_steps + 1)
-            for n in range(listed):
-                stops[order[n], VELOCITY] += length * stops[order[n], VELOCITY_CHANGE]
+            for s in range(listed.shape[0]):
+                if listed[s] != 0:
+                    stops[s, VELOCITY] += length * stops[s, VELOCITY_CHANGE]
             for k in range(dofs):
                 a[k] += length * step[k]
                 residual[k] += length * work[k]
@@ -286,12 +285,12 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
             if change < real(0.0) or (is_small and whole_steps > 1):
                 if has_spheres:
                     spread(tree, a, TWIST_CHANGE, nodes)
-                before = listed
-                listed = enlist_stops(
-                    tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, order, before
+                more = enlist_stops(
+                    tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, listed
                 )
-                if listed == before:
+                if more == 0:
                     return
+                count += more
                 whole_steps = 0
 
         # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
@@ -329,7 +328,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         nodes: wp.array2d[vec3],
         stops: wp.array2d[vec3],
         jacobian: wp.array[vec3],
-        order: wp.array[int],
+        listed: wp.array[int],
         hessian: wp.array[real],
         step: wp.array[real],
         work: wp.array[real],
@@ -359,11 +358,9 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         if has_spheres:
             spread(tree, v, TWIST, nodes)
             spread(tree, a, TWIST_CHANGE, nodes)
-        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops, order)
-        listed = enlist_stops(
-            tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, order, 0
-        )
-        linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, order, listed, hessian, work)
+        place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
+        enlist_stops(tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, listed)
+        linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed, hessian, work)
         factor_and_solve(rows, entries, hessian, step)
         spread(tree, step, VIRTUAL_TWIST, nodes)
 
@@ -373,7 +370,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         apply_loads(load_node, load_point, loads, frames, nodes)
         loads_adjoint(load_node, load_point, loads, frames, nodes, adj_loads)
         stops_adjoint(
-            tree, stop_table, stop_shape, friction, v, a, step, dt, slip, nodes, stops, order, listed,
+            tree, stop_table, stop_shape, friction, v, a, step, dt, slip, nodes, stops, listed,
             adj_q, adj_v, adj_dt, adj_stiffness, adj_friction,
         )  # fmt: skip
         if has_spheres:
@@ -396,7 +393,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         scratch=_TREE_SCRATCH
         | {
             "stops": lambda stop_table: (stop_table.shape[0], STOP_COLUMNS),
-            "order": lambda stop_table: stop_table.shape,
+            "listed": lambda stop_table: stop_table.shape,
         }
         | {"jacobian": lambda stop_entries: stop_entries.shape}
         | dict.fromkeys(("matrix", "hessian"), lambda entries: entries.shape[0])

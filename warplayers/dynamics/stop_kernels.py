@@ -108,7 +108,6 @@ def place_stops(
     frames: wp.array2d[Any],
     nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
-    order: wp.array[int],
 ):
     """Finds where the stops are at the start of the step, and how they move. `v` has been spread to TWIST."""
     zero = q.dtype(0.0)
@@ -129,7 +128,6 @@ def place_stops(
         stops[s, ARM] = arm
         stops[s, GRIP] = nodes.dtype(depth, load, stiffness[s])
         stops[s, VELOCITY] = velocity
-        order[s] = s
 
 
 @wp.func
@@ -144,22 +142,22 @@ def enlist_stops(
     nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
     jacobian: wp.array[Any],
-    order: wp.array[int],
-    listed: int,
+    listed: wp.array[int],
 ):
-    """Adds to the first `listed` stops in `order`, which are all that the solver looks at, and returns their number.
+    """Marks more stops as `listed`, which are all that the solver looks at, and returns how many.
 
     A stop joins them if it touches, or would at the accelerations `a` (spread to TWIST_CHANGE) and `margin` more speed.
+    Marks, unlike a list of indices, let every example in a vector of lanes be at the same stop.
     """
-    count = int(listed)
-    for n in range(listed, order.shape[0]):
-        s = order[n]
+    count = int(0)
+    for s in range(listed.shape[0]):
+        if listed[s] != 0:
+            continue
         node = stop_table[s][NODE]
         arm = stops[s, ARM]
         velocity = stops[s, VELOCITY] + dt * stop_velocity(tree, node, arm, a, TWIST_CHANGE, nodes)
         if is_engaged(velocity - stops.dtype(margin), stops[s, GRIP], dt):
-            order[n] = order[count]
-            order[count] = s
+            listed[s] = 1
             count += 1
             stops[s, VELOCITY] = velocity
             last = stop_table[s][END] - 1
@@ -183,15 +181,13 @@ def linearise_stops(
     slip: Any,
     stops: wp.array2d[Any],
     jacobian: wp.array[Any],
-    order: wp.array[int],
-    listed: int,
+    listed: wp.array[int],
     matrix: wp.array[Any],
     efforts: wp.array[Any],
 ):
     """Adds the stops' joint efforts to `efforts`, and minus their Jacobian by the accelerations to `matrix`."""
-    for n in range(listed):
-        s = order[n]
-        if is_engaged(stops[s, VELOCITY], stops[s, GRIP], dt):
+    for s in range(listed.shape[0]):
+        if listed[s] != 0 and is_engaged(stops[s, VELOCITY], stops[s, GRIP], dt):
             force, resistance = stop_force(stops[s, VELOCITY], stops[s, GRIP], stop_shape[s, LAW], dt, slip)
             stop = stop_table[s]
             for i in range(stop[START], stop[END]):
@@ -212,16 +208,16 @@ def measure_change(
     slip: Any,
     stops: wp.array2d[Any],
     jacobian: wp.array[Any],
-    order: wp.array[int],
-    listed: int,
+    listed: wp.array[int],
 ):
     """Stores what the accelerations `change` add to the stops' velocities.
 
     Returns the largest squared relative change at a stop that is engaged before or after it, or -1 if none is.
     """
     largest = type(dt)(-1.0)
-    for n in range(listed):
-        s = order[n]
+    for s in range(listed.shape[0]):
+        if listed[s] == 0:
+            continue
         added = stops.dtype()
         for i in range(stop_table[s][START], stop_table[s][END]):
             added += jacobian[i] * change[stop_entries[i][COLUMN]]
@@ -243,8 +239,7 @@ def search_line(
     dt: Any,
     slip: Any,
     stops: wp.array2d[Any],
-    order: wp.array[int],
-    listed: int,
+    listed: wp.array[int],
 ):
     """The share of a Newton step, at most 1, that about minimises the step's convex function.
 
@@ -258,8 +253,9 @@ def search_line(
     for attempt in range(SEARCH_STEPS):
         slope = body_slope + length * body_curvature
         curvature = body_curvature + zero
-        for n in range(listed):
-            s = order[n]
+        for s in range(listed.shape[0]):
+            if listed[s] == 0:
+                continue
             added = stops[s, VELOCITY_CHANGE]
             velocity = stops[s, VELOCITY] + length * added
             if is_engaged(velocity, stops[s, GRIP], dt):
@@ -291,8 +287,7 @@ def stops_adjoint(
     slip: Any,
     nodes: wp.array2d[Any],
     stops: wp.array2d[Any],
-    order: wp.array[int],
-    listed: int,
+    listed: wp.array[int],
     adj_q: wp.array[Any],
     adj_v: wp.array[Any],
     adj_dt: wp.array[Any],
@@ -302,8 +297,9 @@ def stops_adjoint(
     """Differentiates minus the power of the stops' forces on the joint rates `virtual`, at fixed accelerations."""
     zero = type(dt)(0.0)
     up = nodes.dtype(zero, zero, type(dt)(1.0))
-    for n in range(listed):
-        s = order[n]
+    for s in range(listed.shape[0]):
+        if listed[s] == 0:
+            continue
         velocity = stops[s, VELOCITY]
         grip = stops[s, GRIP]
         node = stop_table[s][NODE]

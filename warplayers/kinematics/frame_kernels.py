@@ -5,7 +5,6 @@ A *step* places one frame: `world_from_frame = world_from_parent * origin * moti
 """
 
 import functools
-from importlib import resources
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,13 +24,6 @@ MULTIPLIER, OFFSET = 3, 4
 LINK = PARENT
 
 
-def kernel(function: Any) -> wp.Kernel:
-    """`wp.kernel`, with the faster arithmetic of simd.h. Under it, a negative index does not wrap around."""
-    header = resources.files(__package__).joinpath("simd.h").read_text(encoding="utf-8")
-    options = {"extra_build_options": wp.ModuleBuildOptions(extra_cpu_preamble=header)}
-    return wp.kernel(function, module="unique", module_options=options, enable_backward=False)
-
-
 @functools.cache
 def frame_algebra(dtype: np.dtype) -> Any:
     """Warp types and functions in one precision."""
@@ -46,6 +38,13 @@ def frame_algebra(dtype: np.dtype) -> Any:
     @wp.func
     def quaternion_at(q: wp.array[real], start: int) -> quat:
         return quat(q[start], q[start + 1], q[start + 2], q[start + 3])
+
+    @wp.func
+    def rotated(rotation: quat, v: vec3) -> vec3:
+        """`wp.quat_rotate` for a quaternion of unit length, in fewer operations."""
+        axis = vec3(rotation[0], rotation[1], rotation[2])
+        half_change = wp.cross(axis, rotation[3] * v + wp.cross(axis, v))
+        return v + half_change + half_change
 
     @wp.func
     def torque_of(adjoint: quat, rotation: quat) -> vec3:
@@ -68,45 +67,39 @@ def frame_algebra(dtype: np.dtype) -> Any:
         positions: wp.array[vec3],
         quaternions: wp.array[quat],
     ) -> None:
-        # Two short loops overlap their iterations better than one long one. The first turns each frame on its parent.
-        # Both are `while` loops, which compile to tighter code than Warp's `range`.
-        i = int(0)
-        while i < steps.shape[0]:
+        # The first loop turns each frame on its parent. Its trips do not wait for each other, as those of the second do.
+        for i in range(steps.shape[0]):
             step = steps[i]
             motion = motions[i]
             if step[KIND] == HINGE:
                 angle = motion[MULTIPLIER] * q[step[COORDINATE]] + motion[OFFSET]
                 turn = wp.quat_from_axis_angle(axis_of(motion), angle)
-                if step[TILTED] == 0:
-                    quaternions[step[SLOT]] = turn
-                else:
-                    quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i]) * turn
+                if step[TILTED] != 0:
+                    turn = wp.transform_get_rotation(origins[i]) * turn
+                quaternions[step[SLOT]] = turn
             elif step[KIND] == BALL:
                 ball = quaternion_at(q, step[COORDINATE])
                 quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i]) * (ball / wp.length(ball))
             else:
                 quaternions[step[SLOT]] = wp.transform_get_rotation(origins[i])
-            i += 1
-        i = int(0)
-        while i < steps.shape[0]:
+        for i in range(steps.shape[0]):
             step = steps[i]
             slot = step[SLOT]
             position = wp.transform_get_translation(origins[i])
             if step[KIND] == SLIDE:
                 travel = motions[i][MULTIPLIER] * q[step[COORDINATE]] + motions[i][OFFSET]
-                position = position + wp.quat_rotate(quaternions[slot], travel * axis_of(motions[i]))
+                position += rotated(quaternions[slot], travel * axis_of(motions[i]))
             if step[PARENT] < 0:
                 positions[slot] = position
             else:
                 parent = quaternions[step[PARENT]]
-                positions[slot] = positions[step[PARENT]] + wp.quat_rotate(parent, position)
+                positions[slot] = positions[step[PARENT]] + rotated(parent, position)
                 quaternions[slot] = parent * quaternions[slot]
-            i += 1
 
     @wp.func
     def term_twist(term: Row, axis: vec3, positions: wp.array[vec3], quaternions: wp.array[quat]) -> tuple[vec3, vec3]:
         """The linear and angular velocity that a term gives its link, in the world's axes."""
-        direction = wp.quat_rotate(quaternions[term[SLOT]], axis)
+        direction = rotated(quaternions[term[SLOT]], axis)
         if term[KIND] == SLIDE:
             return direction, vec3()
         return wp.cross(direction, positions[term[LINK]] - positions[term[SLOT]]), direction
@@ -115,6 +108,7 @@ def frame_algebra(dtype: np.dtype) -> Any:
         types=(real, vec3, quat, transform, Motion),
         axis_of=axis_of,
         quaternion_at=quaternion_at,
+        rotated=rotated,
         torque_of=torque_of,
         adjoint_of=adjoint_of,
         place_frames=place_frames,

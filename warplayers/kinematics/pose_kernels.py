@@ -20,7 +20,6 @@ from warplayers.kinematics.frame_kernels import (
     SLOT,
     Row,
     frame_algebra,
-    kernel,
 )
 
 
@@ -28,10 +27,10 @@ from warplayers.kinematics.frame_kernels import (
 def pose_op(dtype: np.dtype) -> Any:
     algebra = frame_algebra(dtype)
     real, vec3, quat, transform, Motion = algebra.types
-    axis_of, quaternion_at = algebra.axis_of, algebra.quaternion_at
+    axis_of, quaternion_at, rotated = algebra.axis_of, algebra.quaternion_at, algebra.rotated
     torque_of, adjoint_of, place_frames = algebra.torque_of, algebra.adjoint_of, algebra.place_frames
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def forward_kinematics(
         steps: wp.array[Row],
         motions: wp.array[Motion],
@@ -44,7 +43,7 @@ def pose_op(dtype: np.dtype) -> Any:
 
     # The gradient for a frame's pose acts like a force and a torque on that frame, and the gradient for a joint is
     # the effort that those of its subtree put on it. So one sweep from the leaves does it, with no sine or cosine.
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def forward_kinematics_backward(
         steps: wp.array[Row],
         motions: wp.array[Motion],
@@ -59,9 +58,7 @@ def pose_op(dtype: np.dtype) -> Any:
         adj_origins: wp.array[transform],
         adj_q: wp.array[real],
     ) -> None:
-        i = steps.shape[0]
-        while i > 0:
-            i -= 1
+        for i in range(steps.shape[0] - 1, -1, -1):
             step = steps[i]
             motion = motions[i]
             slot = step[SLOT]
@@ -72,14 +69,14 @@ def pose_op(dtype: np.dtype) -> Any:
 
             origin_torque = torque
             if step[KIND] == HINGE:
-                adj_q[start] += motion[MULTIPLIER] * wp.dot(wp.quat_rotate(rotation, axis_of(motion)), torque)
+                adj_q[start] += motion[MULTIPLIER] * wp.dot(rotated(rotation, axis_of(motion)), torque)
             elif step[KIND] == SLIDE:
-                direction = wp.quat_rotate(rotation, axis_of(motion))
+                direction = rotated(rotation, axis_of(motion))
                 adj_q[start] += motion[MULTIPLIER] * wp.dot(direction, force)
                 origin_torque = torque + (motion[MULTIPLIER] * q[start] + motion[OFFSET]) * wp.cross(direction, force)
             elif step[KIND] == BALL:
                 ball = quaternion_at(q, start)
-                local = real(2.0) / wp.length_sq(ball) * wp.quat_rotate(wp.quat_inverse(rotation), torque)
+                local = real(2.0) / wp.length_sq(ball) * rotated(wp.quat_inverse(rotation), torque)
                 adj_ball = ball * quat(local[0], local[1], local[2], real(0.0))
                 for k in range(4):
                     adj_q[start + k] += adj_ball[k]
@@ -90,8 +87,8 @@ def pose_op(dtype: np.dtype) -> Any:
                 to_parent = wp.quat_inverse(quaternions[parent])
                 forces[parent] = forces[parent] + force
                 torques[parent] = torques[parent] + torque + wp.cross(positions[slot] - positions[parent], force)
-            adj_rotation = adjoint_of(wp.quat_rotate(to_parent, origin_torque), wp.transform_get_rotation(origins[i]))
-            adj_origins[i] += transform(wp.quat_rotate(to_parent, force), adj_rotation)
+            adj_rotation = adjoint_of(rotated(to_parent, origin_torque), wp.transform_get_rotation(origins[i]))
+            adj_origins[i] += transform(rotated(to_parent, force), adj_rotation)
 
     def per_step(steps: Any) -> int:
         return steps.shape[0]

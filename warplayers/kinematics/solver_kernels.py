@@ -12,7 +12,7 @@ import numpy as np
 import warp as wp
 
 from warplayers.core import kernel_op
-from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, KIND, LINK, Row, frame_algebra, kernel
+from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, KIND, LINK, Row, frame_algebra
 
 # An attempt that is within the tolerances goes on to this fraction of them. It costs about one more iteration, and
 # makes the result smooth enough for its implicit derivative to describe it.
@@ -122,7 +122,7 @@ def solver_op(dtype: np.dtype) -> Any:
                     upper = wp.min(upper, q[start] + reach)
                 q[start] = wp.min(lower + real(wp.randf(random)) * (upper - lower), upper)
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def inverse_kinematics(
         steps: wp.array[Row],
         motions: wp.array[Motion],

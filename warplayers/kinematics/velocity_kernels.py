@@ -20,7 +20,6 @@ from warplayers.kinematics.frame_kernels import (
     SLOT,
     Row,
     frame_algebra,
-    kernel,
 )
 
 
@@ -31,7 +30,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
     real, vec3, quat, _, _ = algebra.types
     adjoint_of, term_twist = algebra.adjoint_of, algebra.term_twist
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def link_jacobian(
         terms: wp.array[Row],
         axes: wp.array[vec3],
@@ -49,7 +48,7 @@ def jacobian_op(dtype: np.dtype) -> Any:
                 jacobian[link, k, column] = jacobian[link, k, column] + linear[k]
                 jacobian[link, k + 3, column] = jacobian[link, k + 3, column] + angular[k]
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def link_jacobian_backward(
         terms: wp.array[Row],
         axes: wp.array[vec3],
@@ -99,7 +98,7 @@ def velocity_op(dtype: np.dtype) -> Any:
             return vec3(v[start], v[start + 1], v[start + 2])
         return axis_of(motion) * (motion[MULTIPLIER] * v[start])
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def link_velocity(
         steps: wp.array[Row],
         motions: wp.array[Motion],
@@ -127,7 +126,7 @@ def velocity_op(dtype: np.dtype) -> Any:
             linear[slot] = velocity
             angular[slot] = spin
 
-    @kernel
+    @wp.kernel(enable_backward=False, module="unique")
     def link_velocity_backward(
         steps: wp.array[Row],
         motions: wp.array[Motion],

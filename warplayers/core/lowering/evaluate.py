@@ -98,7 +98,7 @@ def _run(
             return cotangents.get(slot.leaf)
         return inputs.get(slot.leaf) if slot.is_initial else residuals.get(slot.leaf, inputs.get(slot.leaf))
 
-    buffers = [_buffer(derivative, slot, given(slot)) for slot in recipe.slots]
+    buffers = [buffer_of(derivative, slot, given(slot)) for slot in recipe.slots]
     arrays = {}
     for buffer in (buffer for buffer in buffers if buffer.slot.use in ("read", "update")):
         value = given(buffer.slot)
@@ -115,7 +115,7 @@ def _run(
     }
 
 
-def _buffer(derivative: Derivative, slot: Slot, given: jax.Array | None) -> Buffer:
+def buffer_of(derivative: Derivative, slot: Slot, given: jax.Array | jax.ShapeDtypeStruct | None) -> Buffer:
     call, levels, depth = derivative.call, derivative.batch, len(derivative.directions)
     leaf, shape, shared = call.variant.leaves[slot.leaf], call.shapes[slot.leaf], (1,) * len(levels)
     parts = (2**depth,) if depth and leaf.is_float else ()
@@ -127,20 +127,27 @@ def _buffer(derivative: Derivative, slot: Slot, given: jax.Array | None) -> Buff
     return Buffer(slot, levels, shape, (*leaf.element.shape, *parts), leaf.dtype)
 
 
+def planned(target: Target, derivative: Derivative, recipe: Recipe, buffers: list[Buffer]) -> Launch:
+    """Chooses the way to launch, and writes the program for it."""
+    call, batch, depth = derivative.call, derivative.batch, len(derivative.directions)
+    is_native = _is_native(target, call, recipe.translation)
+    wide = frozenset(b.slot for b in buffers if sums.needs_width(recipe, call, batch, b, is_native=is_native))
+    buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
+    runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
+    is_ordered = not is_native and _must_keep_order(target, call, recipe)
+    chosen = (
+        lanes.choose(recipe, depth, recipe.translation.seen_dim(call.dim), batch, buffers)[0] if is_native else None
+    )
+    program = program_of(recipe, depth, Way(is_native, runs_blocks, is_ordered, wide, chosen))
+    return Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch, buffers)))
+
+
 def _launch(
     target: Target, derivative: Derivative, recipe: Recipe, buffers: list[Buffer], arrays: Mapping[Slot, jax.Array]
 ) -> dict[Slot, jax.Array]:
-    call, batch = derivative.call, derivative.batch
-    is_native = _is_native(target, call, recipe.translation)
-    wide = {b.slot: b.dtype for b in buffers if sums.needs_width(recipe, call, batch, b, is_native=is_native)}
-    runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
-    is_ordered = not is_native and _must_keep_order(target, call, recipe)
-    buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
-    depth, dim = len(derivative.directions), recipe.translation.seen_dim(call.dim)
-    chosen = lanes.choose(recipe, depth, dim, batch, buffers)[0] if is_native else None
-    program = program_of(recipe, depth, Way(is_native, runs_blocks, is_ordered, frozenset(wide), chosen))
-    launch = Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch, buffers)))
-
+    launch = planned(target, derivative, recipe, buffers)
+    is_native = launch.program.way.is_native
+    wide = {buffer.slot: buffer.dtype for buffer in buffers if buffer.slot in launch.program.way.wide}
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         arrays = {slot: array.astype(np.float64) if slot in wide else array for slot, array in arrays.items()}
         found = (

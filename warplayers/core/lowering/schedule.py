@@ -39,6 +39,8 @@ class Schedule:
     """The last part takes the rest too."""
     alternates: bool = False
     """The even parts of every example end before its odd ones begin."""
+    obstacle: str | Buffer = "it is too little work to wake another core"
+    """Why it is one chunk, if it is."""
 
 
 def _cores() -> int:
@@ -50,26 +52,37 @@ def schedule(launch: Launch) -> Schedule:
     whole = Schedule(-(-launch.examples // MOST_WIDTH) if program.has_examples_in_lanes else launch.examples)
     written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
     shared = [buffer for buffer in written if buffer.levels != launch.batch]
-    if program.uses_tiles or not _can_copy(shared):
-        return whole
+    if program.uses_tiles:
+        return dataclasses.replace(whole, obstacle="Warp keeps the tiles of all blocks in one place")
+    if obstacle := _not_to_be_copied(shared):
+        return dataclasses.replace(whole, obstacle=obstacle)
     by_examples = _chunked(launch, whole, shared)
-    if program.has_examples_in_lanes or any(buffer.slot.use == "scratch" for buffer in written):
+    if program.has_examples_in_lanes or launch.dim[0] == 1:
         return by_examples
 
-    crossed = [buffer for buffer in written if buffer not in shared and not buffer.slot.is_owned]
-    near = [b for b in crossed if b.slot.is_additive and b.slot.reach is not None and b.shape[0] >= launch.dim[0]]
+    crossed = [b for b in written if b.slot.use == "scratch" or (b not in shared and not b.slot.is_owned)]
+    near = [buffer for buffer in crossed if _is_near(launch, buffer)]
     by_rows = _by_rows(launch, max((buffer.slot.reach or 0 for buffer in near), default=0))
     if by_rows.parts_per_example == 1:
         near, by_rows = [], _by_rows(launch, 0)
     far = [buffer for buffer in crossed if buffer not in near]
-    if by_rows.parts_per_example == 1 or not _can_copy(far) or (far and launch.examples >= _MANY_EXAMPLES):
+    if obstacle := _not_to_be_copied(far):
+        return dataclasses.replace(by_examples, obstacle=obstacle)
+    if by_rows.parts_per_example == 1 or (far and launch.examples >= _MANY_EXAMPLES):
         return by_examples
     by_rows = _chunked(launch, by_rows, shared + far)
-    return by_examples if far and by_rows.chunks <= by_examples.chunks else by_rows
+    if far and by_rows.chunks <= by_examples.chunks:
+        return dataclasses.replace(by_examples, obstacle=by_rows.obstacle)
+    return by_rows
 
 
-def _can_copy(buffers: list[Buffer]) -> bool:
-    return all(buffer.slot.use == "fill" and buffer.slot.is_additive for buffer in buffers)
+def _not_to_be_copied(buffers: list[Buffer]) -> Buffer | None:
+    return next((buffer for buffer in buffers if buffer.slot.use != "fill" or not buffer.slot.is_additive), None)
+
+
+def _is_near(launch: Launch, buffer: Buffer) -> bool:
+    slot = buffer.slot
+    return slot.is_additive and slot.use != "scratch" and slot.reach is not None and buffer.shape[0] >= launch.dim[0]
 
 
 def _by_rows(launch: Launch, reach: int) -> Schedule:
@@ -98,7 +111,15 @@ def _chunked(launch: Launch, split: Schedule, copied: list[Buffer]) -> Schedule:
         cores = _cores()
         chunks = min(most, cores * _CHUNKS_PER_CORE if cores > 1 else 1)
         chunks -= chunks % cores if chunks > cores else 0
-    return dataclasses.replace(split, chunks=chunks, copied=frozenset(copied)) if chunks > 1 else split
+    if chunks > 1:
+        return dataclasses.replace(split, chunks=chunks, copied=frozenset(copied))
+    if most > 1:
+        obstacle = max(copied, key=lambda buffer: buffer.bytes) if copied else "this process may use only one core"
+        return dataclasses.replace(split, obstacle=obstacle)
+    is_long = work >= 2 * _LEAST_WORK
+    return (
+        dataclasses.replace(split, obstacle="the first axis of its launch is too short to split") if is_long else split
+    )
 
 
 def _power_of_two(most: int) -> int:
