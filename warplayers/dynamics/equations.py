@@ -14,7 +14,7 @@ from warplayers.dynamics.arguments import GRAVITY, warp_type
 from warplayers.dynamics.ground import Stops, build_stops
 from warplayers.dynamics.inertia import Bodies, check_inertia, merge_links
 from warplayers.dynamics.kernels import forward_dynamics_op, inverse_dynamics_op, mass_matrix_op
-from warplayers.dynamics.tree import Tree, build_tree
+from warplayers.dynamics.tree import Sparsity, Tree, build_sparsity, build_tree
 from warplayers.robot import Robot
 
 
@@ -127,6 +127,7 @@ def _geometry(tree: Tree, dtype: np.dtype) -> list[Any]:
 
 def solve(
     tree: Tree,
+    sparsity: Sparsity,
     stops: Stops,
     bodies: Bodies,
     q: jax.Array,
@@ -147,9 +148,9 @@ def solve(
     mounts = [tree.mounts[frame] for frame in load_frames]
     return forward_dynamics_op(warp_type(dtype))(
         *_geometry(tree, dtype),
-        tree.rows,
-        tree.entries,
-        tree.address,
+        sparsity.rows,
+        sparsity.entries,
+        sparsity.address,
         stops.table,
         stops.entries,
         *cast(dtype, stops.shape),
@@ -164,7 +165,8 @@ def solve(
 def _forward_dynamics(robot: Robot, q: Any, v: Any, torque: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
     tree, no_stops = build_tree(robot), build_stops(robot, None, False)
     q, v = cast(precision(q, v, torque), q, v)
-    return solve(tree, no_stops, merge_links(robot, tree, **links), q, v, torque, gravity=gravity, diagonal=armature)
+    bodies = merge_links(robot, tree, **links)
+    return solve(tree, build_sparsity(robot), no_stops, bodies, q, v, torque, gravity=gravity, diagonal=armature)
 
 
 def _newton_euler(tree: Tree, bodies: Bodies, gravity: Any, q: jax.Array, v: Any, a: Any) -> jax.Array:
@@ -187,9 +189,9 @@ def _mass_matrix(robot: Robot, q: Any, armature: Any, links: dict) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _composite_bodies(robot: Robot, bodies: Bodies, q: jax.Array) -> jax.Array:
-    tree = build_tree(robot)
+    tree, sparsity = build_tree(robot), build_sparsity(robot)
     return mass_matrix_op(warp_type(q.dtype))(
-        *_geometry(tree, q.dtype), tree.rows, tree.entries, tree.address, *bodies, q
+        *_geometry(tree, q.dtype), sparsity.rows, sparsity.entries, sparsity.address, *bodies, q
     )
 
 

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from warplayers._support.arguments import set_fields
-from warplayers.dynamics.inertia import typical_mass_matrix
-from warplayers.dynamics.tree import Tree, Z, build_tree, shared_row
+from warplayers.dynamics.inertia import typical_diagonal
+from warplayers.dynamics.tree import Tree, Z, build_sparsity, build_tree
 from warplayers.dynamics.tree_kernels import COORDINATE, DOF, HINGE, KIND, PARENT, SLIDE
 from warplayers.robot import Collider, Robot, checks
 
@@ -125,12 +125,14 @@ class Stops(NamedTuple):
 
 
 def grounded_tree(robot: Robot, ground: Ground | None) -> Tree:
-    return build_tree(robot) if ground is None else build_tree(robot, ground.normal, ground.height)
+    if ground is None or (ground.normal, ground.height) == (Z, 0.0):
+        return build_tree(robot)
+    return build_tree(robot, ground.normal, ground.height)
 
 
 @functools.lru_cache(maxsize=256)
 def build_stops(robot: Robot, ground: Ground | None, limits: bool) -> Stops:
-    tree = grounded_tree(robot, ground)
+    tree, sparsity = grounded_tree(robot, ground), build_sparsity(robot)
     nodes, rows, shapes, owners, limit_stiffness = [], [], [], [], []
     if ground is not None:
         mounts = (tree.mounts[frame] for frame in robot._tables.links.frame)
@@ -141,27 +143,27 @@ def build_stops(robot: Robot, ground: Ground | None, limits: bool) -> Stops:
                 centers, radius = _spheres(collider)
                 for center in centers @ mount.rotation.T + mount.position:
                     nodes.append(mount.node)
-                    rows.append(shared_row(tree, mount.node))
+                    rows.append(sparsity.shared_row(mount.node))
                     shapes.append((center, (radius, ground.smoothing, ground.dissipation)))
                     owners.append(index)
     if limits:
-        inertia = np.diag(typical_mass_matrix(robot)[0]) + robot._tables.velocities.armature
+        inertia = typical_diagonal(robot) + robot._tables.velocities.armature
+        first_nodes = 1 + np.unique(tree.joints[1:, DOF], return_index=True)[1]
         for joint in robot.joints:
-            if joint.name not in robot.joint_names or joint.type not in ("revolute", "prismatic"):
+            if joint.mimic or joint.type not in ("revolute", "prismatic"):
                 continue
             dof = robot.v_slice(joint.name).start
-            node = 1 + tree.joints[1:, DOF].tolist().index(dof)
             law = LIMIT_LAWS[HINGE if joint.type == "revolute" else SLIDE]
             for sign, bound in zip((1.0, -1.0), joint.limits, strict=True):
                 if np.isfinite(bound):
-                    nodes.append(-node)
-                    rows.append(tree.entries[[tree.address[dof, dof]]])
+                    nodes.append(-first_nodes[dof])
+                    rows.append(sparsity.entries[[sparsity.address[dof, dof]]])
                     shapes.append(((0.0, 0.0, sign), (sign * bound, law.width, law.dissipation)))
                     limit_stiffness.append(LIMIT_STIFFNESS_PER_INERTIA * max(inertia[dof], law.least_inertia))
     bounds = np.cumsum([0, *map(len, rows)])
     return Stops(
         np.column_stack([nodes, bounds[:-1], bounds[1:]]).astype(np.int32),
-        np.concatenate([tree.entries[:0], *rows]),
+        np.concatenate([sparsity.entries[:0], *rows]),
         np.reshape(shapes, (-1, 2, 3)),
         np.array(owners, np.int32),
         np.array(limit_stiffness),

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from warplayers.dynamics.tree import Tree, Z, build_tree, chain, rotation_matrix
+from warplayers.dynamics.tree import Tree, build_tree, summed_into
 from warplayers.dynamics.tree_kernels import DOF, HINGE, KIND, PARENT, SLIDE
 from warplayers.robot import Robot, checks
-from warplayers.robot.transforms import from_axis_angle
 
 # For each property that a caller gives in place of the robot's own, which links have any.
 Presence = tuple[tuple[str, tuple[bool, ...]], ...]
@@ -36,8 +35,7 @@ def merge_links(robot: Robot, tree: Tree, mass: Any = None, center_of_mass: Any 
     center = position + (rotation * center_of_mass[:, None, :]).sum(-1)
     moment = mass[:, None] * center
     inertia = _product(_product(rotation, inertia), rotation.mT) + _complement(moment[:, :, None] * center[:, None, :])
-    owns = (np.arange(len(tree.joints))[:, None] == node).astype(float)
-    return Bodies((owns * mass).sum(1), (owns[..., None] * moment).sum(1), (owns[..., None, None] * inertia).sum(1))
+    return Bodies(*(summed_into(len(tree.joints), node, part) for part in (mass, moment, inertia)))
 
 
 def _product(a: Any, b: Any) -> Any:
@@ -79,33 +77,76 @@ def unphysical_links(robot: Robot) -> list[str]:
     return [name for name, is_broken in zip(robot.link_names, broken, strict=True) if is_broken]
 
 
-@functools.lru_cache(maxsize=256)
-def typical_mass_matrix(robot: Robot, present: Presence = ()) -> tuple[np.ndarray, np.ndarray]:
-    """The mass matrix where no two joints line up by chance, and the size (nv,) of the terms on its diagonal."""
-    tree = build_tree(robot)
-    bodies = merge_links(robot, tree, **{name: np.multiply.outer(has, _STAND_INS[name]) for name, has in present})
-    count = len(tree.joints)
-    axes, position = np.tile(np.eye(3), (count, 1, 1)), np.zeros((count, 3))
-    matrix, size = np.zeros((robot.nv, robot.nv)), np.zeros(robot.nv)
-    for i in range(1, count):
-        parent, kind = tree.joints[i, [PARENT, KIND]]
-        value = tree.gain[i] * (0.3 + 0.1 * np.sin(1.0 + tree.joints[i, DOF]))
-        axes[i] = tree.origin_axes[i] @ axes[parent]
-        position[i] = position[parent] + tree.origin_position[i] @ axes[parent] + (kind == SLIDE) * value * axes[i, 2]
-        if kind == HINGE:
-            axes[i] = rotation_matrix(from_axis_angle(Z, value)).T @ axes[i]
+def _cross_matrices(vectors: np.ndarray) -> np.ndarray:
+    """(N, 3, 3) that take the cross products of `vectors` with what they multiply."""
+    return np.cross(np.eye(3), vectors[:, None, :])
 
-        angular, linear = np.zeros((2, robot.nv, 3))
-        for j in chain(tree.joints, i):
-            axis, dof = tree.gain[j] * axes[j, 2], tree.joints[j, DOF]
-            slides = tree.joints[j, KIND] == SLIDE
-            angular[dof] += 0 if slides else axis
-            linear[dof] += axis if slides else np.cross(axis, position[i] - position[j])
-        angular, linear = angular @ axes[i].T, linear @ axes[i].T
-        coupling = linear @ np.cross(angular, bodies.moment[i]).T
-        matrix += bodies.mass[i] * linear @ linear.T + coupling + coupling.T + angular @ bodies.inertia[i] @ angular.T
-        size += bodies.mass[i] * (linear**2).sum(1) + np.abs(bodies.inertia[i]).max() * (angular**2).sum(1)
-    return matrix, size
+
+def _spatial_inertias(bodies: Bodies) -> np.ndarray:
+    """(N, 6, 6) for twists whose angular part comes first."""
+    coupling = _cross_matrices(bodies.moment)
+    return np.block([[bodies.inertia, coupling], [coupling.mT, bodies.mass[:, None, None] * np.eye(3)]])
+
+
+def _typical_transforms(tree: Tree) -> np.ndarray:
+    """(N, 6, 6) from a parent's twist to its node's, in a pose where no two joints line up by chance."""
+    kind = tree.joints[:, KIND]
+    value = tree.gain * (0.3 + 0.1 * np.sin(1.0 + tree.joints[:, DOF]))
+    angle, slide = (np.where(kind == which, value, 0.0)[:, None] for which in (HINGE, SLIDE))
+    x, y, z = tree.origin_axes.swapaxes(0, 1)
+    axes = np.stack([np.cos(angle) * x + np.sin(angle) * y, np.cos(angle) * y - np.sin(angle) * x, z], axis=1)
+    lever = _cross_matrices(tree.origin_position + slide * z)
+    return np.block([[axes, np.zeros_like(axes)], [axes @ lever.mT, axes]])
+
+
+def _pivots(tree: Tree, bodies: Bodies, armature: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """(nv,) the inertia that each degree of freedom meets in the typical pose, while those beyond it give way.
+
+    One whose pivot is not above `least` is held instead. These are the pivots of Gaussian elimination on the mass
+    matrix, which the articulated body algorithm finds without forming it: from the leaves inwards, a subtree's kinetic
+    energy is a quadratic form in its root's twist. The K velocities that mimic joints share stay in that form as
+    further variables, and are eliminated last.
+    """
+    parents, kinds, dofs = tree.joints[:, [PARENT, KIND, DOF]].T.tolist()
+    shared = np.flatnonzero(np.bincount(dofs[1:]) > 1)
+    index = {dof: k for k, dof in enumerate(shared.tolist())}
+    forms = np.pad(_spatial_inertias(bodies), ((0, 0), (0, 0), (0, len(shared))))  # (N, 6, 6 + K)
+    among_shared = np.diag(armature[shared])
+    transforms, pivots = _typical_transforms(tree), np.zeros(len(armature))
+    for node in range(len(dofs) - 1, 0, -1):
+        form, dof, gain = forms[node], dofs[node], tree.gain[node]
+        axis = 5 if kinds[node] == SLIDE else 2
+        momentum = gain * form[axis]
+        if (k := index.get(dof)) is not None:
+            among_shared[k] += momentum[6:]
+            among_shared[:, k] += momentum[6:]
+            among_shared[k, k] += gain * momentum[axis]
+            form[:, 6 + k] += momentum[:6]
+        else:
+            pivots[dof] = gain * momentum[axis] + armature[dof]
+            if pivots[dof] > least[dof]:
+                ratio = momentum / pivots[dof]
+                form -= np.outer(momentum[:6], ratio)
+                coupled = np.flatnonzero(momentum[6:])
+                among_shared[coupled] -= np.outer(momentum[6 + coupled], ratio[6:])
+        form[:, :6] = form[:, :6] @ transforms[node]
+        forms[parents[node]] += transforms[node].T @ form
+    for dof in reversed(dict.fromkeys(dof for dof in dofs[1:] if dof in index)):
+        row = among_shared[index[dof]].copy()
+        pivots[dof] = row[index[dof]]
+        if pivots[dof] > least[dof]:
+            coupled = np.flatnonzero(row)
+            among_shared[coupled] -= np.outer(row[coupled], row / pivots[dof])
+    return pivots
+
+
+def _diagonal(robot: Robot, bodies: Bodies) -> np.ndarray:
+    return _pivots(build_tree(robot), bodies, np.zeros(robot.nv), least=np.full(robot.nv, np.inf))
+
+
+def typical_diagonal(robot: Robot) -> np.ndarray:
+    """(nv,) the diagonal of the mass matrix in the typical pose."""
+    return _diagonal(robot, merge_links(robot, build_tree(robot)))
 
 
 def check_inertia(owner: str, robot: Robot, armature: Any, links: Mapping[str, Any]) -> None:
@@ -121,16 +162,15 @@ def check_inertia(owner: str, robot: Robot, armature: Any, links: Mapping[str, A
 
 @functools.lru_cache(maxsize=256)
 def _check_inertia(owner: str, robot: Robot, has_armature: tuple[bool, ...], present: Presence) -> None:
-    matrix, size = typical_mass_matrix(robot, present)
-    matrix = matrix + np.diag(np.multiply(has_armature, 1.0 + size))
-    weightless = set()
-    for dof in reversed(dict.fromkeys(build_tree(robot).joints[1:, DOF].tolist())):
-        if matrix[dof, dof] > 1e-12 * size[dof]:
-            matrix = matrix - np.outer(matrix[dof], matrix[dof]) / matrix[dof, dof]
-        else:
-            weightless.add(dof)
+    tree = build_tree(robot)
+    bodies = merge_links(robot, tree, **{name: np.multiply.outer(has, _STAND_INS[name]) for name, has in present})
+    # The size of the terms that make up the diagonal, which tells a pivot from their rounding error.
+    largest = np.abs(bodies.inertia).max(axis=(1, 2), keepdims=True)
+    size = np.abs(_diagonal(robot, Bodies(bodies.mass, np.zeros_like(bodies.moment), largest * np.eye(3))))
+    least = 1e-12 * size
+    resisted = _pivots(tree, bodies, np.multiply(has_armature, 1.0 + size), least) > least
     slices = robot._tables.v_slices
-    joints = [j for j in robot.joints if j.name in slices and weightless & set(range(robot.nv)[slices[j.name]])]
+    joints = [j for j in robot.joints if j.name in slices and not resisted[slices[j.name]].all()]
     if joints:
         raise ValueError(
             f"{owner}: the moving link {checks.listed(dict.fromkeys(joint.child for joint in joints))} has no inertia "

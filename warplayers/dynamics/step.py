@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from warplayers._support.arguments import normalise_timing, warn
-from warplayers._support.arrays import precision
+from warplayers._support.arrays import precision, replaced
 from warplayers._support.rollout import on_common_mesh, rollout
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY
@@ -26,7 +26,7 @@ from warplayers.dynamics.ground import (
     grounded_tree,
 )
 from warplayers.dynamics.inertia import check_inertia, merge_links
-from warplayers.dynamics.tree import axes_along
+from warplayers.dynamics.tree import axes_along, build_sparsity, summed_into
 from warplayers.geometry import (
     quaternion_conjugate,
     quaternion_from_rotation_vector,
@@ -34,6 +34,8 @@ from warplayers.geometry import (
     quaternion_to_rotation_vector,
 )
 from warplayers.robot import Robot, checks
+
+_MOST_SLICES = 4
 
 
 class RigidBodyState(NamedTuple):
@@ -276,9 +278,9 @@ def _advance(
         q, v = state
         torque = held - viscosity * v - sum(gain * _displacement(robot, q, rest) for gain, rest in springs)
         v = v + dt * solve(
-            tree, stops, bodies, q, v, torque, gravity=gravity, diagonal=model["armature"] + dt * viscosity, dt=dt,
-            slip=(ground or Ground()).slip, stiffness=stiffness, friction=friction, load_frames=load_frames,
-            loads=loads,
+            tree, build_sparsity(robot), stops, bodies, q, v, torque, gravity=gravity,
+            diagonal=model["armature"] + dt * viscosity, dt=dt, slip=(ground or Ground()).slip, stiffness=stiffness,
+            friction=friction, load_frames=load_frames, loads=loads,
         )  # fmt: skip
         return RigidBodyState(_displaced(robot, q, dt * v), v)
 
@@ -293,9 +295,9 @@ def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dt
         torque += model["kd"] * drives["target_velocity"]
     if "control" in drives:
         motors = robot._tables.motors
-        gears = motors.gear * (np.arange(robot.nv)[:, None] == motors.v_index)
-        gears, lower, upper, most = cast(dtype, gears, motors.lower, motors.upper, robot.effort_limits)
-        torque += _clipped((gears * _clipped(drives["control"], lower, upper)).sum(1), -most, most)
+        gear, lower, upper, most = cast(dtype, motors.gear, motors.lower, motors.upper, robot.effort_limits)
+        efforts = summed_into(robot.nv, motors.v_index, gear * _clipped(drives["control"], lower, upper))
+        torque += _clipped(efforts, -most, most)
     return torque
 
 
@@ -304,40 +306,63 @@ def _clipped(value: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
     return jnp.where(value < lower, lower, jnp.where(value > upper, upper, value))
 
 
-def _runs(robot: Robot) -> Iterator[tuple[slice, slice, bool]]:
-    """Cuts q and v into runs of plain coordinates and single quaternions, and says which are quaternions."""
+class _Layout(NamedTuple):
+    """Where the P plain coordinates and the B quaternions lie in q and in v, so that each kind is handled at once."""
+
+    plain_q: np.ndarray  # (P,)
+    plain_v: np.ndarray  # (P,)
+    turning_q: np.ndarray  # (B, 4)
+    turning_v: np.ndarray  # (B, 3)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(robot: Robot) -> _Layout:
     turning = [joint.name for joint in robot.joints if joint.type in ("floating", "spherical")]
-    q_start = v_start = 0
-    for q_end, v_end in sorted((robot.q_slice(name).stop, robot.v_slice(name).stop) for name in turning):
-        yield slice(q_start, q_end - 4), slice(v_start, v_end - 3), False
-        yield slice(q_end - 4, q_end), slice(v_end - 3, v_end), True
-        q_start, v_start = q_end, v_end
-    yield slice(q_start, None), slice(v_start, None), False
+    q = np.array([robot.q_slice(name).stop for name in turning], int)[:, None] + np.arange(-4, 0)
+    v = np.array([robot.v_slice(name).stop for name in turning], int)[:, None] + np.arange(-3, 0)
+    return _Layout(np.setdiff1d(np.arange(robot.nq), q), np.setdiff1d(np.arange(robot.nv), v), q, v)
+
+
+def _taken(array: jax.Array, indices: np.ndarray) -> jax.Array:
+    """`array[indices]`. A few slices run faster than a gather, whose gradient is a scatter, but many compile slowly."""
+    flat = indices.ravel()
+    runs = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)
+    if not len(flat) or len(runs) > _MOST_SLICES:
+        return array[indices]
+    return jnp.concatenate([array[run[0] : run[-1] + 1] for run in runs]).reshape(indices.shape)
+
+
+def _merged(plain: jax.Array, plain_indices: np.ndarray, turning: jax.Array, turning_indices: np.ndarray) -> jax.Array:
+    """The vector that has these two parts at these indices."""
+    if not len(plain):
+        return _taken(turning.ravel(), np.argsort(turning_indices.ravel()))
+    order = np.argsort(np.concatenate([plain_indices, turning_indices.ravel()]))
+    return _taken(jnp.concatenate([plain, turning.ravel()]), order)
 
 
 def _driven_target(robot: Robot, kp: jax.Array, target: jax.Array) -> jax.Array:
     """A target may hold zeros for the quaternion of a joint with no gain, such as a free base."""
-    for i, j, turns in _runs(robot):
-        if turns:
-            is_missing = ~(kp[j].any() | target[i].any())
-            target = jnp.where(is_missing & (np.arange(robot.nq) == i.stop - 1), 1, target)
-    return target
+    _, _, turning_q, turning_v = _layout(robot)
+    if not len(turning_q):
+        return target
+    is_missing = ~(_taken(kp, turning_v).any(axis=1) | _taken(target, turning_q).any(axis=1))
+    return replaced(target, turning_q[:, 3], jnp.where(is_missing, 1, _taken(target, turning_q[:, 3])))
 
 
 def _displaced(robot: Robot, q: jax.Array, change: jax.Array) -> jax.Array:
     """`q` after moving at the velocity `change` for unit time."""
-
-    def turned(quaternion: jax.Array, rotation_vector: jax.Array) -> jax.Array:
-        quaternion = quaternion_multiply(quaternion, quaternion_from_rotation_vector(rotation_vector))
-        return quaternion * lax.rsqrt(jnp.sum(quaternion * quaternion))
-
-    return jnp.concatenate([turned(q[i], change[j]) if turns else q[i] + change[j] for i, j, turns in _runs(robot)])
+    plain_q, plain_v, turning_q, turning_v = _layout(robot)
+    if not len(turning_q):
+        return q + change
+    turned = quaternion_multiply(_taken(q, turning_q), quaternion_from_rotation_vector(_taken(change, turning_v)))
+    turned *= lax.rsqrt(jnp.sum(turned * turned, axis=1, keepdims=True))
+    return _merged(_taken(q, plain_q) + _taken(change, plain_v), plain_q, turned, turning_q)
 
 
 def _displacement(robot: Robot, q: jax.Array, rest: jax.Array) -> jax.Array:
     """The velocity (nv,) that leads from `rest` to `q` in unit time."""
-
-    def turn(quaternion: jax.Array, rest: jax.Array) -> jax.Array:
-        return quaternion_to_rotation_vector(quaternion_multiply(quaternion_conjugate(rest), quaternion))
-
-    return jnp.concatenate([turn(q[i], rest[i]) if turns else q[i] - rest[i] for i, _, turns in _runs(robot)])
+    plain_q, plain_v, turning_q, turning_v = _layout(robot)
+    if not len(turning_q):
+        return q - rest
+    turn = quaternion_multiply(quaternion_conjugate(_taken(rest, turning_q)), _taken(q, turning_q))
+    return _merged(_taken(q - rest, plain_q), plain_v, quaternion_to_rotation_vector(turn), turning_v)

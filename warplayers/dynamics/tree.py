@@ -1,7 +1,7 @@
 """A robot as the kernels see it: a tree of nodes with one degree of freedom each, in NumPy tables."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,16 +26,27 @@ class Mount(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """`tree_kernels` and `matrix_kernels` name the columns. There are N nodes, counting the world."""
+    """`tree_kernels` names the columns. There are N nodes, counting the world."""
 
     joints: np.ndarray  # (N, 5)
     origin_axes: np.ndarray  # (N, 3, 3) the rows are a node's axes in its parent, before it moves.
     origin_position: np.ndarray  # (N, 3)
     gain: np.ndarray  # (N,) a mimic joint's multiplier.
+    mounts: tuple[Mount, ...]  # For each of the robot's frames.
+
+
+class Sparsity(NamedTuple):
+    """The layout of the mass matrix, which `matrix_kernels` describes. Its size is quadratic in a chain's length."""
+
     rows: np.ndarray  # (nv + 1,)
     entries: np.ndarray  # (E, 2) the mass matrix's stored entries.
     address: np.ndarray  # (nv, nv) each one's index in `entries`.
-    mounts: tuple[Mount, ...]  # For each of the robot's frames.
+    node_rows: np.ndarray  # (N,) the shortest row that holds every degree of freedom that moves a node.
+
+    def shared_row(self, node: int) -> np.ndarray:
+        """The entries of the node's row."""
+        row = self.node_rows[node]
+        return self.entries[self.rows[row] : self.rows[row + 1]]
 
 
 def rotation_matrix(quaternion: Vector) -> np.ndarray:
@@ -82,49 +93,59 @@ def build_tree(robot: Robot, up: Vector = Z, height: float = 0.0) -> Tree:
         mounts.append(mount)
 
     joints, origin_axes, origin_position, gains = map(np.array, zip(*nodes, strict=True))
-    joints = joints.astype(np.int32)
-    return Tree(joints, origin_axes, origin_position, gains, *_sparsity(joints, robot.nv), tuple(mounts))
+    return Tree(joints.astype(np.int32), origin_axes, origin_position, gains, tuple(mounts))
 
 
-def chain(joints: np.ndarray, node: int) -> list[int]:
-    """A node and its ancestors, without the world."""
-    nodes = []
-    while node > 0:
-        nodes.append(node)
-        node = joints[node, PARENT]
-    return nodes
+@functools.lru_cache(maxsize=256)
+def build_sparsity(robot: Robot) -> Sparsity:
+    """A row of the mass matrix is that of its parent in the elimination tree, and then its own diagonal."""
+    joints = build_tree(robot).joints
+    dofs = joints[1:, DOF].tolist()
+    row_of = {dof: row for row, dof in enumerate(dict.fromkeys(dofs))}
+    # A node is coupled to all its ancestors. They share one row already, so the coupling to that row implies the rest.
+    node_rows = [-1]
+    later: list[list[int]] = [[] for _ in row_of]
+    for parent, dof in zip(joints[1:, PARENT].tolist(), dofs, strict=True):
+        first, last = sorted((node_rows[parent], row_of[dof]))
+        node_rows.append(last)
+        if 0 <= first < last:
+            later[first].append(last)
+    parents = _elimination_tree(later)
+
+    lengths = {-1: 0}
+    for row, parent in enumerate(parents):
+        lengths[row] = lengths[parent] + 1
+    rows = np.cumsum([*lengths.values()], dtype=np.int32)
+    entries, address = np.empty((rows[-1], 2), np.int32), np.zeros((robot.nv, robot.nv), np.int32)
+    for dof, row in row_of.items():
+        start, end, parent = rows[row], rows[row + 1], parents[row]
+        if parent >= 0:
+            entries[start : end - 1] = entries[rows[parent] : rows[parent + 1]]
+        entries[end - 1] = dof, end - 1
+        columns = entries[start:end, 0]
+        address[dof, columns] = address[columns, dof] = np.arange(start, end)
+    return Sparsity(rows, entries, address, np.array(node_rows))
 
 
-def _sparsity(joints: np.ndarray, nv: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lays out the mass matrix by eliminating its degrees of freedom symbolically, from the leaves inwards."""
-    dofs = joints[:, DOF].tolist()
-    order = list(dict.fromkeys(dofs[1:]))
-    rank = {dof: k for k, dof in enumerate(order)}
-    earlier: list[set[int]] = [set() for _ in order]
-    for node in range(1, len(joints)):
-        for ancestor in chain(joints, node):
-            first, last = sorted((rank[dofs[node]], rank[dofs[ancestor]]))
-            earlier[last] |= {first} - {last}
-    parent = [-1] * nv
-    for k in reversed(range(nv)):
-        if earlier[k]:
-            parent[k] = max(earlier[k])
-            earlier[parent[k]] |= earlier[k] - {parent[k]}
+def _elimination_tree(later: list[list[int]]) -> list[int]:
+    """Each row's parent or -1, given the later rows that each is coupled to. The last row is eliminated first.
 
-    lineages: list[list[int]] = []
-    rows, entries = [0], []
-    address = np.zeros((nv, nv), np.int32)
-    for k in range(nv):
-        lineages.append([*(lineages[parent[k]] if parent[k] >= 0 else ()), k])
-        rows.append(rows[k] + len(lineages[k]))
-        for entry, column in enumerate(lineages[k], rows[k]):
-            address[order[k], order[column]] = address[order[column], order[k]] = entry
-            entries.append((order[column], rows[column + 1] - 1))
-    return np.array(rows, np.int32), np.array(entries, np.int32), address
+    This is Liu's algorithm: a row adopts the subtrees that it is coupled to. `above` holds short cuts to their roots.
+    """
+    parents, above = [-1] * len(later), [-1] * len(later)
+    for row in reversed(range(len(later))):
+        for other in later[row]:
+            while above[other] not in (-1, row):
+                above[other], other = row, above[other]
+            if above[other] == -1:
+                parents[other] = above[other] = row
+    return parents
 
 
-def shared_row(tree: Tree, node: int) -> np.ndarray:
-    """The entries of the shortest row of the mass matrix that holds every degree of freedom that moves `node`."""
-    dofs = tree.joints[chain(tree.joints, node), DOF]
-    row = np.searchsorted(tree.rows, tree.address[dofs, dofs].max(), side="right")
-    return tree.entries[tree.rows[row - 1] : tree.rows[row]]
+def summed_into(count: int, rows: np.ndarray, values: Any) -> Any:
+    """`zeros(count).at[rows].add(values)` as a gather, which suits NumPy arrays and Explicit mesh axes too."""
+    sizes = np.bincount(rows, minlength=count)
+    filled = np.arange(sizes.max()) < sizes[:, None]
+    source = np.zeros(filled.shape, np.int32)
+    source[filled] = np.argsort(rows, kind="stable")
+    return (values[source] * np.expand_dims(filled, tuple(range(2, values.ndim + 1)))).sum(1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from warplayers._support.arrays import replaced
 from warplayers.geometry import normalised, quaternion_rotate
-from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND, PARENT, SLIDE, SLOT
+from warplayers.kinematics.frame_kernels import BALL, COLUMN, COORDINATE, FIXED, HINGE, KIND, LINK, PARENT, SLIDE, SLOT
 from warplayers.robot import Robot
 from warplayers.robot.tables import Motion
 from warplayers.robot.transforms import IDENTITY, NO_ROTATION, ZERO, Transform, Vector, compose, rotate
@@ -91,21 +91,34 @@ class Chain:
     @functools.cached_property
     def terms(self) -> tuple[np.ndarray, np.ndarray]:
         """The terms of the links' Jacobians (T, 6), and their axes (T, 3), scaled by the mimic multipliers."""
-        by_slot = {step[SLOT]: (step, motion) for step, motion in zip(self.steps.tolist(), self.motions, strict=True)}
-        terms: list[tuple[int, ...]] = []
+        # Each step's own terms are listed once. Only NumPy repeats them, as all a chain's links have N^2 / 2 terms.
+        own: list[tuple[int, ...]] = []
         axes: list[Vector] = []
+        own_rows, parents = {}, {}
+        for step, motion in zip(self.steps.tolist(), self.motions, strict=True):
+            slot, start = step[SLOT], len(own)
+            if step[KIND] == BALL:
+                own += [(HINGE, slot, 0, step[COORDINATE], step[COLUMN] + i, 0) for i in range(3)]
+                axes += _AXES
+            elif step[KIND] != FIXED:
+                own.append((step[KIND], slot, 0, step[COORDINATE], step[COLUMN], 0))
+                axes.append(motion[:3] * motion[3])
+            own_rows[slot], parents[slot] = np.arange(start, len(own)), step[PARENT]
+
+        paths = {-1: np.arange(0)}  # For each slot, the rows of `own` from there up to the root.
         for link in range(self.link_count):
-            slot = link
-            while slot >= 0:
-                step, motion = by_slot[slot]
-                if step[KIND] == BALL:
-                    terms += [(HINGE, slot, link, step[COORDINATE], step[COLUMN] + i, 0) for i in range(3)]
-                    axes += _AXES
-                elif step[KIND] != FIXED:
-                    terms.append((step[KIND], slot, link, step[COORDINATE], step[COLUMN], 0))
-                    axes.append(motion[:3] * motion[3])
-                slot = step[PARENT]
-        return np.array(terms, np.int32).reshape(-1, 6), np.reshape(axes, (-1, 3))
+            climbed, slot = [], link
+            while slot not in paths:
+                climbed.append(slot)
+                slot = parents[slot]
+            path = np.concatenate([*(own_rows[lower] for lower in climbed), paths[slot]])
+            for slot in climbed:
+                paths[slot], path = path, path[len(own_rows[slot]) :]
+        by_link = [paths[link] for link in range(self.link_count)]
+        rows = np.concatenate(by_link)
+        terms = np.array(own, np.int32).reshape(-1, 6).take(rows, axis=0)
+        terms[:, LINK] = np.repeat(np.arange(self.link_count), [len(path) for path in by_link])
+        return terms, np.reshape(axes, (-1, 3)).take(rows, axis=0)
 
 
 def normalise_links(owner: str, robot: Robot, links: Links) -> str | tuple[str, ...]:
