@@ -58,6 +58,9 @@ class _Reader:
         self.link_names = {self.name("body", body) for body in range(1, model.nbody)}
         kinds = self.mujoco.mjtTrn
         self.acts_on_joint = np.isin(model.actuator_trntype, (kinds.mjTRN_JOINT.value, kinds.mjTRN_JOINTINPARENT.value))
+        self.actuators_of = defaultdict(list)
+        for actuator in np.flatnonzero(self.acts_on_joint):
+            self.actuators_of[model.actuator_trnid[actuator, 0]].append(actuator)
         self.has_contact = not self._is_disabled("contact")
         self.pairs = {frozenset(pair): i for i, pair in enumerate(zip(model.pair_geom1, model.pair_geom2, strict=True))}
         paired = set().union(*self.pairs)
@@ -154,7 +157,7 @@ class _Reader:
     def _joint_dynamics(self, joint: int) -> dict[str, Any]:
         model, dof = self.model, self.model.jnt_dofadr[joint]
         # An actuator's own armature and damping act through its gear, whatever else the actuator does.
-        attached = np.flatnonzero(self.acts_on_joint & (model.actuator_trnid[:, 0] == joint))
+        attached = np.array(self.actuators_of[joint], int)
         reflection = model.actuator_gear[model.actuator_outadr[attached], 0] ** 2
         return {
             "armature": model.dof_armature[dof] + reflection @ model.actuator_armature[attached],
@@ -243,21 +246,23 @@ class _Reader:
             return False
         if any(model.geom_bodyid[list(pair)].all() for pair in self.pairs):
             return True
-        by_masks = defaultdict(list)
-        for body in range(1, model.nbody):
-            by_masks[model.body_contype[body], model.body_conaffinity[body]].append(body)
-        excluded = set(model.exclude_signature.tolist())
         weld = model.body_weldid
         weld_parent = weld[model.body_parentid[weld]]
+        # Bodies that are welded together are passed over as one, or a large rigid assembly would take quadratic time.
+        by_masks: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(dict)
+        for body in range(1, model.nbody):
+            by_masks[model.body_contype[body], model.body_conaffinity[body]].setdefault(weld[body], []).append(body)
+        excluded = set(model.exclude_signature.tolist())
 
         def may_touch(a: int, b: int) -> bool:
             # MuJoCo skips bodies welded together, and a parent with its child unless the parent is static.
-            adjacent = weld[a] and weld[b] and (weld_parent[a] == weld[b] or weld_parent[b] == weld[a])
-            return weld[a] != weld[b] and not adjacent and (min(a, b) << 16) + max(a, b) not in excluded
+            return a != b and not (a and b and (weld_parent[a] == b or weld_parent[b] == a))
 
         return any(
-            may_touch(a, b)
+            (min(a, b) << 16) + max(a, b) not in excluded
             for first, second in itertools.product(by_masks, repeat=2)
             if first[0] & second[1]
-            for a, b in itertools.product(by_masks[first], by_masks[second])
+            for first_weld, second_weld in itertools.product(by_masks[first], by_masks[second])
+            if may_touch(first_weld, second_weld)
+            for a, b in itertools.product(by_masks[first][first_weld], by_masks[second][second_weld])
         )

@@ -111,7 +111,8 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
     # Muscles are not read, and finding their ranges takes a simulation that stand-in meshes can upset.
     spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     # Most files state their inertias, and then no mesh needs to be read.
-    needed = {geom.meshname for geom in spec.geoms if _gives_inertia(mujoco, geom) or _is_fitted(mujoco, geom)}
+    geoms = spec.geoms if spec.meshes else []  # MuJoCo takes quadratic time to list them.
+    needed = {geom.meshname for geom in geoms if _gives_inertia(mujoco, geom) or _is_fitted(mujoco, geom)}
     for mesh in spec.meshes:
         if mesh.file and mesh.name not in needed:
             _stand_in_for(mesh)
@@ -131,7 +132,7 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
                 absent.add(mesh.name)
                 _stand_in_for(mesh)
 
-    unshaped = [geom for geom in attempt.geoms if geom.meshname in absent]
+    unshaped = [geom for geom in attempt.geoms if geom.meshname in absent] if absent else []
     unweighed = {geom.parent.id for geom in unshaped if _gives_inertia(mujoco, geom)}
     if unweighed and spec.compiler.settotalmass > 0:
         unweighed = set(range(1, model.nbody))
