@@ -144,15 +144,16 @@ _RESULTS = dict(OPERANDS.values()) | {"spatial_matrix": (6, 6)}
 _FAMILIES = {"quat": "quaternion(T)", "transform": "transformation(T)"}
 
 
-def _source(cases, width):
-    # Without optimisation, a table compiles several times sooner.
-    lines = ["import warp as wp", 'wp.set_module_options({"optimization_level": 0})', f"T = wp.{width}"]
+def _source(cases, width, at_many_points):
+    # Without optimisation, a table compiles several times sooner. But it gets no lanes.
+    level, index, array = (2, "k, i", "array2d") if at_many_points else (0, "k", "array")
+    lines = ["import warp as wp", f"wp.set_module_options({{'optimization_level': {level}}})", f"T = wp.{width}"]
     for kind, shape in _RESULTS.items():
         if shape:
             family = f"vector({shape[0]}, T)" if len(shape) == 1 else f"matrix({shape}, T)"
             lines.append(f"{kind} = wp.types.{_FAMILIES.get(kind, family)}")
         # A weighted sum, so that a case has one result whatever its type.
-        parts = [f"y{list(index) if shape else ''}" for index in np.ndindex(shape)]
+        parts = [f"y{list(at) if shape else ''}" for at in np.ndindex(shape)]
         total = " + ".join(f"{part} * T({np.cos(n) / len(parts) ** 0.5:.3f})" for n, part in enumerate(parts))
         lines += ["@wp.func", f"def fold(y: {kind}):", f"    return {total}"]
     calls = []
@@ -161,20 +162,22 @@ def _source(cases, width):
         names = [name for name in OPERANDS if re.search(rf"(?<![\w.]){name}\b", case)]
         lines += ["@wp.func", f"def case_{k}({', '.join(f'{name}: {OPERANDS[name][0]}' for name in names)}):"]
         lines += [f"    {line}" for line in (*steps, f"return fold({result})")]
-        calls += [f"    if k == {k}:", f"        out[k] = case_{k}({', '.join(f'{name}[k]' for name in names)})"]
-    arrays = "".join(f"{name}: wp.array[{kind}], " for name, (kind, _) in OPERANDS.items())
-    return "\n".join([*lines, "@wp.kernel", f"def table({arrays}out: wp.array[T]):", "    k = wp.tid()", *calls, ""])
+        taken = ", ".join(f"{name}[{index}]" for name in names)
+        calls += [f"    if k == {k}:", f"        out[{index}] = case_{k}({taken})"]
+    arrays = "".join(f"{name}: wp.{array}[{kind}], " for name, (kind, _) in OPERANDS.items())
+    head = ["@wp.kernel", f"def table({arrays}out: wp.{array}[T]):", f"    {index} = wp.tid()"]
+    return "\n".join([*lines, *head, *calls, ""])
 
 
 _folder = tempfile.TemporaryDirectory()
 
 
 @functools.cache
-def kernel_of(cases, width):
-    """Warp reads a kernel's source from its file."""
+def kernel_of(cases, width, at_many_points=False):
+    """With `at_many_points`, the operands have a second axis. Warp reads a kernel's source from its file."""
     name = f"table_{width}_{len(list(Path(_folder.name).glob('*.py')))}"
     path = Path(_folder.name) / f"{name}.py"
-    path.write_text(_source(cases, width))
+    path.write_text(_source(cases, width, at_many_points))
     spec = importlib.util.spec_from_file_location(name, path)
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -24,8 +24,6 @@ WORKSPACE = Slot(-1, ("<workspace>",), "scratch")
 class Lanes:
     layout: lanes.Layout
     width: int
-    width_with_avx512: int
-    """The C++ chooses between the two, so that a program is the same on every machine."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,8 +127,7 @@ class Program:
         }
         if (chosen := self.way.lanes) is None:
             return emit.source(_over_numbers(code.unit, self.depth), entry, emit.Numbers(self.depth), macros)
-        macros |= {"WL_WIDTH": chosen.width, "WL_WIDTH_WITH_AVX512": chosen.width_with_avx512}
-        macros |= {"WL_LANES_RUN_BACKWARDS": runs_backwards}
+        macros |= {"WL_WIDTH": chosen.width, "WL_LANES_RUN_BACKWARDS": runs_backwards}
         return emit.source(
             vectorised_of(self.recipe, self.depth, chosen.layout), entry, emit.Numbers(self.depth), macros
         )

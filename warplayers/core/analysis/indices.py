@@ -209,6 +209,8 @@ class Indices:
         found = {axis for axis in self.threads if not self.may_cross_threads(access, access, [axis])}
         # The prover knows no bound for `j` in `i * width + j`, but that is how a grid is laid out flat.
         for index in access.index:
+            # Nor does it know that `j - 1` is never negative. At worst one thread wraps around to another's element.
+            found.update(axis for axis in self.threads if (index - Polynomial.of(axis)).constant is not None)
             strides = {factors: c for factors, c in index.terms if not all(symbol.is_uniform for symbol in factors)}
             axes = [[symbol for symbol in factors if not symbol.is_uniform] for factors in strides]
             is_flat = all(len(own) == 1 and own[0] in self.threads for own in axes)

@@ -74,8 +74,8 @@ WL_OF_PLAIN lanes<T> atan2(lanes<T> y, lanes<T> x) { return lanes<T>::of(wl::ele
 WL_OF_PLAIN lanes<T> pow(lanes<T> x, lanes<T> n) { return lanes<T>::of(wl::elementary::pow(x.v, n.v)); }
 WL_OF_PLAIN lanes<T> copysign(lanes<T> a, lanes<T> b) { return lanes<T>::of(__builtin_elementwise_copysign(a.v, b.v)); }
 WL_OF_PLAIN lanes<T> frac(lanes<T> x) { return x - trunc(x); }
-WL_OF_PLAIN lanes<T> degrees(lanes<T> x) { return x * RAD_TO_DEG; }
-WL_OF_PLAIN lanes<T> radians(lanes<T> x) { return x * DEG_TO_RAD; }
+WL_OF_PLAIN lanes<T> degrees(lanes<T> x) { return lanes<T>(lanes<double>(x) * RAD_TO_DEG); }
+WL_OF_PLAIN lanes<T> radians(lanes<T> x) { return lanes<T>(lanes<double>(x) * DEG_TO_RAD); }
 WL_OF_PLAIN mask isnan(lanes<T> x) { return x != x; }
 WL_OF_PLAIN mask isinf(lanes<T> x) { return abs(x) == T(INFINITY); }
 WL_OF_PLAIN mask isfinite(const lanes<T>& x) { return abs(x) < T(INFINITY); }

@@ -174,6 +174,42 @@ template <template <typename> class Where, typename T> WL_LANES void store(mask 
     write<false>(on, at, value);
 }
 
+// A load that overlaps a recent store only in part must wait until that has reached the cache, so adding at j - 1, j and
+// j + 1 in turn would take several times as long as it should. This adds in blocks that start at multiples of eight
+// numbers, and gives minus zero to the others in a block. So no other core may be at work near these elements.
+template <typename T> struct InBlocks : Along<T> { };
+
+template <bool Adds, typename T> WL_LANES void write(mask on, const InBlocks<T>& at, const in_lanes<T>& value)
+{
+    if constexpr (is_stretch<T>) {
+        using Plain = plain_of<T>;
+        constexpr int count = parts_of<T> * WIDTH;
+        const int shift = at.first * parts_of<T> & 7, start = at.first * parts_of<T> - shift, end = at.length * parts_of<T>;
+        const bool wraps = at.first < 0 && any_of(on && counting_from(at.first) < 0);
+        const bool ends_in_a_block = end % 8 != 0 && start + count + 8 > end;
+        if (__builtin_constant_p(shift) && WL_LIKELY(at.stride == sizeof(T) && !wraps && !ends_in_a_block)) {
+            in_lanes<T> nothing;
+            start_sum(nothing);
+            const Stretch<T> shares = as_stretch<T>(chosen(on, value, nothing));
+            WL_UNROLLED for (int first = 0; first < count + 8; first += 8) {
+                Vector<Plain, 8> block = -Plain(0), held;
+                WL_UNROLLED for (int i = 0; i < 8; ++i)
+                    block[i] = first + i >= shift && first + i - shift < count ? shares[(first + i - shift) % count] : -Plain(0);
+                if (first < count + shift && static_cast<unsigned>(start + first) < static_cast<unsigned>(end)) {
+                    Plain* address = reinterpret_cast<Plain*>(at.row) + start + first;
+                    __builtin_memcpy(&held, address, sizeof(held));
+                    held += block;
+                    __builtin_memcpy(address, &held, sizeof(held));
+                }
+            }
+            return;
+        }
+    }
+    write<Adds>(on, static_cast<const Along<T>&>(at), value);
+}
+
+template <typename T> WL_LANES InBlocks<T> in_blocks(const Along<T>& at) { return { at }; }
+
 // An array that is wide holds doubles, twice as far apart: see sums.h.
 
 template <typename T> using Widened = typename Makeup<T>::template Over<double>;
@@ -191,6 +227,11 @@ template <typename T> WL_LANES Scattered<Widened<T>> widened(const Scattered<T>&
 template <typename T> WL_LANES Along<Widened<T>> widened(const Along<T>& at)
 {
     return { widened_bytes<T>(at.row), at.first, at.length, at.stride * 2 };
+}
+
+template <typename T> WL_LANES InBlocks<Widened<T>> widened(const InBlocks<T>& at)
+{
+    return { widened(static_cast<const Along<T>&>(at)) };
 }
 
 template <typename To, typename From> WL_LANES in_lanes<To> converted(const From& value)

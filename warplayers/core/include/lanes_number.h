@@ -10,11 +10,8 @@
 
 namespace wl {
 
-#if defined(__AVX512F__)
-constexpr int WIDTH = WL_WIDTH_WITH_AVX512;
-#else
+// It need not be that of the processor's registers. Clang gives a value as many of those as it takes.
 constexpr int WIDTH = WL_WIDTH;
-#endif
 
 template <typename T, int Count = WIDTH> using Vector = T __attribute__((ext_vector_type(Count)));
 
@@ -60,7 +57,7 @@ template <> struct lanes<bool> {
 using mask = lanes<bool>;
 
 WL_LANES bool any_of(mask m) { return m.bits() != 0; }
-WL_LANES bool all_of(mask m) { return m.bits() == (1u << wl::WIDTH) - 1; }
+WL_LANES bool all_of(mask m) { return m.bits() == (1ull << wl::WIDTH) - 1; }
 
 template <typename T> struct lanes {
     wl::Vector<T> v;

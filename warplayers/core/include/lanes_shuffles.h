@@ -59,6 +59,17 @@ template <int Count, typename T> WL_LANES void write_few(T* at, Vector<T, 4> fou
     }
 }
 
+// The rows of `lane`, `lane + 4` and so on, end to end.
+template <int Count, int Length, typename Row> WL_LANES auto every_fourth_row(const Row& row, int lane)
+{
+    if constexpr (Length == 4) {
+        return read_few<Count>(row(lane));
+    } else {
+        const auto first = every_fourth_row<Count, Length / 2>(row, lane);
+        return shuffled<Every<0>, Length>(first, every_fourth_row<Count, Length / 2>(row, lane + Length / 2));
+    }
+}
+
 // Fills `Count` columns, at most four, from the numbers at `row(lane)`.
 template <int Count, typename T, typename Row> WL_LANES void read_columns(lanes<T>* columns, const Row& row)
 {
@@ -68,12 +79,9 @@ template <int Count, typename T, typename Row> WL_LANES void read_columns(lanes<
             column[lane] = *row(lane);
         columns->v = column;
     } else {
-        const auto two = [&](int lane) WL_INLINE_LAMBDA {
-            return shuffled<Every<0>, 8>(read_few<Count>(row(lane)), read_few<Count>(row(lane + 4)));
-        };
         Vector<T> rows[4];
         WL_UNROLLED for (int i = 0; i < 4; ++i)
-            rows[i] = shuffled<Every<0>, WIDTH>(two(i), two(i + WIDTH - 8));
+            rows[i] = every_fourth_row<Count, WIDTH>(row, i);
         transpose_fours<T>(rows);
         WL_UNROLLED for (int i = 0; i < Count; ++i)
             columns[i].v = rows[i];

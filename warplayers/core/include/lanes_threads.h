@@ -12,7 +12,8 @@ WL_LANES void each_group(Rows rows, const Grid& grid, const Body& body, Thread t
         body(thread, on);
     } else {
         const auto run = [&](int index, mask group) WL_INLINE_LAMBDA {
-            thread.index[Axis] = index;
+            // Parts begin at whole groups. The mask lets the compiler know.
+            thread.index[Axis] = Axis == LanesAxis ? index & -WIDTH : index;
             each_group<Axes, Backwards, LanesAxis, TellsFull, Axis + 1>(rows, grid, body, thread, group);
         };
         const int first = Axis == 0 ? rows.begin & 0x7fffffff : 0, last = Axis == 0 ? rows.end : grid.dim[Axis];

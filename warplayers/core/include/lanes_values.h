@@ -98,22 +98,20 @@ template <typename T> WL_LANES void set_lane(in_lanes<T>& target, int lane, cons
     }
 }
 
+template <typename V> WL_LANES auto folded(V numbers)
+{
+    if constexpr (__builtin_vectorelements(V) == 2)
+        return numbers.x + numbers.y;
+    else
+        return folded(numbers.lo + numbers.hi);
+}
+
 // The sum of the lanes that are on, pair by pair.
 template <typename T> WL_LANES T sum_of(mask on, const in_lanes<T>& value)
 {
-    using Plain = plain_of<T>;
     T result;
-    WL_UNROLLED for (int i = 0; i < parts_of<T>; ++i) {
-        const auto all = wp::choose(on, parts(value)[i], Plain(0)).wrapping();
-        const auto half = all.lo + all.hi;
-        const auto quarter = half.lo + half.hi;
-        if constexpr (WIDTH == 8) {
-            parts(result)[i] = quarter.x + quarter.y;
-        } else {
-            const auto eighth = quarter.lo + quarter.hi;
-            parts(result)[i] = eighth.x + eighth.y;
-        }
-    }
+    WL_UNROLLED for (int i = 0; i < parts_of<T>; ++i)
+        parts(result)[i] = folded(wp::choose(on, parts(value)[i], plain_of<T>(0)).wrapping());
     return result;
 }
 

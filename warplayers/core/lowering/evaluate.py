@@ -184,7 +184,7 @@ def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape, othe
     if WORKSPACE in program.slots:
         held = (b for b in others if b.slot.use == "scratch" or program.is_interleaved(b.slot))
         # With room to align each.
-        lines = sum(buffer.shared().bytes * lanes.MOST_WIDTH // 128 + 2 for buffer in held)
+        lines = sum(buffer.shared().bytes * lanes.MOST_EXAMPLES // 128 + 2 for buffer in held)
         yield Buffer(WORKSPACE, batch, (lines, 128), (), np.dtype(np.uint8))
     if LOG in program.slots:
         threads, words = math.prod(call.dim) * program.translation.lanes, _log_bytes(program, call) // 4

@@ -88,12 +88,11 @@ def _lanes(launch: Launch) -> Iterator[str]:
         yield f"is not vectorised: {', and '.join(refusal.reason for refusal in refusals)}."
         yield from _places(refusal.location for refusal in refusals)
         return
-    width = f"{chosen.width}" + (" (16 with AVX-512)" if chosen.width_with_avx512 != chosen.width else "")
     what = "examples at once" if chosen.layout.axis is None else f"threads at once, along axis {chosen.layout.axis}"
     code = vectorised_of(program.recipe, 0, chosen.layout)
     slow = lane_by_lane(code.unit.kernel, code.forms)
     rest = " Parts of these lines have no vector form, and run lane by lane:" if slow else ""
-    yield f"is vectorised: it runs {width} {what}.{rest}"
+    yield f"is vectorised: it runs {chosen.width} {what}.{rest}"
     yield from _places(instruction.location for instruction in slow)
 
 

@@ -10,8 +10,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import warp as wp
-
 from warplayers.core import builtins, ir, recipes
 from warplayers.core.analysis import cost
 from warplayers.core.analysis.aliases import in_order, memories
@@ -20,9 +18,10 @@ from warplayers.core.lowering.plan import Buffer
 from warplayers.core.passes import lanes
 from warplayers.core.passes.lanes import flatten
 from warplayers.core.program import Lanes, vectorised_of
-from warplayers.core.recipes import Recipe
+from warplayers.core.recipes import Recipe, Slot
 
-MOST_WIDTH = 16
+MOST_EXAMPLES = 16
+"""In lanes at once."""
 
 _LEAST_THREADS, _LEAST_EXAMPLES = 8, 4
 _LEAST_SPEEDUP = 1.0
@@ -32,8 +31,8 @@ _MOST_BYTES = 2**30
 _MOST_INTERLEAVED_BYTES = 2**19
 """Of one example's array."""
 _MOST_FRAME = 2**17
-_MOST_FOR_TWO_REGISTERS = 150
-"""Instructions. A short kernel has registers to spare, and with two for each value it overlaps two chains of work."""
+_SHORT = 200
+"""Instructions. So few compile quickly at any width."""
 
 
 class Refusal(NamedTuple):
@@ -54,7 +53,8 @@ def choose(
     for layout in (_of_threads(recipe, dim), _of_examples(recipe, dim, batch, buffers)):
         refusal = layout if isinstance(layout, Refusal) else _unprofitable(recipe, depth, layout)
         if isinstance(layout, lanes.Layout) and refusal is None:
-            return _with_width(recipe, depth, layout, dim, batch), refusals
+            count = math.prod(batch) if layout.axis is None else dim[layout.axis]
+            return Lanes(layout, _width(recipe, depth, layout, count)), refusals
         refusals += [refusal] if refusal and refusal not in refusals else []
     return None, refusals
 
@@ -77,13 +77,13 @@ def _never(recipe: Recipe) -> Refusal | None:
     for step in _instructions(code.unit):
         if builtins.of(step).is_output:
             return Refusal("it prints, and its threads must do so one after another", step.location)
-        if step.operation == "remember":
-            return Refusal("its gradient must log what this line overwrites", step.location)
         callee = code.unit.callee(step)
         if callee and callee.is_adjoint and any(isinstance(o, ir.Place) and o.parts for o in step.operands):
             return Refusal("the rule of this function takes a reference to a part of a variable", step.location)
-    if code.log is not None:
-        return Refusal("its gradient must log what it overwrites", unit.kernel.location)
+    if code.rehearsal:
+        logged = (step for step in code.unit.functions[code.rehearsal].instructions if step.operation == "remember")
+        where = next((step.location for step in logged), unit.kernel.location)
+        return Refusal("a thread may read what another one overwrites, so they are undone one after another", where)
     if flatten.inlined_size(code.unit) > _MOST_INSTRUCTIONS:
         return Refusal("with its functions inlined it would take too long to compile", unit.kernel.location)
     return None
@@ -94,7 +94,19 @@ def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
     axis = max((axis for axis, length in enumerate(dim) if length >= _LEAST_THREADS), default=None)
     if axis is None:
         return Refusal(f"no axis of its launch has {_LEAST_THREADS} threads")
-    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis)
+    roomy = frozenset(_key(recipe, slot) for slot in recipe.slots if _is_roomy(recipe, slot))
+    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis, roomy=roomy)
+
+
+def _key(recipe: Recipe, slot: Slot) -> lanes.Buffer:
+    return lanes.Buffer(slot.path, slot.is_gradient and recipe.request is not None)
+
+
+def _is_roomy(recipe: Recipe, slot: Slot) -> bool:
+    """Cores that own their elements may be at work side by side, unless they own whole rows. See schedule.py."""
+    leaf = recipe.variant.leaves[slot.leaf]
+    is_apart = not slot.is_owned or (slot.reach is not None and leaf.is_array and leaf.type.ndim > 1)
+    return slot.use == "fill" and slot.is_additive and leaf.is_float and is_apart
 
 
 @functools.cache
@@ -132,22 +144,21 @@ def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buf
         slot, size = buffer.slot, buffer.shared().bytes
         if math.prod(buffer.levels) == 1 or slot.use == "absent":
             continue
-        key = lanes.Buffer(slot.path, slot.is_gradient and recipe.request is not None)
-        own.add(key)
+        own.add(_key(recipe, slot))
         if slot.use == "scratch" and size > _MOST_INTERLEAVED_BYTES:
             return Refusal(f"its scratch array {'.'.join(slot.path)!r} is too large to keep one for each lane")
         # Copying an array in and out pays only if the kernel goes through much of it.
         is_large = size > _MOST_INTERLEAVED_BYTES or (slot.use != "scratch" and size > 16 * work)
         is_wide = buffer.dtype != recipe.variant.leaves[slot.leaf].dtype
         if is_large or is_wide or (slot.use != "read" and buffer.levels != batch):
-            apart.add(key)
+            apart.add(_key(recipe, slot))
     return lanes.Layout(None, frozenset(own), frozenset(apart))
 
 
 @functools.cache
 def _estimate(recipe: Recipe, depth: int, layout: lanes.Layout) -> tuple[float, int]:
     code = vectorised_of(recipe, depth, layout)
-    return lanes.speedup(code.unit, code.forms), lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, MOST_WIDTH)
+    return lanes.speedup(code.unit, code.forms), lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, 16)
 
 
 def _unprofitable(recipe: Recipe, depth: int, layout: lanes.Layout) -> Refusal | None:
@@ -163,13 +174,16 @@ def _unprofitable(recipe: Recipe, depth: int, layout: lanes.Layout) -> Refusal |
     return None
 
 
-def _with_width(recipe: Recipe, depth: int, layout: lanes.Layout, dim: Shape, batch: Shape) -> Lanes:
-    kernel = vectorised_of(recipe, depth, layout).unit.kernel
-    count = math.prod(batch) if layout.axis is None else dim[layout.axis]
-    has_doubles = any(variable.type.scalar == "float64" and variable.constant is None for variable in kernel.variables)
-    # The order of a sum over lanes follows their number, which then must not depend on the processor.
-    is_portable = recipe.translation.options.deterministic == wp.DeterministicMode.GPU_TO_GPU
-    if has_doubles or is_portable or count < (MOST_WIDTH if layout.axis is None else 2 * MOST_WIDTH):
-        return Lanes(layout, 8, 8)
-    is_short = layout.axis is not None and len(kernel.instructions) * 2**depth <= _MOST_FOR_TWO_REGISTERS
-    return Lanes(layout, MOST_WIDTH if is_short else 8, MOST_WIDTH)
+def _width(recipe: Recipe, depth: int, layout: lanes.Layout, count: int) -> int:
+    """The same on every processor, since the order of a sum follows it.
+
+    More lanes than a register holds still pay: they share the work on uniform values, and their chains overlap.
+    """
+    code = vectorised_of(recipe, depth, layout)
+    kernel = code.unit.kernel
+    if any(v.type.scalar == "float64" and not code.divergence.is_uniform(v) for v in kernel.variables):
+        return 8
+    if layout.axis is None:
+        return 16 if count > 8 else 8
+    is_short = len(kernel.instructions) * 2**depth <= _SHORT and not lanes.lane_by_lane(kernel, code.forms)
+    return 32 if is_short and count >= 256 else 16 if count >= 32 else 8

@@ -15,7 +15,7 @@ import dataclasses
 import math
 import os
 
-from warplayers.core.lowering.lanes import MOST_WIDTH
+from warplayers.core.lowering.lanes import MOST_EXAMPLES
 from warplayers.core.lowering.plan import Buffer, Launch
 
 _LEAST_WORK = 60_000
@@ -49,7 +49,7 @@ def _cores() -> int:
 
 def schedule(launch: Launch) -> Schedule:
     program = launch.program
-    whole = Schedule(-(-launch.examples // MOST_WIDTH) if program.has_examples_in_lanes else launch.examples)
+    whole = Schedule(-(-launch.examples // MOST_EXAMPLES) if program.has_examples_in_lanes else launch.examples)
     written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
     shared = [buffer for buffer in written if buffer.levels != launch.batch]
     if program.uses_tiles:
@@ -88,9 +88,11 @@ def _is_near(launch: Launch, buffer: Buffer) -> bool:
 def _by_rows(launch: Launch, reach: int) -> Schedule:
     """Parts are short, so that what one zeroes is still in the cache when it is written."""
     rows, lanes = launch.dim[0], launch.program.way.lanes
-    unit = MOST_WIDTH if lanes and lanes.layout.axis == 0 else 1
+    unit = lanes.width if lanes and lanes.layout.axis == 0 else 1
     least_work = _LEAST_WORK * (4 if reach else 1)
-    least_rows = max(unit, 4 * reach, least_work * rows // (launch.threads * launch.program.cost))
+    least_rows = max(
+        unit, 4 * (reach + unit) if reach else 0, least_work * rows // (launch.threads * launch.program.cost)
+    )
     count = min(rows // least_rows, MOST_PARTS // (4 if reach else 1))
     if count < 2:
         return Schedule(launch.examples)

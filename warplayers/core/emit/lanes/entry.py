@@ -32,11 +32,12 @@ class _Example(Bound):
     def lines(self) -> Iterator[str]:
         which = "wl::Examples examples" if self.axis is None else "wp::int64 example"
         yield f"static WL_LANES void wl_example(const wl::Launch<WL_SLOTS>& launch, {which}, wl::Rows threads,"
-        yield "    wl::Fault& fault, wl::Log&)\n{"
+        yield "    wl::Fault& fault, wl::Log& log)\n{"
         builds = list(self.builds())
         if self.axis is None:
             builds = ["const wp::int64 example = examples.first;", *(self.each_example(*builds) if builds else ())]
-        yield from indented([*builds, *self.setup, *self.runs(), *self.finish])
+        checks = [f"if (log.is_full) {self.failure(len(self.entry.messages) - 1)}"] if self.entry.has_log else []
+        yield from indented([*builds, *self.setup, *self.runs(), *checks, *self.finish])
         yield "}"
 
     def each_example(self, *lines: str) -> list[str]:
@@ -56,8 +57,10 @@ class _Example(Bound):
             is_small = "true" if len(function.instructions) * 2**self.numbers.depth <= _MOST_DOUBLED else "false"
             yield f"wl::each_group<{order}, {self.axis}, {is_small}>(threads, launch.grid,"
             yield "    [&](wl::Thread thread, wl::mask on) WL_INLINE_LAMBDA {"
-        call = f"{function.name}({', '.join(['thread', 'on', 'fault', *map(names.__getitem__, function.parameters)])});"
-        yield from indented([*self.before_thread, call, *self.after_thread])
+        taken, before = ["thread", "on", "fault", *map(names.__getitem__, self.lanes.arguments)], self.before_thread
+        if self.entry.has_log:
+            taken, before = [*taken, "log"], ["if (log.is_full) return;", "log.forget();", *before]
+        yield from indented([*before, f"{function.name}({', '.join(taken)});", *self.after_thread])
         yield "});"
 
     # Arguments.

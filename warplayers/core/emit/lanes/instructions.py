@@ -1,5 +1,6 @@
 """Writes one instruction of a vectorised kernel, in the form that was chosen for it."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
@@ -54,6 +55,7 @@ class LaneStatements:
         self._serials = itertools.count()
         self.scalars, self.vectors = Statements(numbers, self.name, ()), _Vectors(self.in_lanes, self.name, ())
         self._from_data = _from_data(lanes.unit.kernel)
+        self._overlapped = _overlapped(lanes)
 
     def name(self, variable: ir.Variable) -> str:
         return self._spelled.get(variable) or self._names[variable]
@@ -89,7 +91,7 @@ class LaneStatements:
             return lines
         targets = [self._names[v] for v in self.divergence.blended[instruction] if self.forms.is_vector(v)]
         element = effects.element_of(instruction)
-        is_read = instruction.operation in ("load", "read_gradient", "extract", "to_plain")
+        is_read = instruction.operation in effects.READS_ITS_PLACES
         if element is not None and element.root in self.divergence.interleaved and not is_read:
             targets.append(self.vectors.place(element))
         before = [f"const auto before{number} = {target};" for number, target in enumerate(targets)]
@@ -173,7 +175,10 @@ class LaneStatements:
                 total = f"wl::sum_of<{kind}>(on, {value})"
                 yield f"wl::add_at<{plain_scalar(place.type)}>({flags}, &{self.scalars.place(place)}, {total});"
             else:
-                yield f"wl::add(on, {flags}, {self._location(place)}, {value});"
+                location = self._location(place)
+                if place.root in self._overlapped and self.forms.counts_along_a_row(place) and not place.parts:
+                    location = f"wl::in_blocks({location})"
+                yield f"wl::add(on, {flags}, {location}, {value});"
         elif operation == "store":
             yield f"wl::store(on, {self._location(place)}, {self.in_vector(instruction.inputs[0])});"
         elif operation == "load":
@@ -234,16 +239,33 @@ class LaneStatements:
             if isinstance(place, ir.Place) and place.indices and place.root in self.divergence.interleaved:
                 indices = tuple(self._stand_in(index.type, self._in_this_lane(index)) for index in place.indices)
                 whole = ir.Place(place.root, indices, of_gradient=place.of_gradient)
+                if instruction.operation == "remember":
+                    operands[position] = self._stand_in(whole.type, self.vectors.place(whole))
+                    continue
                 copy, kind = self._stand_in(whole.type), self.numbers.type(whole.type)
                 element, name = f"element{position}", self.name(copy)
                 first.append(f"auto& {element} = {self.vectors.place(whole)};")
                 first.append(f"{kind} {name} = wl::lane_of<{kind}>({element}, lane);")
-                last += [] if instruction.operation == "load" else [f"wl::set_lane({element}, lane, {name});"]
+                last += (
+                    []
+                    if instruction.operation in effects.READS_ITS_PLACES
+                    else [f"wl::set_lane({element}, lane, {name});"]
+                )
                 operands[position] = ir.Place(copy, parts=place.parts)
         return dataclasses.replace(instruction, operands=tuple(operands)), first, last
 
     def _in_this_lane(self, index: ir.Variable) -> str:
         return self.name(index) if self.divergence.is_uniform(index) else f"{self.in_vector(index)}.v[lane]"
+
+
+def _overlapped(lanes: Vectorised) -> set[ir.Variable]:
+    """The roomy arrays that are added into at several places along a row, as a stencil's gradient is."""
+    columns: dict[ir.Variable, set[ir.Variable]] = collections.defaultdict(set)
+    for step in lanes.unit.kernel.instructions:
+        if step.operation in ("atomic_add", "atomic_sub") and step.place.indices:
+            columns[step.place.root].add(step.place.indices[-1])
+    roomy = (array for array, argument in lanes.arguments.items() if lanes.layout.roomy.issuperset(argument.buffers))
+    return {array for array in roomy if len(columns[array]) > 1}
 
 
 def _from_data(kernel: ir.Function) -> set[ir.Variable]:

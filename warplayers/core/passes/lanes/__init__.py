@@ -18,6 +18,7 @@ from warplayers.core.passes.lanes import arrays, flatten
 from warplayers.core.passes.lanes.cost import frame_bytes, lane_by_lane, speedup
 from warplayers.core.passes.lanes.divergence import Divergence, Kind
 from warplayers.core.passes.lanes.forms import Form, Forms, fits_lanes
+from warplayers.core.passes.reverse import undo_log
 
 __all__ = [
     "Argument",
@@ -49,6 +50,8 @@ class Layout:
     """The buffers in which the examples differ."""
     apart: frozenset[Buffer] = frozenset()
     """Those of them that must not be interleaved."""
+    roomy: frozenset[Buffer] = frozenset()
+    """The sums of floats in which a thread may also add zero to the neighbours of its element."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +98,9 @@ def vectorised(
     body = arrays.with_gradients_apart(body, gradient_of)
 
     results = [p for p, argument in arguments.items() if argument.holds == "gradient" and p.type.kind != "array"]
-    kernel = dataclasses.replace(unit.kernel, parameters=tuple(arguments), references=frozenset(results), body=body)
+    log = [parameter for parameter in unit.kernel.parameters if parameter.type == undo_log.TYPE]
+    parameters, references = (*arguments, *log), frozenset((*results, *log))
+    kernel = dataclasses.replace(unit.kernel, parameters=parameters, references=references, body=body)
     own = [parameter for parameter, argument in arguments.items() if not layout.own.isdisjoint(argument.buffers)]
     movable = [p for p in own if layout.apart.isdisjoint(arguments[p].buffers)]
     movable += [variable for variable in kernel.variables if variable.type.is_local_array]
@@ -116,7 +121,7 @@ def _taking_leaves(
     unit: ir.Unit, gradients: Collection[ir.Path], is_adjoint: bool
 ) -> tuple[ir.Block, dict[ir.Variable, Argument]]:
     """The inlined body, which starts by filling its old parameters from a new one for each leaf."""
-    parameters, where = unit.kernel.parameters, unit.kernel.location
+    parameters, where = [p for p in unit.kernel.parameters if p.type != undo_log.TYPE], unit.kernel.location
     count = len(parameters) // 2 if is_adjoint else len(parameters)
     arguments: dict[ir.Variable, Argument] = {}
     before, after = list[ir.Node](), list[ir.Node]()

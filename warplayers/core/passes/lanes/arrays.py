@@ -13,7 +13,7 @@ from warplayers.core import ir
 from warplayers.core.passes.lanes import effects
 
 _OF_THE_SHAPE = {"axis_length", "shape", "shape_from", "len", "ndim", "truth", "has_gradient"}
-_OF_A_LOCAL_ARRAY = {"zeros", "empty", "attach", "save", "restore", "clear"}
+_OF_A_LOCAL_ARRAY = {"zeros", "empty", "attach", "save", "restore", "clear", "remember"}
 
 
 class _Origin(NamedTuple):

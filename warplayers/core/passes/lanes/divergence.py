@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping
 from warplayers.core import builtins, ir
 from warplayers.core.passes.lanes import effects
 from warplayers.core.passes.lanes.effects import Liveness, Point
+from warplayers.core.passes.reverse import undo_log
 
 OF_ALL_LANES = ("record_trip", "rewind_trip", "advance_trip", "save")
 """The lanes share one schedule of checkpoints, as if each took as many trips as the longest."""
@@ -43,6 +44,7 @@ class Divergence:
         self._live = Liveness(function, results)
         self.effect = self._live.effect
         self._kinds = dict(known) | {v: Kind.VARYING for v in function.variables if v.type.is_local_array}
+        self._kept_for_undoing = _kept_for_undoing(function)
         self.parting: set[ir.Branch | ir.Jump] = set()
         """The branches and jumps that some lanes may take and others not."""
         self.waits: dict[ir.Node, set[Point]] = collections.defaultdict(set)
@@ -109,7 +111,8 @@ class Divergence:
         return live
 
     def _instruction(self, instruction: ir.Instruction, awaited: int | None) -> None:
-        written = self.effect(instruction).writes
+        # The lanes share one undo log too. An adjoint undoes its instructions in just the reverse of their order.
+        written = tuple(variable for variable in self.effect(instruction).writes if variable.type != undo_log.TYPE)
         if instruction.operation == "tid":
             for axis, result in enumerate(written):
                 self._assign(result, Kind.COUNTING if axis == self._axis else Kind.UNIFORM)
@@ -119,6 +122,7 @@ class Divergence:
                 self._assign(variable, kind)
         if awaited is not None and instruction.operation not in (*OF_ALL_LANES, "attach"):
             blended = tuple(v for v in written if awaited & self._live.bit[v] or v.type.is_local_array)
+            blended = tuple(variable for variable in blended if variable not in self._kept_for_undoing)
             self.blended[instruction] = blended
             for variable in blended:
                 self._assign(variable, Kind.VARYING)
@@ -148,6 +152,30 @@ class Divergence:
             self.waits[node] |= left
             self._has_changed = True
         return {point for point in self.waits[node] if point[0] is not node.label}
+
+
+def _kept_for_undoing(function: ir.Function) -> set[ir.Variable]:
+    """The values that an adjoint computes once. Only lanes that have computed one come back to undo it.
+
+    Liveness cannot tell, as it does not see that the flags of the way back repeat the tests of the way out.
+    """
+    writes, once = collections.Counter[ir.Variable](), set[ir.Variable]()
+
+    def visit(block: ir.Block, renewed: frozenset[ir.Variable] | None) -> None:
+        """In a loop, `renewed` has the variables that start afresh within it."""
+        for node in block:
+            if isinstance(node, ir.Instruction):
+                writes.update(effects.of(node).writes)
+                once.update(result for result in node.results if renewed is None or result in renewed)
+            elif isinstance(node, ir.Loop):
+                visit(node.body, frozenset())
+            elif isinstance(node, ir.Scope) and renewed is not None:
+                visit(node.body, renewed.union(node.fresh))
+            else:
+                visit(ir.children(node), renewed)
+
+    visit(function.body if function.is_adjoint else (), None)
+    return {v for v in once if writes[v] == 1 and v.type != ir.BOOL and not v.type.is_local_array}
 
 
 def _is_for_each_thread(instruction: ir.Instruction) -> bool:

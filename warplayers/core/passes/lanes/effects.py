@@ -13,7 +13,7 @@ from warplayers.core import builtins, ir
 Point: TypeAlias = tuple[Hashable, str]
 """Where lanes can wait: `(label, "break")`, `(label, "continue")`, `(branch, "otherwise")` or `(branch, "end")`."""
 
-_READS_ITS_PLACES = ("load", "read_gradient", "to_plain", "extract")
+READS_ITS_PLACES = ("load", "read_gradient", "to_plain", "extract", "remember")
 
 
 class Effect(NamedTuple):
@@ -42,7 +42,7 @@ def of(instruction: ir.Instruction) -> Effect:
     elif operation in ("accumulate", "deduct", "add_change"):
         changed = operands[:1]
     else:
-        places = () if operation in _READS_ITS_PLACES else (o for o in operands if isinstance(o, ir.Place))
+        places = () if operation in READS_ITS_PLACES else (o for o in operands if isinstance(o, ir.Place))
         changed = (*places, *builtins.changed(instruction))
     roots = (o if isinstance(o, ir.Variable) else o.root for o in changed if not getattr(o, "indices", ()))  # type: ignore[union-attr]
     return Effect(tuple(reads), kills, tuple(root for root in dict.fromkeys(roots) if root.constant is None))

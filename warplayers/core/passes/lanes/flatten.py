@@ -28,8 +28,13 @@ def inlined(unit: ir.Unit) -> ir.Block:
 
     def expand(instruction: ir.Instruction) -> ir.Block:
         callee = unit.callee(instruction)
-        if callee is None or callee.snippet:
+        if callee is None:
             return (instruction,)
+        if callee.snippet:
+            # Whatever it may change is to be seen as a place.
+            pairs = zip(callee.parameters, instruction.operands, strict=True)
+            operands = tuple(_place(operand) if taken in callee.references else operand for taken, operand in pairs)
+            return (dataclasses.replace(instruction, operands=operands),)
         body = inline.expanded(dataclasses.replace(instruction, guards=()), callee, afresh=True)
         return _checked(instruction, ir.rewritten(body, expand))
 

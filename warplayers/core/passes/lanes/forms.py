@@ -10,7 +10,7 @@ from warplayers.core.passes.lanes.divergence import Divergence, Kind
 _OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "sub_inplace"}
 _ACCESSES = {"load", "store", "atomic_add", "atomic_sub", "read_gradient", "take_gradient"}
 _OF_ANY_VALUE = {"copy", "where", "load", "store", "clear", "accumulate", "deduct", "move_gradient", "save", "restore"}
-_OF_ANY_VALUE |= {"zeros", "empty", "attach", *_ACCESSES}
+_OF_ANY_VALUE |= {"zeros", "empty", "attach", "remember", *_ACCESSES}
 
 
 class Form(enum.Enum):
@@ -32,8 +32,8 @@ def selectors(instruction: ir.Instruction) -> list[int]:
     """The positions of the operands that stay scalar in its vector form."""
     name, operands = instruction.callee or instruction.operation, instruction.operands
     integers = [k for k, operand in enumerate(operands) if isinstance(operand, ir.Variable) and operand.type.is_integer]
-    if name in ("save", "restore"):
-        return [1 if name == "save" else 2]
+    if name in ("remember", "save", "restore"):
+        return [{"remember": 0, "save": 1, "restore": 2}[name]]
     if name in ("zeros", "empty", "seed", "add_change") or (name in _OF_COMPONENTS and instruction.callee):
         return integers
     if name in _OF_COMPONENTS:
@@ -95,14 +95,15 @@ class Forms:
         scalars += [index for operand in operands if isinstance(operand, ir.Place) for index in operand.selectors]
         if not all(isinstance(scalar, ir.Variable) and is_uniform(scalar) for scalar in scalars):
             return False
-        values = [operand.root if isinstance(operand, ir.Place) else operand for operand in operands]
+        others = [operand for position, operand in enumerate(operands) if position not in selectors(instruction)]
+        values = [operand.root if isinstance(operand, ir.Place) else operand for operand in others]
         if not all(
             isinstance(value, ir.Variable) and self.is_vector(value) for value in (*values, *instruction.results)
         ):
             return False
         if operation in _OF_ANY_VALUE:
             return not (operation.startswith("atomic_") and instruction.results)
-        kinds = [v.type for k, v in enumerate(operands) if k not in selectors(instruction) and hasattr(v, "type")]
+        kinds = [operand.type for operand in others if isinstance(operand, ir.Variable | ir.Place)]
         return _serves(instruction, [*kinds, *(result.type for result in instruction.results)])
 
 

@@ -247,7 +247,12 @@ class _Sweep:
         otherwise = self.nodes(branch.otherwise)
         self.required |= required
         where, code = branch.location, _Code()
-        if body.reverse or otherwise.reverse:
+        if body.reverse and otherwise.reverse and self.reversals.log is not None:
+            # Lanes run both sides, one after the other, and share the log. So the second must be undone first.
+            skipped, mark = self.flag("skipped", where)
+            otherwise.forward.insert(0, mark)
+            code.reverse.append(ir.Branch(skipped, tuple(otherwise.reverse), tuple(body.reverse), where))
+        elif body.reverse or otherwise.reverse:
             taken, mark = self.flag("taken", where)
             body.forward.insert(0, mark)
             code.reverse.append(ir.Branch(taken, tuple(body.reverse), tuple(otherwise.reverse), where))
