@@ -86,7 +86,7 @@ def compare(name: str, system: wl.ParticleSystem, targets: tuple[float | None, f
 
 def main() -> None:
     name = f"cloth, {SIDE} by {SIDE}, {STEPS} steps"
-    report([*compare(name, CLOTH, (4, 3)), *compare(f"{name}, particles shuffled", shuffled(CLOTH), (None, None))])
+    report([*compare(name, CLOTH, (4, 3)), *compare(f"{name}, particles shuffled", shuffled(CLOTH), (4, 3))])
 
 
 if __name__ == "__main__":

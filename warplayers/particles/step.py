@@ -182,10 +182,9 @@ def _advance(
     )
 
     def substep(state: ParticleState) -> ParticleState:
-        firsts = [vectors.ravel() for vectors in state]
-        seconds = [jnp.pad(flat, (0, 3 * layout.overhang)) for flat in firsts]
-        on_first, on_second = spring_force(*firsts, *seconds, *springs)
-        force = (on_first + on_second[: len(on_first)]).reshape(-1, 3)
+        seconds = [_padded(vectors, layout.overhang) for vectors in state]
+        on_first, on_second = spring_force(*state, *seconds, *springs)
+        force = (on_first.ravel() + on_second.ravel()[: on_first.size]).reshape(-1, 3)
         if "force" in arrays:
             force += jnp.broadcast_to(arrays["force"].astype(dtype), force.shape)
         return ParticleState(*integrate(*state, force))
@@ -194,6 +193,11 @@ def _advance(
     if substeps == 1:
         return substep(state)
     return rollout(substep, on_common_mesh(state, (arrays, dt)), length=substeps, checkpoint=False).final
+
+
+def _padded(vectors: jax.Array, rows: int) -> jax.Array:
+    """XLA vectorises along the last axis alone, so this pads a flat array."""
+    return jnp.pad(vectors.ravel(), (0, 3 * rows)).reshape(-1, 3)
 
 
 def _colliders(system: ParticleSystem) -> np.ndarray:

@@ -24,15 +24,26 @@ template <typename Index> WL_OUT_OF_LINE bool each_within(Guard guard, mask on, 
     return true;
 }
 
-template <typename Index> WL_LANES bool all_within(Guard guard, mask on, lanes<Index> index, int length)
+// Halves a vector down to eight, so that one comparison serves several registers.
+template <typename V> WL_LANES auto greatest_eight(V numbers)
 {
-    const mask is_doubtful = on && mask::of(as_signed(index).wrapping() >= static_cast<unsigned>(length));
-    return WL_LIKELY(!any_of(is_doubtful)) || each_within(guard, on, index, length);
+    if constexpr (__builtin_vectorelements(V) == 8)
+        return numbers;
+    else
+        return greatest_eight(__builtin_elementwise_max(numbers.lo, numbers.hi));
 }
 
-WL_LANES bool all_within(Guard guard, mask on, Counting index, int length)
+template <typename Index> WL_LANES bool all_within(Guard guard, mask on, lanes<Index> index, int length)
 {
-    return WL_LIKELY(Along<char>::covers(index.first, length)) || all_within(guard, on, counting_from(index.first), length);
+    const auto greatest = greatest_eight(as_signed(wp::choose(on, index, 0)).wrapping());
+    const auto is_doubtful = __builtin_convertvector(greatest >= static_cast<unsigned>(length), Vector<bool, 8>);
+    return WL_LIKELY(!__builtin_bit_cast(wp::uint8, is_doubtful)) || each_within(guard, on, index, length);
+}
+
+// For a `Counting` or `MostlyCounting` one.
+template <typename Index> WL_LANES bool all_within(Guard guard, mask on, const Index& index, int length)
+{
+    return WL_LIKELY(index.lies_within(length)) || all_within(guard, on, index.all(), length);
 }
 
 template <typename A, typename B> WL_LANES bool all_differ(Guard guard, mask on, lanes<A> first, lanes<B> second)

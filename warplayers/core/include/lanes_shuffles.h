@@ -177,10 +177,14 @@ template <int Count> struct Interleaved {
     static constexpr int source(int i) { return i % Count * WIDTH + i / Count; }
 };
 
-template <typename T> WL_LANES Stretch<T> read_stretch(const T* first)
+// `ToRewrite` is as in `to_rewrite`.
+template <bool ToRewrite = false, typename T> WL_LANES Stretch<T> read_stretch(const T* first)
 {
     typedef Stretch<T> Unaligned __attribute__((aligned(sizeof(plain_of<T>)), may_alias));
-    return *reinterpret_cast<const Unaligned*>(first);
+    if constexpr (ToRewrite)
+        return *reinterpret_cast<const volatile Unaligned*>(first);
+    else
+        return *reinterpret_cast<const Unaligned*>(first);
 }
 
 template <typename T> WL_LANES void write_stretch(T* first, Stretch<T> numbers)
@@ -205,12 +209,12 @@ template <typename T, int... Columns> WL_LANES in_lanes<T> from_stretch(Stretch<
     return result;
 }
 
-template <typename T> WL_LANES in_lanes<T> read_together(const T* first)
+template <bool ToRewrite = false, typename T> WL_LANES in_lanes<T> read_together(const T* first)
 {
     if constexpr (__is_same(T, bool))
         return mask(read_together(reinterpret_cast<const wp::uint8*>(first)));
     else if constexpr (is_stretch<T>)
-        return from_stretch<T>(read_stretch(first), __make_integer_seq<Sequence, int, parts_of<T>>());
+        return from_stretch<T>(read_stretch<ToRewrite>(first), __make_integer_seq<Sequence, int, parts_of<T>>());
     else
         return gathered<T>([&](int lane) WL_INLINE_LAMBDA { return first + lane; });
 }

@@ -66,6 +66,16 @@ WL_LANES void assign(mask on, wp::fixedarray_t<Size, T>& target, const wp::fixed
         assign(on, target.storage[i], value.storage[i]);
 }
 
+// Reads what is about to be blended and stored again. Clang would turn the three steps into a masked store, which on some
+// processors takes ten times as long.
+template <typename T> WL_LANES T to_rewrite(const T& held)
+{
+    T copy;
+    WL_UNROLLED for (int i = 0; i < parts_of<T>; ++i)
+        parts(copy)[i].v = static_cast<const volatile plain_of<T>*>(parts(held))[i].v;
+    return copy;
+}
+
 // A value for each lane, side by side. That is how an operation without a vector form sees its operands, and how
 // everything but numbers is kept.
 template <typename T> struct Each {

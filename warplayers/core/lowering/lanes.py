@@ -94,15 +94,16 @@ def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
     axis = max((axis for axis, length in enumerate(dim) if length >= _LEAST_THREADS), default=None)
     if axis is None:
         return Refusal(f"no axis of its launch has {_LEAST_THREADS} threads")
-    roomy = frozenset(_key(recipe, slot) for slot in recipe.slots if _is_roomy(recipe, slot))
-    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis, roomy=roomy)
+    own_rows = frozenset(_key(recipe, slot) for slot in recipe.slots if slot.use != "read" and slot.reach == 0)
+    sums = frozenset(_key(recipe, slot) for slot in recipe.slots if _has_room_for_zeros(recipe, slot))
+    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis, own_rows=own_rows, sums=sums)
 
 
 def _key(recipe: Recipe, slot: Slot) -> lanes.Buffer:
     return lanes.Buffer(slot.path, slot.is_gradient and recipe.request is not None)
 
 
-def _is_roomy(recipe: Recipe, slot: Slot) -> bool:
+def _has_room_for_zeros(recipe: Recipe, slot: Slot) -> bool:
     """Cores that own their elements may be at work side by side, unless they own whole rows. See schedule.py."""
     leaf = recipe.variant.leaves[slot.leaf]
     is_apart = not slot.is_owned or (slot.reach is not None and leaf.is_array and leaf.type.ndim > 1)
@@ -186,4 +187,4 @@ def _width(recipe: Recipe, depth: int, layout: lanes.Layout, count: int) -> int:
     if layout.axis is None:
         return 16 if count > 8 else 8
     is_short = len(kernel.instructions) * 2**depth <= _SHORT and not lanes.lane_by_lane(kernel, code.forms)
-    return 32 if is_short and count >= 256 else 16 if count >= 32 else 8
+    return 32 if is_short and count >= 128 else 16 if count >= 32 else 8

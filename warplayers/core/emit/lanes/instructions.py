@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 
-from warplayers.core import builtins, ir
+from warplayers.core import ir
 from warplayers.core.emit.instructions import Statements
 from warplayers.core.emit.types import Numbers, plain_scalar
 from warplayers.core.passes.lanes import Form, Kind, Vectorised, effects, forms
@@ -54,8 +54,7 @@ class LaneStatements:
         self._names, self._spelled = names, dict[ir.Variable, str]()
         self._serials = itertools.count()
         self.scalars, self.vectors = Statements(numbers, self.name, ()), _Vectors(self.in_lanes, self.name, ())
-        self._from_data = _from_data(lanes.unit.kernel)
-        self._overlapped = _overlapped(lanes)
+        self._rooms = _rooms(lanes)
 
     def name(self, variable: ir.Variable) -> str:
         return self._spelled.get(variable) or self._names[variable]
@@ -90,11 +89,12 @@ class LaneStatements:
         if instruction not in self.divergence.blended:
             return lines
         targets = [self._names[v] for v in self.divergence.blended[instruction] if self.forms.is_vector(v)]
+        before = [f"const auto before{number} = {target};" for number, target in enumerate(targets)]
         element = effects.element_of(instruction)
         is_read = instruction.operation in effects.READS_ITS_PLACES
         if element is not None and element.root in self.divergence.interleaved and not is_read:
+            before.append(f"const auto before{len(targets)} = wl::to_rewrite({self.vectors.place(element)});")
             targets.append(self.vectors.place(element))
-        before = [f"const auto before{number} = {target};" for number, target in enumerate(targets)]
         after = [f"wl::assign(!on, {target}, before{number});" for number, target in enumerate(targets)]
         return [*before, *lines, *after]
 
@@ -162,9 +162,11 @@ class LaneStatements:
 
     # Arrays as Warp lays them out.
 
-    def _index(self, index: ir.Variable) -> str:
-        name = self.name(index)
-        return f"wl::Counting {{ {name} }}" if self.divergence.kind(index) is Kind.COUNTING else name
+    def _index(self, index: ir.Variable, *, may_guess: bool = True) -> str:
+        if self.divergence.kind(index) is Kind.COUNTING:
+            return f"wl::Counting {{ {self.name(index)} }}"
+        is_guess = may_guess and index in self.forms.mostly_counting
+        return f"wl::MostlyCounting {{ {self.name(index)} }}" if is_guess else self.name(index)
 
     def _access(self, instruction: ir.Instruction) -> Iterator[str]:
         operation, place = instruction.operation, instruction.place
@@ -175,31 +177,27 @@ class LaneStatements:
                 total = f"wl::sum_of<{kind}>(on, {value})"
                 yield f"wl::add_at<{plain_scalar(place.type)}>({flags}, &{self.scalars.place(place)}, {total});"
             else:
-                location = self._location(place)
-                if place.root in self._overlapped and self.forms.counts_along_a_row(place) and not place.parts:
-                    location = f"wl::in_blocks({location})"
-                yield f"wl::add(on, {flags}, {location}, {value});"
+                yield f"wl::add<{kind}>(on, {flags}, {self._location(place)}, {value});"
         elif operation == "store":
-            yield f"wl::store(on, {self._location(place)}, {self.in_vector(instruction.inputs[0])});"
-        elif operation == "load":
-            yield f"{self.name(instruction.results[0])} = wl::load(on, {self._location(place)});"
+            yield f"wl::store<{kind}>(on, {self._location(place)}, {self.in_vector(instruction.inputs[0])});"
         else:
-            clears = "true" if operation == "take_gradient" else "false"
-            yield f"{self.name(instruction.results[0])} = wl::gradient<{clears}>(on, {flags}, {self._location(place)});"
+            value = f"wl::load(on, {self._location(place)})"
+            if operation != "load":
+                clears = "true" if operation == "take_gradient" else "false"
+                value = f"wl::gradient<{kind}, {clears}>(on, {flags}, {self._location(place)})"
+            yield f"{self.name(instruction.results[0])} = {value};"
 
     def _location(self, place: ir.Place) -> str:
         array = self.name(place.root)
         assert place.root.type.element is not None
         first = self._stand_in(place.root.type.element, f"(*{array}.{'grad' if place.of_gradient else 'data'})")
         origin = self.scalars.place(ir.Place(first, parts=place.parts))
-        if self.forms.counts_along_a_row(place):
-            *leading, last = map(self.name, place.indices)
-            return f"wl::along({', '.join([origin, array, last, *leading])})"
-        # An index that is worked out from the thread's, as by wrapping or clamping it, counts up in most groups.
-        may_count = not place.parts and self._from_data.isdisjoint(place.indices)
-        may_count &= not self.divergence.is_uniform(place.indices[-1]) and self.lanes.layout.axis is not None
-        indices = ", ".join(map(self._index, place.indices))
-        return f"wl::scattered({origin}, {array}, {'true' if may_count else 'false'}, {indices})"
+        if not self.forms.lies_along_a_row(place):
+            indices = ", ".join(self._index(index, may_guess=False) for index in place.indices)
+            return f"wl::scattered({origin}, {array}, {indices})"
+        *leading, last = place.indices
+        room = "NO_ROOM" if place.of_gradient else self._rooms.get(place.root, "NO_ROOM")
+        return f"wl::along<wl::{room}>({', '.join([origin, array, self._index(last), *map(self.name, leading)])})"
 
     # Lane by lane.
 
@@ -258,21 +256,17 @@ class LaneStatements:
         return self.name(index) if self.divergence.is_uniform(index) else f"{self.in_vector(index)}.v[lane]"
 
 
-def _overlapped(lanes: Vectorised) -> set[ir.Variable]:
-    """The roomy arrays that are added into at several places along a row, as a stencil's gradient is."""
+def _rooms(lanes: Vectorised) -> dict[ir.Variable, str]:
+    """The `Room` of include/lanes_memory.h for each argument that has any."""
     columns: dict[ir.Variable, set[ir.Variable]] = collections.defaultdict(set)
     for step in lanes.unit.kernel.instructions:
         if step.operation in ("atomic_add", "atomic_sub") and step.place.indices:
             columns[step.place.root].add(step.place.indices[-1])
-    roomy = (array for array, argument in lanes.arguments.items() if lanes.layout.roomy.issuperset(argument.buffers))
-    return {array for array in roomy if len(columns[array]) > 1}
-
-
-def _from_data(kernel: ir.Function) -> set[ir.Variable]:
-    """The integers that an element of an array, or a float, has a part in."""
-    found: set[ir.Variable] = set()
-    for step in kernel.instructions:
-        is_load = effects.element_of(step) is not None or builtins.of(step).memory == "opaque"
-        if is_load or any(variable in found or variable.type.holds_floats for variable in step.inputs):
-            found.update(step.results if step.operation not in ("axis_length", "shape", "shape_from", "len") else ())
+    found = {}
+    for array, argument in lanes.arguments.items():
+        # Blocks pay only where it is added into at several places along a row, as a stencil's gradient is.
+        if lanes.layout.sums.issuperset(argument.buffers) and len(columns[array]) > 1:
+            found[array] = "ADDS_ZERO_NEARBY"
+        elif lanes.layout.own_rows.issuperset(argument.buffers):
+            found[array] = "REWRITES_ITS_GROUP"
     return found

@@ -50,7 +50,9 @@ class Layout:
     """The buffers in which the examples differ."""
     apart: frozenset[Buffer] = frozenset()
     """Those of them that must not be interleaved."""
-    roomy: frozenset[Buffer] = frozenset()
+    own_rows: frozenset[Buffer] = frozenset()
+    """Those in which a thread writes only to the row of its own first index."""
+    sums: frozenset[Buffer] = frozenset()
     """The sums of floats in which a thread may also add zero to the neighbours of its element."""
 
 
@@ -107,9 +109,7 @@ def vectorised(
     interleaved = {array for array in movable if array not in indirect and _can_interleave(array.type)}
     known = dict.fromkeys(arguments, Kind.UNIFORM) | dict.fromkeys((*own, *results), Kind.VARYING)
     divergence = Divergence(kernel, known, results, interleaved, layout.axis)
-    forms = Forms(divergence, interleaved, runs_backwards)
-    saves = (step.inputs for step in kernel.instructions if step.operation == "save")
-    forms.unrolled.update(room for room, _, saved in saves if not forms.is_vector(saved))
+    forms = Forms(kernel, divergence, runs_backwards)
     return Vectorised(dataclasses.replace(unit, kernel=kernel), layout, arguments, divergence, forms)
 
 

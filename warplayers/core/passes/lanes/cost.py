@@ -44,7 +44,7 @@ def _in_lanes(instruction: ir.Instruction, work: float, forms: Forms) -> float:
         return work / _VECTOR_GAIN
     if form is Form.ACCESS:
         assert element is not None
-        is_whole_vector = forms.counts_along_a_row(element) or forms.divergence.is_uniform(*element.indices)
+        is_whole_vector = forms.lies_along_a_row(element) or forms.divergence.is_uniform(*element.indices)
         return math.prod(element.type.shape) / 2 if is_whole_vector else 1 + math.prod(element.type.shape) / 2
     varying = (v for v in set(ir.variables(instruction)) if forms.divergence.kind(v) is Kind.VARYING)
     return work + 1 + sum(math.prod(v.type.shape) for v in varying if v.type.is_number and forms.is_vector(v))

@@ -1,7 +1,7 @@
 """Chooses how each instruction runs, once it is known which of its operands vary."""
 
 import enum
-from collections.abc import Collection
+import functools
 
 from warplayers.core import builtins, ir
 from warplayers.core.passes.lanes import effects
@@ -11,6 +11,7 @@ _OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "su
 _ACCESSES = {"load", "store", "atomic_add", "atomic_sub", "read_gradient", "take_gradient"}
 _OF_ANY_VALUE = {"copy", "where", "load", "store", "clear", "accumulate", "deduct", "move_gradient", "save", "restore"}
 _OF_ANY_VALUE |= {"zeros", "empty", "attach", "remember", *_ACCESSES}
+_KEEPS_MOST_COUNTING = {"copy", "where", "add", "advance", "sub", "index_sub", "min", "max", "clamp", "mod", "abs"}
 
 
 class Form(enum.Enum):
@@ -42,18 +43,20 @@ def selectors(instruction: ir.Instruction) -> list[int]:
 
 
 class Forms:
-    def __init__(self, divergence: Divergence, interleaved: Collection[ir.Variable], runs_backwards: bool) -> None:
-        self.divergence, self.interleaved, self.runs_backwards = divergence, interleaved, runs_backwards
-        self.unrolled: set[ir.Variable] = set()
-        """The room for saved copies of local arrays that are not interleaved."""
+    def __init__(self, kernel: ir.Function, divergence: Divergence, runs_backwards: bool) -> None:
+        self.divergence, self.interleaved, self.runs_backwards = divergence, divergence.interleaved, runs_backwards
+        self._saved = {step.inputs[0]: step.inputs[2] for step in kernel.instructions if step.operation == "save"}
+        self.mostly_counting = _mostly_counting(kernel, divergence)
+        """The ints that count in most groups of threads, as an index does that is clamped or wraps around."""
+        self.of = functools.cache(self._of)
 
     def is_vector(self, variable: ir.Variable) -> bool:
         """If it varies, whether it is kept in vectors."""
         if variable.type.kind == "array":
             return variable in self.interleaved
-        return fits_lanes(variable.type) and variable not in self.unrolled
+        return self.is_vector(self._saved[variable]) if variable in self._saved else fits_lanes(variable.type)
 
-    def of(self, instruction: ir.Instruction) -> Form:
+    def _of(self, instruction: ir.Instruction) -> Form:
         divergence, effect = self.divergence, self.divergence.effect(instruction)
         if instruction.operation == "tid":
             return Form.ONCE
@@ -78,11 +81,14 @@ class Forms:
         if is_uniform(*element.indices):
             return is_addition
         # Of the lanes that share an element, only the first may take its gradient.
-        return operation != "take_gradient" or not self.runs_backwards or self.counts_along_a_row(element)
+        shares_none = any(self.divergence.kind(index) is Kind.COUNTING for index in element.indices)
+        return operation != "take_gradient" or not self.runs_backwards or shares_none
 
-    def counts_along_a_row(self, element: ir.Place) -> bool:
+    def lies_along_a_row(self, element: ir.Place) -> bool:
+        """Whether the lanes' elements follow each other, at least in most groups."""
         *leading, last = element.indices
-        return self.divergence.kind(last) is Kind.COUNTING and self.divergence.is_uniform(*leading)
+        counts = self.divergence.kind(last) is Kind.COUNTING or last in self.mostly_counting
+        return counts and self.divergence.is_uniform(*leading) and not element.parts
 
     def _has_vector_form(self, instruction: ir.Instruction) -> bool:
         operation, operands, is_uniform = instruction.operation, instruction.operands, self.divergence.is_uniform
@@ -105,6 +111,23 @@ class Forms:
             return not (operation.startswith("atomic_") and instruction.results)
         kinds = [operand.type for operand in others if isinstance(operand, ir.Variable | ir.Place)]
         return _serves(instruction, [*kinds, *(result.type for result in instruction.results)])
+
+
+def _mostly_counting(kernel: ir.Function, divergence: Divergence) -> set[ir.Variable]:
+    """A guess, which each access tests."""
+    found: set[ir.Variable] = set()
+    for step in kernel.instructions:
+        counting = [v for v in step.inputs if v in found or divergence.kind(v) is Kind.COUNTING]
+        if step.operation in _KEEPS_MOST_COUNTING and counting and step.results[0].type == ir.INT:
+            is_subtracted = step.operation in ("sub", "index_sub", "mod") and step.inputs[1] in counting
+            others = (v for v in step.inputs if v not in counting and v.type == ir.INT)
+            if (
+                divergence.is_uniform(*others)
+                and not is_subtracted
+                and (len(counting) == 1 or step.operation == "where")
+            ):
+                found.add(step.results[0])
+    return {variable for variable in found if divergence.kind(variable) is Kind.VARYING}
 
 
 def _serves(instruction: ir.Instruction, kinds: list[ir.Type]) -> bool:
