@@ -156,81 +156,89 @@ def solver_op(dtype: np.dtype) -> Any:
         best_cost = real(wp.inf)
         iterations = int(0)
         copy(initial, best)
-        for attempt in range(attempts):
-            copy(initial, trial)
-            if attempt > 0:
+        copy(initial, trial)
+        attempt = int(0)
+        iteration = int(0)
+        cost = real(wp.inf)
+        worst = real(wp.inf)  # The largest squared error of a block.
+        caution = real(FIRST_FACTOR / FALL)
+        slow_steps = int(0)
+        # One loop serves all attempts, so that an example in a vector of lanes starts again without waiting for the rest.
+        while attempt < attempts:
+            place_frames(steps, motions, origins, trial, positions, quaternions)
+            # `solution` holds the trial's error for now, as `error` is needed again if the trial fails.
+            for link in range(links):
+                solution[link] = target_positions[link] - positions[link]
+            for link in range(target_quaternions.shape[0]):
+                turn = rotation_between(quaternions[link], target_quaternions[link])
+                solution[links + link] = rotation_weight * turn
+            trial_cost = real(0.0)
+            trial_worst = real(0.0)
+            for i in range(solution.shape[0]):
+                trial_cost += wp.length_sq(solution[i])
+                trial_worst = wp.max(trial_worst, wp.length_sq(solution[i]))
+
+            slow_steps = wp.where(trial_cost < real(SLOW) * cost, 0, slow_steps + 1)
+            improved = trial_cost < cost
+            if improved:
+                cost = trial_cost
+                worst = trial_worst
+                copy(trial, q)
+            is_hopeless = iteration == 0 and not improved  # Not even the start has a finite error.
+            is_polished = worst <= real(POLISH * POLISH) * goal
+            if is_hopeless or is_polished or slow_steps == PATIENCE or iteration == max_iterations:
+                if cost < best_cost or worst <= goal:
+                    best_cost = cost
+                    copy(q, best)
+                if worst <= goal:
+                    report[0] = 1
+                    break
+                attempt += 1
+                copy(initial, trial)
                 scatter(unknowns, bounds, attempt, trial)
-            cost = real(wp.inf)
-            worst = real(wp.inf)  # The largest squared error of a block.
-            caution = real(FIRST_FACTOR / FALL)
-            slow_steps = int(0)
-            for iteration in range(max_iterations + 1):
-                place_frames(steps, motions, origins, trial, positions, quaternions)
-                # `solution` holds the trial's error for now, as `error` is needed again if the trial fails.
-                for link in range(links):
-                    solution[link] = target_positions[link] - positions[link]
-                for link in range(target_quaternions.shape[0]):
-                    turn = rotation_between(quaternions[link], target_quaternions[link])
-                    solution[links + link] = rotation_weight * turn
-                trial_cost = real(0.0)
-                trial_worst = real(0.0)
-                for i in range(solution.shape[0]):
-                    trial_cost += wp.length_sq(solution[i])
-                    trial_worst = wp.max(trial_worst, wp.length_sq(solution[i]))
+                iteration = 0
+                cost = real(wp.inf)
+                worst = real(wp.inf)
+                caution = real(FIRST_FACTOR / FALL)
+                slow_steps = 0
+                continue
 
-                slow_steps = wp.where(trial_cost < real(SLOW) * cost, 0, slow_steps + 1)
-                improved = trial_cost < cost
-                if improved:
-                    cost = trial_cost
-                    worst = trial_worst
-                    copy(trial, q)
-                elif iteration == 0:  # Not even the start has a finite error.
-                    break
-                if worst <= real(POLISH * POLISH) * goal or slow_steps == PATIENCE or iteration == max_iterations:
-                    break
-
-                caution *= wp.where(improved, real(FALL), real(RISE))
-                if improved:
-                    for i in range(error.shape[0]):
-                        error[i] = solution[i]
-                        for column in range(columns):
-                            jacobian[column, i] = vec3()
-                    for i in range(terms.shape[0]):
-                        linear, angular = term_twist(terms[i], axes[i], positions, quaternions)
-                        link = terms[i][LINK]
-                        column = terms[i][COLUMN]
-                        jacobian[column, link] = jacobian[column, link] + linear
-                        if target_quaternions.shape[0] > 0:
-                            jacobian[column, links + link] = jacobian[column, links + link] + rotation_weight * angular
-
-                # A joint that is at a limit and would step beyond it is held, and the others step without it.
-                for column in range(columns):
-                    held[column] = 0
-                unsettled = bool(True)
-                while unsettled:
-                    solve_damped(jacobian, held, error, caution * cost, factor, solution)
-                    unsettled = bool(False)
+            caution *= wp.where(improved, real(FALL), real(RISE))
+            if improved:
+                for i in range(error.shape[0]):
+                    error[i] = solution[i]
                     for column in range(columns):
-                        start = unknowns[column][COORDINATE]
-                        if unknowns[column][KIND] == BALL:
-                            x = project(jacobian, column, solution)
-                            y = project(jacobian, column + 1, solution)
-                            z = project(jacobian, column + 2, solution)
-                            store_unit(trial, start, quaternion_at(q, start) * quat(x, y, z, real(2.0)))
-                        elif unknowns[column][KIND] != FIXED and held[column] == 0:
-                            free = q[start] + project(jacobian, column, solution)
-                            trial[start] = wp.clamp(free, bounds[start][0], bounds[start][1])
-                            if trial[start] == q[start] and (free < bounds[start][0] or free > bounds[start][1]):
-                                held[column] = 1
-                                unsettled = True
-                iterations += 1
+                        jacobian[column, i] = vec3()
+                for i in range(terms.shape[0]):
+                    linear, angular = term_twist(terms[i], axes[i], positions, quaternions)
+                    link = terms[i][LINK]
+                    column = terms[i][COLUMN]
+                    jacobian[column, link] = jacobian[column, link] + linear
+                    if target_quaternions.shape[0] > 0:
+                        jacobian[column, links + link] = jacobian[column, links + link] + rotation_weight * angular
 
-            if cost < best_cost or worst <= goal:
-                best_cost = cost
-                copy(q, best)
-            if worst <= goal:
-                report[0] = 1
-                break
+            # A joint that is at a limit and would step beyond it is held, and the others step without it.
+            for column in range(columns):
+                held[column] = 0
+            unsettled = bool(True)
+            while unsettled:
+                solve_damped(jacobian, held, error, caution * cost, factor, solution)
+                unsettled = bool(False)
+                for column in range(columns):
+                    start = unknowns[column][COORDINATE]
+                    if unknowns[column][KIND] == BALL:
+                        x = project(jacobian, column, solution)
+                        y = project(jacobian, column + 1, solution)
+                        z = project(jacobian, column + 2, solution)
+                        store_unit(trial, start, quaternion_at(q, start) * quat(x, y, z, real(2.0)))
+                    elif unknowns[column][KIND] != FIXED and held[column] == 0:
+                        free = q[start] + project(jacobian, column, solution)
+                        trial[start] = wp.clamp(free, bounds[start][0], bounds[start][1])
+                        if trial[start] == q[start] and (free < bounds[start][0] or free > bounds[start][1]):
+                            held[column] = 1
+                            unsettled = True
+            iterations += 1
+            iteration += 1
         report[1] = iterations
 
     def like_q(initial: Any) -> int:

@@ -10,7 +10,7 @@ from warplayers.core.derivative import Derivative
 from warplayers.core.leaves import Shape
 from warplayers.core.lowering import evaluate, lanes, schedule
 from warplayers.core.lowering.plan import Launch
-from warplayers.core.passes.lanes import lane_by_lane
+from warplayers.core.passes.lanes import lane_by_lane, uneven_loops
 from warplayers.core.program import vectorised_of
 from warplayers.core.recipes import Recipe
 from warplayers.core.variant import Call, KernelVariant
@@ -90,10 +90,13 @@ def _lanes(launch: Launch) -> Iterator[str]:
         return
     what = "examples at once" if chosen.layout.axis is None else f"threads at once, along axis {chosen.layout.axis}"
     code = vectorised_of(program.recipe, 0, chosen.layout)
-    slow = lane_by_lane(code.unit.kernel, code.forms)
-    rest = " Parts of these lines have no vector form, and run lane by lane:" if slow else ""
-    yield f"is vectorised: it runs {chosen.width} {what}.{rest}"
-    yield from _places(instruction.location for instruction in slow)
+    yield f"is vectorised: it runs {chosen.width} {what}."
+    if slow := lane_by_lane(code.unit.kernel, code.forms):
+        yield "Parts of these lines have no vector form, and run lane by lane:"
+        yield from _places(instruction.location for instruction in slow)
+    if loops := uneven_loops(code.unit.kernel, code.forms):
+        yield "These loops go on until the last lane has left. If some take far more trips, try vectorize=False:"
+        yield from _places(loop.location for loop in loops)
 
 
 def _threads(launch: Launch) -> Iterator[str]:

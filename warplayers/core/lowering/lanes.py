@@ -185,6 +185,7 @@ def _width(recipe: Recipe, depth: int, layout: lanes.Layout, count: int) -> int:
     if any(v.type.scalar == "float64" and not code.divergence.is_uniform(v) for v in kernel.variables):
         return 8
     if layout.axis is None:
-        return 16 if count > 8 else 8
+        # Neighbouring threads tend to take about as many trips. Examples do not.
+        return 16 if count > 8 and not lanes.uneven_loops(kernel, code.forms) else 8
     is_short = len(kernel.instructions) * 2**depth <= _SHORT and not lanes.lane_by_lane(kernel, code.forms)
     return 32 if is_short and count >= 128 else 16 if count >= 32 else 8

@@ -2,7 +2,7 @@
 
 The lanes are neighbours along one axis of the launch, or the examples of a `vmap`. In the order of their work:
 
-- flatten, arrays: make one function, in which each variable is one number or array and each guard an instruction.
+- flatten, webs, arrays: make one function, in which each variable is one number or array and each guard an instruction.
 - effects, divergence: find the values that are the same in every lane, and where lanes part ways.
 - forms: choose for each instruction between scalars, vectors, and one lane after another.
 
@@ -14,8 +14,8 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 from warplayers.core import ir
-from warplayers.core.passes.lanes import arrays, flatten
-from warplayers.core.passes.lanes.cost import frame_bytes, lane_by_lane, speedup
+from warplayers.core.passes.lanes import arrays, flatten, webs
+from warplayers.core.passes.lanes.cost import frame_bytes, lane_by_lane, speedup, uneven_loops
 from warplayers.core.passes.lanes.divergence import Divergence, Kind
 from warplayers.core.passes.lanes.forms import Form, Forms, fits_lanes
 from warplayers.core.passes.reverse import undo_log
@@ -30,6 +30,7 @@ __all__ = [
     "frame_bytes",
     "lane_by_lane",
     "speedup",
+    "uneven_loops",
     "vectorised",
 ]
 
@@ -84,7 +85,10 @@ def vectorised(
 ) -> Vectorised:
     """`gradients` are the arguments for which an adjoint has a buffer."""
     body, arguments = _taking_leaves(unit, gradients, is_adjoint)
+    log = [parameter for parameter in unit.kernel.parameters if parameter.type == undo_log.TYPE]
     body = flatten.with_plain_transfers(flatten.without_structs(flatten.with_checks(body)))
+    results = [p for p, argument in arguments.items() if argument.holds == "gradient"]
+    body = webs.split(dataclasses.replace(unit.kernel, parameters=(*arguments, *log), body=body), results)
     body = arrays.without_views(body, [parameter for parameter in arguments if parameter.type.kind == "array"])
     indirect, gradient_of = arrays.indirect(body), dict[ir.Variable, ir.Variable | None]()
     for parameter, argument in list(arguments.items()):
@@ -99,8 +103,6 @@ def vectorised(
             gradient_of[parameter] = None
     body = arrays.with_gradients_apart(body, gradient_of)
 
-    results = [p for p, argument in arguments.items() if argument.holds == "gradient" and p.type.kind != "array"]
-    log = [parameter for parameter in unit.kernel.parameters if parameter.type == undo_log.TYPE]
     parameters, references = (*arguments, *log), frozenset((*results, *log))
     kernel = dataclasses.replace(unit.kernel, parameters=parameters, references=references, body=body)
     own = [parameter for parameter, argument in arguments.items() if not layout.own.isdisjoint(argument.buffers)]

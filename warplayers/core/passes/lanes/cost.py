@@ -56,5 +56,11 @@ def frame_bytes(kernel: ir.Function, forms: Forms, parts: int, width: int) -> in
     return width * sum(size for size in sizes if size > _MOST_IN_REGISTERS)
 
 
+def uneven_loops(kernel: ir.Function, forms: Forms) -> list[ir.Loop]:
+    """Those that some lanes may leave before the others, to idle until the last is done."""
+    loops = (node for node in ir.nodes(kernel.body) if isinstance(node, ir.Loop))
+    return [loop for loop in loops if forms.divergence.waits[loop] - {(loop.label, "continue")}]
+
+
 def lane_by_lane(kernel: ir.Function, forms: Forms) -> list[ir.Instruction]:
     return [instruction for instruction in kernel.instructions if forms.of(instruction) is Form.EACH]

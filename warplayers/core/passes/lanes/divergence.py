@@ -175,7 +175,9 @@ def _kept_for_undoing(function: ir.Function) -> set[ir.Variable]:
                 visit(ir.children(node), renewed)
 
     visit(function.body if function.is_adjoint else (), None)
-    return {v for v in once if writes[v] == 1 and v.type != ir.BOOL and not v.type.is_local_array}
+    # The flags themselves, and the addresses by which shadows are known, say "no" by still being zero.
+    values = (v for v in once if v.type.scalar not in ("bool", "uint64") and not v.type.is_local_array)
+    return {variable for variable in values if writes[variable] == 1}
 
 
 def _is_for_each_thread(instruction: ir.Instruction) -> bool:

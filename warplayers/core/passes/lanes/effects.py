@@ -64,9 +64,12 @@ class Liveness:
         self.bit = {variable: 1 << number for number, variable in enumerate(function.variables)}
         self.effect = functools.cache(of)
         self.at: dict[Point, int] = {}
+        self.dead: set[ir.Instruction] = set()
+        """The copies whose results nothing reads. What only they read is not live."""
         self._has_grown = True
         while self._has_grown:
             self._has_grown = False
+            self.dead.clear()
             self._before(function.body, self._bits(results))
 
     def _bits(self, variables: Iterable[ir.Variable]) -> int:
@@ -79,7 +82,11 @@ class Liveness:
         for node in reversed(block):
             if isinstance(node, ir.Instruction):
                 effect = self.effect(node)
-                live = live & ~self._bits(effect.kills) | self._bits(effect.reads)
+                is_copy = node.operation in ("copy", "where") and not node.results[0].type.is_local_array
+                if is_copy and not live & self.bit[node.results[0]]:
+                    self.dead.add(node)
+                else:
+                    live = live & ~self._bits(effect.kills) | self._bits(effect.reads)
             elif isinstance(node, ir.Jump):
                 live = self.at.get((node.target, node.keyword), 0)
             elif isinstance(node, ir.Branch):
