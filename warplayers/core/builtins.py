@@ -38,6 +38,8 @@ class Builtin:
     """It is linear in each of these groups of operands, while the others are held."""
     adjoint: str = ""
     """Our reverse rule, where Warp's is missing or wrong. It takes the operands, the results and their adjoints."""
+    scalar_adjoint: str = ""
+    """The same, for scalars alone."""
     like_warps: bool = False
     """Our rule takes the operation's template arguments and no results, as Warp's rules for tiles do."""
     no_adjoint_for: slice = dataclasses.field(default_factory=lambda: NONE)
@@ -163,7 +165,7 @@ for _name, _sign in COMPARISONS.items():
 _linear("add sub neg", wraps=True)
 _linear("pos value degrees radians")
 _smooth("mul cw_mul dot ddot cross outer", linear_in=(FIRST, SECOND), wraps=True)
-_smooth("div", linear_in=(FIRST,), on_integers="wl::div")
+_smooth("div", linear_in=(FIRST,), scalar_adjoint="wl::adj_div", on_integers="wl::div")
 _smooth("div_approx cw_div", linear_in=(FIRST,))
 _smooth("lerp", linear_in=(slice(2), slice(2, 3)))
 _smooth("min max clamp copysign sqrt smoothstep")

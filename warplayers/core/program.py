@@ -11,7 +11,7 @@ import warp as wp
 from warplayers.core import emit, ir, warp_internals
 from warplayers.core.analysis import cost
 from warplayers.core.leaves import BUILDS
-from warplayers.core.passes import forward, index_arithmetic, lanes, reverse
+from warplayers.core.passes import first_additions, forward, index_arithmetic, lanes, reverse
 from warplayers.core.recipes import Recipe, Slot
 
 LOG, STATUS = Slot(-1, ("<log>",), "scratch"), Slot(-1, ("<status>",), "fill")
@@ -38,19 +38,22 @@ class Way:
     """One of Warp's threads runs all those of an example, in order. The native handler always keeps the order."""
     wide: frozenset[Slot] = frozenset()
     """The slots whose sums are kept in float64."""
+    stored: frozenset[Slot] = frozenset()
+    """The gradients that get a store in place of their one addition, and so need no zeroing."""
     lanes: Lanes | None = None
 
 
-def _over_numbers(unit: ir.Unit, depth: int) -> ir.Unit:
-    unit = index_arithmetic.unwrapped(unit)
+def _finished(unit: ir.Unit, depth: int, stored: frozenset[Slot]) -> ir.Unit:
+    """After the passes that depend on how it is launched."""
+    unit = index_arithmetic.unwrapped(first_additions.as_stores(unit, [slot.path for slot in stored]))
     return forward.over_duals(unit, depth) if depth else unit
 
 
 @functools.cache
-def vectorised_of(recipe: Recipe, depth: int, layout: lanes.Layout) -> lanes.Vectorised:
+def vectorised_of(recipe: Recipe, depth: int, stored: frozenset[Slot], layout: lanes.Layout) -> lanes.Vectorised:
     is_adjoint = recipe.request is not None
     gradients = {slot.path for slot in recipe.slots if slot.is_gradient and is_adjoint}
-    unit = _over_numbers(recipe.own_code.unit, depth)
+    unit = _finished(recipe.own_code.unit, depth, stored)
     return lanes.vectorised(unit, layout, gradients, is_adjoint=is_adjoint, runs_backwards=recipe.runs_backwards)
 
 
@@ -61,6 +64,7 @@ class Program:
         self.uses_tiles, self.is_adjoint = self.translation.unit.uses_tiles, recipe.request is not None
         self.cpu_block_dim = self.translation.tile_block_dim if way.runs_blocks else 1
         self.code = self._code(None, self.cpu_block_dim)
+        self.vectorised = way.lanes and vectorised_of(recipe, depth, way.stored, way.lanes.layout)
         self.has_examples_in_lanes = way.lanes is not None and way.lanes.layout.axis is None
         self.slots = recipe.slots + ((WORKSPACE,) if self.has_examples_in_lanes else ())
         if not way.is_native:
@@ -125,12 +129,10 @@ class Program:
             "WL_BLOCK_DIM": self.variant.block_dim,
             "WL_EXAMPLES_IN_LANES": self.has_examples_in_lanes,
         }
-        if (chosen := self.way.lanes) is None:
-            return emit.source(_over_numbers(code.unit, self.depth), entry, emit.Numbers(self.depth), macros)
-        macros |= {"WL_WIDTH": chosen.width, "WL_LANES_RUN_BACKWARDS": runs_backwards}
-        return emit.source(
-            vectorised_of(self.recipe, self.depth, chosen.layout), entry, emit.Numbers(self.depth), macros
-        )
+        if self.way.lanes is not None:
+            macros |= {"WL_WIDTH": self.way.lanes.width, "WL_LANES_RUN_BACKWARDS": runs_backwards}
+        finished = self.vectorised or _finished(code.unit, self.depth, self.way.stored)
+        return emit.source(finished, entry, emit.Numbers(self.depth), macros)
 
     def _bindings(self) -> Iterator[emit.Binding]:
         for slot in self.slots:
@@ -148,9 +150,8 @@ class Program:
 
     def is_interleaved(self, slot: Slot) -> bool:
         """Whether the examples in lanes work on a copy of it, in the workspace."""
-        if self.way.lanes is None:
+        if (code := self.vectorised) is None:
             return False
-        code = vectorised_of(self.recipe, self.depth, self.way.lanes.layout)
         copied = (argument.buffers for array, argument in code.arguments.items() if array in code.forms.interleaved)
         return [lanes.Buffer(slot.path, slot.is_gradient and self.is_adjoint)] in copied
 

@@ -11,7 +11,7 @@ from warplayers.core.analysis import cost
 from warplayers.core.analysis.aliases import Aliases
 from warplayers.core.analysis.indices import Access, Indices
 from warplayers.core.leaves import BUILDS
-from warplayers.core.passes import reverse, rotation_vectors
+from warplayers.core.passes import first_additions, reverse, rotation_vectors
 from warplayers.core.passes.reverse import undo_log
 from warplayers.core.translation import Translation
 from warplayers.core.variant import Call, KernelVariant, check_adjoints
@@ -42,6 +42,8 @@ class Slot:
     """It is only added into, so that examples can share it and threads can have copies."""
     is_overwritten: bool = False
     """Every thread stores the element at its own index."""
+    is_added_once: bool = False
+    """Every thread adds once to the gradient at its own index, and nothing else touches that."""
     can_be_wide: bool = False
     """Threads add into it, and nothing else touches it that could not follow if its sums were kept in float64."""
 
@@ -157,7 +159,8 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], threads: _Threads) -> Recipe:
     translation, leaves = variant.forward, variant.leaves
     request = _request(variant, wanted, given, threads)
-    logged, indices = _adjoint_of(translation, translation.unit, request).logged, translation.indices
+    code, indices = _adjoint_of(translation, translation.unit, request), translation.indices
+    logged, added_once = code.logged, first_additions.only_additions(code.unit.kernel)
     handed, untyped = _handed_to_rules(indices)
     overwritten, slots = _overwritten_by_rules(indices), []
     for slot in _primal_slots(variant, translation):
@@ -192,7 +195,8 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int
             slots.append(dataclasses.replace(slot, use="read" if is_kept else "update", can_be_wide=is_summed))
         elif i in wanted or is_handed:
             # A hand-written rule needs a gradient to be there, and may do anything with it.
-            slots.append(dataclasses.replace(slot, is_additive=not is_handed))
+            is_once = leaf.path in added_once and not is_handed and indices.is_read_in_place(leaf.path)
+            slots.append(dataclasses.replace(slot, is_additive=not is_handed, is_added_once=is_once))
     return Recipe(variant, translation, (*slots, *_builds(variant, "read")), True, request)
 
 

@@ -183,6 +183,12 @@ class Indices:
             store.is_element and store.index == own and not store.position.loops and not store.instruction.place.parts
         )
 
+    def is_read_in_place(self, memory: Memory | ir.Path) -> bool:
+        """Whether all that happens to the array is that each thread loads the element at its own index."""
+        accesses, own = self.to(memory), tuple(map(Polynomial.of, self._run.threads[: self.unit.thread_axes]))
+        is_own = (a.instruction.operation == "load" and a.is_element and a.index == own for a in accesses)
+        return not self.unit.uses_tiles and bool(accesses) and all(is_own)
+
     # How often something happens.
 
     def sharers(self, memory: Memory | ir.Path, dim: Sequence[int], spread_over: int = 1) -> int:

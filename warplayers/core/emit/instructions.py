@@ -177,7 +177,7 @@ class Statements:
 
     def _store(self, store: ir.Instruction) -> str:
         place, value = store.place, self.operand(store.operands[1])
-        if not place.indices or place.parts:
+        if not place.indices or place.parts or place.of_gradient:
             return f"{self.place(place)} = {value};"
         return f"wp::array_store({self.listed((place.root, *place.indices))}, {value});"
 

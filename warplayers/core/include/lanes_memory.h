@@ -105,6 +105,19 @@ template <typename T> WL_LANES in_lanes<T> load(mask on, const Scattered<T>& wan
 
 template <typename T> WL_OUT_OF_LINE in_lanes<T> load_seldom(mask on, Scattered<T> at) { return load(on, at); }
 
+// From an array whose elements of three numbers follow each other. Four numbers are one load, where three are two and a
+// shuffle. So it reads the number ahead of each element too, or for the first element the one after it.
+template <typename T> WL_LANES in_lanes<T> load_threes(mask on, const wp::array_t<T>& array, const Scattered<T>& wanted)
+{
+    if (!WL_LIKELY(array.shape.dims[0] > 1 || array.strides[0] > sizeof(T)))
+        return load_seldom(on, wanted);
+    using Four = wp::vec_t<4, plain_of<T>>;
+    const mask looks_back = on && wanted.offsets > 0;
+    const auto four = load(looks_back, Scattered<Four> { wanted.origin, wanted.offsets - sizeof(plain_of<T>) });
+    return { wp::choose(looks_back, four[1], four[0]), wp::choose(looks_back, four[2], four[1]),
+             wp::choose(looks_back, four[3], four[2]) };
+}
+
 template <typename T, typename Index, Room room> WL_LANES in_lanes<T> load(mask on, const Along<T, Index, room>& at)
 {
     if (WL_LIKELY(at.is_together()))

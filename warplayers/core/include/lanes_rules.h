@@ -13,7 +13,6 @@ template <typename T> WL_LANES void add_where(mask which, T& total, const wl::ex
 WL_OF_ANY void adj_add(X, X, X& adj_a, X& adj_b, X adj_y) { adj_a += adj_y; adj_b += adj_y; }
 WL_OF_ANY void adj_sub(X, X, X& adj_a, X& adj_b, X adj_y) { adj_a += adj_y; adj_b -= adj_y; }
 WL_OF_ANY void adj_mul(X a, X b, X& adj_a, X& adj_b, X adj_y) { adj_a += b * adj_y; adj_b += a * adj_y; }
-WL_OF_ANY void adj_div(X, X b, X y, X& adj_a, X& adj_b, X adj_y) { adj_a += adj_y / b; adj_b -= adj_y * y / b; }
 
 // `slope` is an expression in the argument `x`, or in the result `y`.
 #define WL_SLOPE_BY_ARGUMENT(name, slope) WL_OF_ANY void adj_##name(X x, X& adj_x, X adj_y) { adj_x += (slope) * adj_y; }

@@ -5,6 +5,14 @@ namespace wl {
 
 template <typename T> WL_INLINE void adj_frac(const T&, const T&, T& adj_x, const T& adj_result) { adj_x += adj_result; }
 
+// Warp's rule divides twice, and a division takes as long as several other operations.
+template <typename T> WL_INLINE void adj_div(const T&, const T& b, const T& y, T& adj_a, T& adj_b, const T& adj_y)
+{
+    const T share = adj_y / b;
+    adj_a += share;
+    adj_b -= share * y;
+}
+
 // a % b is a - n * b, for a whole n.
 template <typename T>
 WL_INLINE void adj_mod(const T& a, const T& b, const T& remainder, T& adj_a, T& adj_b, const T& adj_result)

@@ -135,10 +135,11 @@ def planned(target: Target, derivative: Derivative, recipe: Recipe, buffers: lis
     buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
     runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
     is_ordered = not is_native and _must_keep_order(target, call, recipe)
-    chosen = (
-        lanes.choose(recipe, depth, recipe.translation.seen_dim(call.dim), batch, buffers)[0] if is_native else None
-    )
-    program = program_of(recipe, depth, Way(is_native, runs_blocks, is_ordered, wide, chosen))
+    is_whole = lambda buffer: buffer.shape == call.dim and buffer.levels == batch and buffer.slot not in wide
+    stored = frozenset(buffer.slot for buffer in buffers if buffer.slot.is_added_once and is_whole(buffer))
+    dim = recipe.translation.seen_dim(call.dim)
+    chosen = lanes.choose(recipe, depth, stored, dim, batch, buffers).lanes if is_native else None
+    program = program_of(recipe, depth, Way(is_native, runs_blocks, is_ordered, wide, stored, chosen))
     return Launch(program, call, batch, (*buffers, *_own_buffers(program, call, batch, buffers)))
 
 

@@ -11,7 +11,6 @@ from warplayers.core.leaves import Shape
 from warplayers.core.lowering import evaluate, lanes, schedule
 from warplayers.core.lowering.plan import Launch
 from warplayers.core.passes.lanes import lane_by_lane, uneven_loops
-from warplayers.core.program import vectorised_of
 from warplayers.core.recipes import Recipe
 from warplayers.core.variant import Call, KernelVariant
 
@@ -82,14 +81,13 @@ def _places(locations: Iterable[ir.Location | None]) -> Iterator[str]:
 
 
 def _lanes(launch: Launch) -> Iterator[str]:
-    program, chosen = launch.program, launch.program.way.lanes
-    if chosen is None:
-        _, refusals = lanes.choose(program.recipe, 0, launch.dim, launch.batch, launch.buffers)
+    program, chosen, code = launch.program, launch.program.way.lanes, launch.program.vectorised
+    if chosen is None or code is None:
+        _, refusals = lanes.choose(program.recipe, 0, program.way.stored, launch.dim, launch.batch, launch.buffers)
         yield f"is not vectorised: {', and '.join(refusal.reason for refusal in refusals)}."
         yield from _places(refusal.location for refusal in refusals)
         return
     what = "examples at once" if chosen.layout.axis is None else f"threads at once, along axis {chosen.layout.axis}"
-    code = vectorised_of(program.recipe, 0, chosen.layout)
     yield f"is vectorised: it runs {chosen.width} {what}."
     if slow := lane_by_lane(code.unit.kernel, code.forms):
         yield "Parts of these lines have no vector form, and run lane by lane:"

@@ -32,7 +32,7 @@ _MOST_INTERLEAVED_BYTES = 2**19
 """Of one example's array."""
 _MOST_FRAME = 2**17
 _SHORT = 200
-"""Instructions. So few compile quickly at any width."""
+"""Instructions. So few compile quickly at any width, unless they gather, which is written out for each lane."""
 
 
 class Refusal(NamedTuple):
@@ -40,23 +40,32 @@ class Refusal(NamedTuple):
     location: ir.Location | None = None
 
 
+class Choice(NamedTuple):
+    lanes: Lanes | None
+    refusals: list[Refusal]
+    """Why each kind of lanes that was passed over was."""
+
+
 def choose(
-    recipe: Recipe, depth: int, dim: Shape, batch: Shape, buffers: Sequence[Buffer]
-) -> tuple[Lanes | None, list[Refusal]]:
-    """The lanes, or None, and why each kind of lanes that was passed over was."""
+    recipe: Recipe, depth: int, stored: frozenset[Slot], dim: Shape, batch: Shape, buffers: Sequence[Buffer]
+) -> Choice:
     refusal = _never(recipe)
     for buffer in (buffer for buffer in buffers if buffer.shared().bytes >= _MOST_BYTES):
         refusal = refusal or Refusal(f"{'.'.join(buffer.slot.path)!r} takes over 1 GiB")
     if refusal:
-        return None, [refusal]
+        return Choice(None, [refusal])
     refusals: list[Refusal] = []
     for layout in (_of_threads(recipe, dim), _of_examples(recipe, dim, batch, buffers)):
-        refusal = layout if isinstance(layout, Refusal) else _unprofitable(recipe, depth, layout)
-        if isinstance(layout, lanes.Layout) and refusal is None:
+        if isinstance(layout, Refusal):
+            refusals.append(layout)
+            continue
+        code = vectorised_of(recipe, depth, stored, layout)
+        if refusal := _unprofitable(code, depth):
+            refusals += [refusal] if refusal not in refusals else []
+        else:
             count = math.prod(batch) if layout.axis is None else dim[layout.axis]
-            return Lanes(layout, _width(recipe, depth, layout, count)), refusals
-        refusals += [refusal] if refusal and refusal not in refusals else []
-    return None, refusals
+            return Choice(Lanes(layout, _width(code, depth, count)), refusals)
+    return Choice(None, refusals)
 
 
 def _instructions(unit: ir.Unit) -> Iterator[ir.Instruction]:
@@ -156,36 +165,28 @@ def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buf
     return lanes.Layout(None, frozenset(own), frozenset(apart))
 
 
-@functools.cache
-def _estimate(recipe: Recipe, depth: int, layout: lanes.Layout) -> tuple[float, int]:
-    code = vectorised_of(recipe, depth, layout)
-    return lanes.speedup(code.unit, code.forms), lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, 16)
-
-
-def _unprofitable(recipe: Recipe, depth: int, layout: lanes.Layout) -> Refusal | None:
-    speedup, frame = _estimate(recipe, depth, layout)
-    code = vectorised_of(recipe, depth, layout)
-    if frame > _MOST_FRAME:
+def _unprofitable(code: lanes.Vectorised, depth: int) -> Refusal | None:
+    if lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, 16) > _MOST_FRAME:
         largest = max(code.unit.kernel.instructions, key=lambda step: sum(v.type.size() for v in ir.variables(step)))
         return Refusal("its variables are too large to keep one for each lane", largest.location)
-    if speedup < _LEAST_SPEEDUP:
+    if lanes.speedup(code.unit, code.forms) < _LEAST_SPEEDUP:
         slow = lanes.lane_by_lane(code.unit.kernel, code.forms)
         what = "has no vector form" if slow else "loads and stores elements that lie apart"
         return Refusal(f"most of its work {what}, so lanes would be slower", slow[0].location if slow else None)
     return None
 
 
-def _width(recipe: Recipe, depth: int, layout: lanes.Layout, count: int) -> int:
+def _width(code: lanes.Vectorised, depth: int, count: int) -> int:
     """The same on every processor, since the order of a sum follows it.
 
     More lanes than a register holds still pay: they share the work on uniform values, and their chains overlap.
     """
-    code = vectorised_of(recipe, depth, layout)
     kernel = code.unit.kernel
     if any(v.type.scalar == "float64" and not code.divergence.is_uniform(v) for v in kernel.variables):
         return 8
-    if layout.axis is None:
+    if code.layout.axis is None:
         # Neighbouring threads tend to take about as many trips. Examples do not.
         return 16 if count > 8 and not lanes.uneven_loops(kernel, code.forms) else 8
     is_short = len(kernel.instructions) * 2**depth <= _SHORT and not lanes.lane_by_lane(kernel, code.forms)
+    is_short &= sum(math.prod(gather.place.type.shape) for gather in lanes.gathers(kernel, code.forms)) <= 2
     return 32 if is_short and count >= 128 else 16 if count >= 32 else 8

@@ -84,7 +84,7 @@ class Launch:
         is_filled = buffer.slot.is_overwritten and buffer.shape == self.call.dim
         # With verify_fp, Warp looks at an element before it stores there.
         is_covered = buffer.slot in (LOG, WORKSPACE) or (is_filled and not self.program.translation.options.verify_fp)
-        is_covered |= self.is_in_workspace(buffer)
+        is_covered |= self.is_in_workspace(buffer) or buffer.slot in self.program.way.stored
         return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
 
     def is_in_workspace(self, buffer: Buffer) -> bool:

@@ -182,10 +182,16 @@ class LaneStatements:
             yield f"wl::store<{kind}>(on, {self._location(place)}, {self.in_vector(instruction.inputs[0])});"
         else:
             value = f"wl::load(on, {self._location(place)})"
-            if operation != "load":
+            if operation == "load" and self._gathers_threes(place):
+                value = f"wl::load_threes(on, {self.name(place.root)}, {self._location(place)})"
+            elif operation != "load":
                 clears = "true" if operation == "take_gradient" else "false"
                 value = f"wl::gradient<{kind}, {clears}>(on, {flags}, {self._location(place)})"
             yield f"{self.name(instruction.results[0])} = {value};"
+
+    def _gathers_threes(self, place: ir.Place) -> bool:
+        is_vec3 = place.type.shape == (3,) and not place.parts and not (self.numbers.depth and place.type.holds_floats)
+        return is_vec3 and place.root in self.lanes.arguments and not self.forms.lies_along_a_row(place)
 
     def _location(self, place: ir.Place) -> str:
         array = self.name(place.root)

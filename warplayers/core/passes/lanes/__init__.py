@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from warplayers.core import ir
 from warplayers.core.passes.lanes import arrays, flatten, webs
-from warplayers.core.passes.lanes.cost import frame_bytes, lane_by_lane, speedup, uneven_loops
+from warplayers.core.passes.lanes.cost import frame_bytes, gathers, lane_by_lane, speedup, uneven_loops
 from warplayers.core.passes.lanes.divergence import Divergence, Kind
 from warplayers.core.passes.lanes.forms import Form, Forms, fits_lanes
 from warplayers.core.passes.reverse import undo_log
@@ -28,6 +28,7 @@ __all__ = [
     "Layout",
     "Vectorised",
     "frame_bytes",
+    "gathers",
     "lane_by_lane",
     "speedup",
     "uneven_loops",

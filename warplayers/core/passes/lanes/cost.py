@@ -44,10 +44,21 @@ def _in_lanes(instruction: ir.Instruction, work: float, forms: Forms) -> float:
         return work / _VECTOR_GAIN
     if form is Form.ACCESS:
         assert element is not None
-        is_whole_vector = forms.lies_along_a_row(element) or forms.divergence.is_uniform(*element.indices)
-        return math.prod(element.type.shape) / 2 if is_whole_vector else 1 + math.prod(element.type.shape) / 2
+        return math.prod(element.type.shape) / 2 + (1 if _is_gather(instruction, forms) else 0)
     varying = (v for v in set(ir.variables(instruction)) if forms.divergence.kind(v) is Kind.VARYING)
     return work + 1 + sum(math.prod(v.type.shape) for v in varying if v.type.is_number and forms.is_vector(v))
+
+
+def _is_gather(instruction: ir.Instruction, forms: Forms) -> bool:
+    element = effects.element_of(instruction)
+    if element is None or forms.of(instruction) is not Form.ACCESS:
+        return False
+    return not forms.lies_along_a_row(element) and not forms.divergence.is_uniform(*element.indices)
+
+
+def gathers(kernel: ir.Function, forms: Forms) -> list[ir.Instruction]:
+    """And scatters."""
+    return [instruction for instruction in kernel.instructions if _is_gather(instruction, forms)]
 
 
 def frame_bytes(kernel: ir.Function, forms: Forms, parts: int, width: int) -> int:

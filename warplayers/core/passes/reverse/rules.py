@@ -142,6 +142,8 @@ def _rule_of(instruction: ir.Instruction) -> ir.Native | None:
     is_plain_draw = instruction.operation == "randf" and len(instruction.operands) == 1
     if row.like_warps:
         return ir.Native(row.adjoint, native.templates)
+    if row.scalar_adjoint and all(operand.type.kind == "scalar" for operand in instruction.inputs):
+        return ir.Native(row.scalar_adjoint, takes_results=True)
     if row.adjoint and not is_plain_draw:
         return ir.Native(row.adjoint, takes_results=True)
     return native.adjoint
