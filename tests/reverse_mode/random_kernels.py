@@ -11,7 +11,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 
-THREADS, WIDTH = 4, 3
+# The threads fill one vector of lanes, and a part of another.
+THREADS, WIDTH = 10, 3
 OWN = np.arange(THREADS)
 
 PREAMBLE = f"""

@@ -1,4 +1,4 @@
-"""Random kernels under random compositions of transformations give what their twins give.
+"""Random kernels under random compositions of transformations give what their twins give, with lanes and without.
 
 WARPLAYERS_RANDOM_KERNELS sets the seeds for a long run: `500` for the first 500, or `500:600`. With `-s`, the counts
 are printed at the end.
@@ -15,11 +15,14 @@ import numpy as np
 import pytest
 
 import warplayers as wl
+from tests.lanes.watch import kinds_of_lanes, launches
 from tests.reverse_mode.random_kernels import THREADS, WIDTH, random_kernel
 
 SEEDS = range(*map(int, os.environ.get("WARPLAYERS_RANDOM_KERNELS", "6").split(":")))
 SIZE = 2 * THREADS + 1
 DIRECTION = np.cos(np.arange(SIZE))
+# Of the examples of a vmap, which are enough for lanes.
+SCALES, WEIGHTS = np.array([1, 0.7, -0.4, 0.2]), np.array([1, -1, 0.5, 0.3])
 
 
 def pushed(f):
@@ -45,8 +48,8 @@ OTHERS = {
     "jit": (jax.jit, lambda f: f),
     "checkpoint": (jax.checkpoint, lambda f: f),
     "vmap": (
-        lambda f: lambda z: jnp.subtract(*jax.vmap(f)(jnp.stack([z, 0.7 * z]))),
-        lambda f: lambda z: f(z) - f(0.7 * z),
+        lambda f: lambda z: WEIGHTS @ jax.vmap(f)(SCALES[:, None] * z),
+        lambda f: lambda z: sum(weight * f(scale * z) for weight, scale in zip(WEIGHTS, SCALES, strict=True)),
     ),
     "scan": (
         lambda f: lambda z: jax.lax.scan(lambda z, _: (jnp.sin(f(z)), None), z, length=2)[0],
@@ -99,18 +102,21 @@ def test_equals_its_twin(seed, tmp_path, x64, counts):
     (tmp_path / "kernel.py").write_text(source)
     module = runpy.run_path(str(tmp_path / "kernel.py"), run_name=f"random_kernel_{seed}")
     outputs, scratch = {"narrow": None, "y": None, "rows": (THREADS, WIDTH), "total": None}, {"work": (THREADS, WIDTH)}
-    op = wl.kernel_op(
-        module["generated"], inout=("state", "cells"), outputs=outputs, scratch=scratch, block_dim=kernel.block_dim
-    )
+    options = {"inout": ("state", "cells"), "outputs": outputs, "scratch": scratch, "block_dim": kernel.block_dim}
+    ops = [wl.kernel_op(module["generated"], vectorize=vectorize, **options) for vectorize in (True, False)]
     z = np.random.default_rng(seed).uniform(-1, 1.5, SIZE)
     for names in ([], *compositions(seed, bool(kernel.block_dim))):
-        ours, theirs = on_vectors(op, seed), on_vectors(twin, seed)
+        ours, theirs = [on_vectors(op, seed) for op in ops], on_vectors(twin, seed)
         for name in names:
             first, second = (DERIVATIVES | OTHERS)[name]
-            ours, theirs = first(ours), second(theirs)
+            ours, theirs = list(map(first, ours)), second(theirs)
         order = sum(name in DERIVATIVES for name in names)
-        result, expected = ours(jnp.asarray(z)), theirs(jnp.asarray(z))
+        with launches(forced=True) as seen:
+            in_lanes = ours[0](jnp.asarray(z))
+        one_by_one, expected = ours[1](jnp.asarray(z)), theirs(jnp.asarray(z))
         # A derivative is rounded wherever it passes through a float32, in an order that the two do not share.
         tolerance = (1e-5 if kernel.has_float32 and order else 1e-9) * max(1, np.abs(expected).max())
-        np.testing.assert_allclose(result, expected, 0, tolerance, equal_nan=False, err_msg=f"{names}\n{source}")
+        for result in (one_by_one, in_lanes):
+            np.testing.assert_allclose(result, expected, 0, tolerance, equal_nan=False, err_msg=f"{names}\n{source}")
+        counts.update(f"launches with lanes along {kind}" for kind in kinds_of_lanes(seen))
         counts[f"order {order}"] += 1
