@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row, table
 
-PARTS = ("core", "kinematics", "raycast", "dynamics", "particles", "scaling")
+PARTS = ("kernels", "core", "kinematics", "raycast", "equations", "dynamics", "particles", "scaling")
 
 
 def main() -> int:

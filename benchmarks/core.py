@@ -1,8 +1,7 @@
 """`kernel_op` beside Warp's own bridge, `wp.jax_kernel`, on the same kernels; and the cost of two of its features.
 
 - Dispatch: a 64-element kernel, 1,000 times inside `lax.scan`.
-- Compute: 500,000 elements, each through 16 rounds of a sine and a cosine.
-- Forward mode: `jax.jvp` of that kernel, beside its own forward call.
+- Forward mode: `jax.jvp` of 500,000 elements, each through 16 rounds of a sine and a cosine, beside the forward call.
 - Bounds checks: a gather of 2^20 random indices into 4,096 numbers, beside itself with `check_bounds=False`.
 """
 
@@ -15,6 +14,7 @@ import warp as wp
 
 import warplayers as wl
 from benchmarks.harness import Row, best_times, report
+from benchmarks.kernels import gather, oscillate
 
 wp.config.log_level = wp.LOG_WARNING
 
@@ -23,21 +23,6 @@ wp.config.log_level = wp.LOG_WARNING
 def relax(x: wp.array[float], out: wp.array[float]):
     i = wp.tid()
     out[i] = 0.999 * x[i] + 0.001 * x[i] * x[i]
-
-
-@wp.kernel
-def oscillate(x: wp.array[float], out: wp.array[float]):
-    i = wp.tid()
-    y = x[i]
-    for _ in range(16):
-        y = wp.sin(y) + 0.25 * wp.cos(y * x[i])
-    out[i] = y
-
-
-@wp.kernel
-def gather(index: wp.array[int], x: wp.array[float], out: wp.array[float]):
-    i = wp.tid()
-    out[i] = x[index[i]]
 
 
 def scanned(step):
@@ -70,18 +55,17 @@ def beside_the_bridge(work, kernel, wrap, x, targets) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     x = jax.random.uniform(jax.random.key(0), (500_000,))
     yield from beside_the_bridge("64 elements, 1,000 calls in lax.scan", relax, scanned, x[:64], (50, 40))
-    yield from beside_the_bridge("compute-bound, 500,000 elements", oscillate, lambda f: f, x, (1.7, 1.5))
 
     op = wl.kernel_op(oscillate)
     assert_equal(jax.jvp(op, (x,), (x,))[1], jax.vjp(op, x)[1](x))
     times = timed({"jvp": lambda x: jax.jvp(op, (x,), (x,)), "forward": op}, x)
-    yield Row("compute-bound, jax.jvp (value and tangent)", "our forward call", times["jvp"], times["forward"], 1 / 3)
+    yield Row("oscillate, jax.jvp (value and tangent)", "our forward call", times["jvp"], times["forward"], 1 / 3)
 
-    args = jax.random.randint(jax.random.key(1), (2**20,), 0, 4096), x[:4096]
-    ops = {check: wl.kernel_op(gather, check_bounds=check) for check in (True, False)}
+    args = x[:4096], jax.random.randint(jax.random.key(1), (2**20,), 0, 4096)
+    ops = {check: wl.kernel_op(gather, dim=2**20, check_bounds=check) for check in (True, False)}
     assert_equal(ops[True](*args), ops[False](*args))
     times = timed(ops, *args)
-    yield Row("gather of 2^20 indices", "check_bounds=False", times[True], times[False])
+    yield Row("gather of 2^20 indices", "check_bounds=False", times[True], times[False], 1 / 1.1)
 
 
 if __name__ == "__main__":

@@ -46,13 +46,16 @@ class Case(NamedTuple):
     q: np.ndarray
     v: np.ndarray
     controls: np.ndarray
-    targets: tuple[float, float]
+    targets: tuple[float, float, float]
+    """Against MJX, forward and with the gradient, and against MuJoCo in C."""
 
 
 def arm() -> Case:
     robot, generator = wl.Robot.sample("arm"), np.random.default_rng(0)
     q, v = robot.random_configuration(generator, BATCH), generator.standard_normal((BATCH, robot.nv))
-    return Case("7-joint arm", robot, 0.002, False, q, v, generator.standard_normal((BATCH, STEPS, robot.nv)), (5, 10))
+    return Case(
+        "7-joint arm", robot, 0.002, False, q, v, generator.standard_normal((BATCH, STEPS, robot.nv)), (5, 10, 6)
+    )
 
 
 def ant() -> Case:
@@ -60,7 +63,7 @@ def ant() -> Case:
     q = np.tile([0, 0, 0.555, 0, 0, 0, 1, 0, 1, 0, -1, 0, -1, 0, 1], (BATCH, 1))
     q[:, 7:] += generator.uniform(-0.02, 0.02, (BATCH, 8))
     v, controls = 0.1 * generator.standard_normal((BATCH, robot.nv)), generator.uniform(-0.1, 0.1, (BATCH, STEPS, 8))
-    return Case("ant with contact", robot, 0.01, True, q, v, controls, (1.5, 5))
+    return Case("ant with contact", robot, 0.01, True, q, v, controls, (1.5, 5, 1.5))
 
 
 CASES = {"arm": arm, "ant": ant}
@@ -206,7 +209,7 @@ def compare(name: str) -> Iterator[Row]:
 
     title = f"{case.title}, batch {BATCH}, {STEPS} steps of {1000 * case.dt:g} ms"
     yield Row(f"{title}, forward", "MJX", times[0]["ours"], mjx_times[0][0], case.targets[0])
-    yield Row(f"{title}, forward", "MuJoCo in C", times[0]["ours"], times[0]["MuJoCo"])
+    yield Row(f"{title}, forward", "MuJoCo in C", times[0]["ours"], times[0]["MuJoCo"], case.targets[2])
     yield Row(f"{title}, with gradient", "MJX", times[1]["ours"], mjx_times[1][0], case.targets[1])
     yield Row(f"{case.title}, compiling the first gradient", "MJX", cold, mjx_times[1][1], 2)
 

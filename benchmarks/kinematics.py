@@ -30,7 +30,7 @@ from benchmarks import kinematics_peers as peers
 from benchmarks.harness import Row, best_times, report
 
 FILES = {"G1": "g1_29dof.urdf", "Panda": "panda.urdf"}
-TARGETS = {"forward": 8.0, "Pinocchio": 5.0, "gradient": 3.0, "compile": 10.0}  # For the G1 at batch 4,096.
+TARGETS = {"forward": 10.0, "Pinocchio": 5.0, "gradient": 8.0, "compile": 10.0}  # For the G1 at batch 4,096.
 XLA_OPTIONS = ({}, {"xla_cpu_use_fusion_emitters": False})
 
 

@@ -4,8 +4,8 @@ The cloth has neighbour, shear and bend springs, two pinned corners and no obsta
 positions by every stiffness and the first state. The peer is written in several ways, each compiled with and without
 XLA's fusion emitters, and its best time is reported.
 
-warplayers finds that a grid's springs lie in a few bands, and vectorises along them. The rows for shuffled particles
-show the same cloth without that structure, as any other graph runs.
+warplayers finds that a grid's springs lie in a few bands, along which it loads whole vectors. The rows for shuffled
+particles show the same cloth without that structure, as any other graph runs.
 """
 
 import functools

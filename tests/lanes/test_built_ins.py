@@ -63,9 +63,9 @@ def test_the_same_bits(name, width, run, x64):
     u = {key: np.nan_to_num(values).clip(-2, 2) for key, values in points(len(cases), width, 1).items()}
     kernel = table.kernel_of(cases, width, at_many_points=True)
     with launches(forced=True) as seen:
-        found = jax.jit(run, static_argnums=0)(wl.kernel_op(kernel, check_bounds="nan"), x, u)
+        found = jax.jit(run, static_argnums=0)(wl.kernel_op(kernel, check_bounds=False), x, u)
     assert set(kinds_of_lanes(seen)) == {1}
-    expected = jax.jit(run, static_argnums=0)(wl.kernel_op(kernel, check_bounds="nan", vectorize=False), x, u)
+    expected = jax.jit(run, static_argnums=0)(wl.kernel_op(kernel, check_bounds=False, vectorize=False), x, u)
     differing = {
         case: (ours[k], theirs[k])
         for ours, theirs in zip(*(map(np.asarray, jax.tree.leaves(tree)) for tree in (found, expected)), strict=True)

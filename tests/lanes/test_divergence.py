@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import warp as wp
 
+import warplayers as wl
 from tests.lanes.kernels import CASES
 from tests.lanes.watch import assert_same_bits, kinds_of_lanes, launches
 
@@ -92,3 +93,35 @@ def test_operands_that_some_examples_share(name):
         found = run(case.op(count))
     assert set(kinds_of_lanes(seen)) == {"examples"}
     assert_close(found, run(case.op(count, vectorize=False)))
+
+
+@wp.func_native("return work[0] * work[2];")
+def product(work: wp.array[float]) -> float: ...
+
+
+@wp.kernel
+def with_scratch_for_a_snippet(
+    x: wp.array[float], first: wp.array[float], second: wp.array[float], out: wp.array[float]
+):
+    for k in range(3):
+        first[k] += wp.exp(x[k])
+        second[k] += wp.sin(x[k])
+    out[0] = product(first) + product(second)
+
+
+@wp.kernel
+def with_wide_scratch(x: wp.array[wp.float16], total: wp.array[wp.float16], out: wp.array[wp.float16]):
+    i = wp.tid()
+    total[0] += x[i]
+    out[i] = x[i]
+
+
+def test_scratch_that_cannot_be_interleaved():
+    x = np.random.default_rng(0).normal(size=(4000, 3)).astype(np.float32)
+    with launches(forced=True) as seen:
+        op = wl.kernel_op(with_scratch_for_a_snippet, dim=1, scratch={"first": 3, "second": 3})
+        found = jax.vmap(op)(x)[:, 0]
+        halves = jax.vmap(wl.kernel_op(with_wide_scratch, scratch={"total": 1}))(x.astype(np.float16))
+    assert kinds_of_lanes(seen) == ["examples", None]
+    assert_close(found, np.exp(x[:, 0] + x[:, 2]) + np.sin(x[:, 0]) * np.sin(x[:, 2]))
+    np.testing.assert_array_equal(halves, x.astype(np.float16))

@@ -10,8 +10,11 @@ from warplayers.core.lowering import cpu, lanes, schedule
 
 
 @contextlib.contextmanager
-def launches(*, forced=False):
-    """Gathers each launch that is lowered, with its schedule. `forced` takes lanes even where they would be slower."""
+def launches(*, forced=False, of_threads=True):
+    """Gathers each launch that is lowered, with its schedule.
+
+    `forced` takes lanes even where they would be slower. Without `of_threads`, only examples go in lanes.
+    """
     seen = []
 
     def noted(launch):
@@ -22,6 +25,8 @@ def launches(*, forced=False):
         patch.setattr(cpu, "schedule", noted)
         if forced:
             patch.setattr(lanes, "_LEAST_SPEEDUP", 0)
+        if not of_threads:
+            patch.setattr(lanes, "_LEAST_THREADS", 2**31)
         yield seen
 
 

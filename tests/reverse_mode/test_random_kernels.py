@@ -44,6 +44,7 @@ DERIVATIVES = {
     "linearize": (lambda f: lambda z: jax.linearize(f, z)[1](z * DIRECTION), pushed),
 }
 REVERSE = {"grad", "vjp", "jacrev"}
+BATCHED = {"vmap", "jacrev", "jacfwd"}
 OTHERS = {
     "jit": (jax.jit, lambda f: f),
     "checkpoint": (jax.checkpoint, lambda f: f),
@@ -111,7 +112,7 @@ def test_equals_its_twin(seed, tmp_path, x64, counts):
             first, second = (DERIVATIVES | OTHERS)[name]
             ours, theirs = list(map(first, ours)), second(theirs)
         order = sum(name in DERIVATIVES for name in names)
-        with launches(forced=True) as seen:
+        with launches(forced=True, of_threads=BATCHED.isdisjoint(names)) as seen:
             in_lanes = ours[0](jnp.asarray(z))
         one_by_one, expected = ours[1](jnp.asarray(z)), theirs(jnp.asarray(z))
         # A derivative is rounded wherever it passes through a float32, in an order that the two do not share.

@@ -14,24 +14,24 @@ _ELEMENT_WRITES = {"tile_set", "tile_scatter_add", "tile_scatter_masked", "tile_
 
 def warn_of_threads_in_step(variant: KernelVariant, dim: Shape) -> None:
     translation = variant.forward
-    indices, has_lane_index = translation.indices, translation.has_lane_index(dim)
-    if translation.lanes == 1:
+    indices, has_index_in_block = translation.indices, translation.has_index_in_block(dim)
+    if translation.threads_per_index == 1:
         return
     if any(function.snippet and function.snippet.uses_block for function in translation.unit):
         return
-    if not has_lane_index and (where := _meant_for_each_thread(indices)):
+    if not has_index_in_block and (where := _meant_for_each_thread(indices)):
         warn_once(
             variant,
             "with tiles, dim= counts blocks as in wp.launch_tiled, so wp.tid() is the same in all threads of a block. "
             f"This line seems to expect one for each thread:\n  {where}\n"
             "If so, take one more index from wp.tid(): it is the thread's place in its block.",
         )
-    elif where := _raced_update(indices, has_lane_index):
+    elif where := _raced_update(indices, has_index_in_block):
         warn_once(
             variant,
-            f"each of a block's {translation.lanes} threads reads this element and overwrites it, so it may be updated "
-            f"up to that many times.\n  {where}\nLet only thread 0 of the block do it. With one more index "
-            "than dim= has axes, wp.tid() says which thread it is.",
+            f"each of a block's {translation.threads_per_index} threads reads this element and overwrites it, so it "
+            f"may be updated up to that many times.\n  {where}\nLet only thread 0 of the block do it. With one more "
+            "index than dim= has axes, wp.tid() says which thread it is.",
         )
 
 
@@ -49,11 +49,11 @@ def _meant_for_each_thread(indices: Indices) -> ir.Location | None:
 
 
 @functools.cache
-def _raced_update(indices: Indices, has_lane_index: bool) -> ir.Location | None:
+def _raced_update(indices: Indices, has_index_in_block: bool) -> ir.Location | None:
     def is_of_every_thread(store: Access) -> bool:
         symbols = (symbol for index in store.index for symbol in index.symbols)
         is_of_the_block = all(symbol.is_uniform or symbol in indices.threads[:-1] for symbol in symbols)
-        return not has_lane_index or (store.position.is_certain and is_of_the_block)
+        return not has_index_in_block or (store.position.is_certain and is_of_the_block)
 
     def is_updated(store: Access) -> bool:
         loads = (other for other in indices.to(store.memory) if other.instruction.operation == "load")

@@ -335,13 +335,13 @@ _in_lanes(
 )
 _in_lanes(
     "floats",
-    """to_plain from_plain degrees radians lerp smoothstep copysign sqrt frac pow sin cos tan asin acos atan atan2 sinh cosh
-    tanh cbrt exp log log2 log10 erf erfc sign step nonzero round rint trunc floor ceil isfinite isnan isinf randf randn
-    skew length normalize inverse determinant quaternion quat_inverse quat_rotate quat_rotate_inv quat_from_axis_angle
-    quat_to_matrix quat_rpy transformation transform_get_translation transform_get_rotation transform_set_translation
-    transform_set_rotation transform_set_translation_copy transform_set_rotation_copy transform_point transform_vector
-    transform_multiply transform_inverse transform_add_inplace transform_sub_inplace spatial_vector spatial_adjoint
-    spatial_top spatial_bottom spatial_dot spatial_cross spatial_cross_dual""",
+    """to_plain from_plain degrees radians lerp smoothstep copysign sqrt frac pow sin cos tan asin acos atan atan2
+    sinh cosh tanh cbrt exp log log2 log10 erf erfc sign step nonzero round rint trunc floor ceil isfinite isnan isinf
+    randf randn skew length normalize inverse determinant quaternion quat_inverse quat_rotate quat_rotate_inv
+    quat_from_axis_angle quat_to_matrix quat_rpy transformation transform_get_translation transform_get_rotation
+    transform_set_translation transform_set_rotation transform_set_translation_copy transform_set_rotation_copy
+    transform_point transform_vector transform_multiply transform_inverse transform_add_inplace transform_sub_inplace
+    spatial_vector spatial_adjoint spatial_top spatial_bottom spatial_dot spatial_cross spatial_cross_dual""",
 )
 
 

@@ -64,7 +64,7 @@ class Program:
         self.uses_tiles, self.is_adjoint = self.translation.unit.uses_tiles, recipe.request is not None
         self.cpu_block_dim = self.translation.tile_block_dim if way.runs_blocks else 1
         self.code = self._code(None, self.cpu_block_dim)
-        self.vectorised = way.lanes and vectorised_of(recipe, depth, way.stored, way.lanes.layout)
+        self.vectorised = vectorised_of(recipe, depth, way.stored, way.lanes.layout) if way.lanes else None
         self.has_examples_in_lanes = way.lanes is not None and way.lanes.layout.axis is None
         self.slots = recipe.slots + ((WORKSPACE,) if self.has_examples_in_lanes else ())
         if not way.is_native:
@@ -153,7 +153,7 @@ class Program:
         if (code := self.vectorised) is None:
             return False
         copied = (argument.buffers for array, argument in code.arguments.items() if array in code.forms.interleaved)
-        return [lanes.Buffer(slot.path, slot.is_gradient and self.is_adjoint)] in copied
+        return [lanes.BufferName(slot.path, slot.is_gradient and self.is_adjoint)] in copied
 
     def module(self) -> Any:
         return warp_internals.SourceModule(self.name, self.source, self.translation.options.module)

@@ -107,7 +107,7 @@ def adjoint(call: Call[KernelVariant], wanted: tuple[int, ...], given: tuple[int
     if variant.backward is None:
         forward = variant.forward
         is_one_thread = math.prod(call.dim) == 1 and not forward.needs_blocks(call.dim)
-        share_indices = forward.lanes > 1 and not forward.has_lane_index(call.dim)
+        share_indices = forward.threads_per_index > 1 and not forward.has_index_in_block(call.dim)
         return _generated(variant, wanted, given, _Threads(is_one_thread, share_indices, for_gpu))
     check_adjoints(variant, variant.backward.parameters, wanted + given)
     shapes = call.shapes_by_path

@@ -27,7 +27,7 @@ def launch_shape(variant: KernelVariant, shapes: Mapping[Leaf, Shape], given: Sh
     for kernel in variant.translations:
         axes, is_backward = kernel.unit.thread_axes, kernel is variant.backward
         seen = dim or (1,) if is_backward else dim
-        if axes and axes != len(seen) and not kernel.has_lane_index(dim):
+        if axes and axes != len(seen) and not kernel.has_index_in_block(dim):
             indices = "1 index" if axes == 1 else f"{axes} indices"
             if is_backward:
                 raise ValueError(
@@ -38,7 +38,7 @@ def launch_shape(variant: KernelVariant, shapes: Mapping[Leaf, Shape], given: Sh
                 f"{name}: wp.tid() yields {indices}, so the launch needs as many axes, but {origin} the shape {dim}. "
                 "Pass a dim= that fits."
             )
-        if math.prod(dim) * kernel.lanes > INT32_MAX:
+        if math.prod(dim) * kernel.threads_per_index > INT32_MAX:
             raise ValueError(f"{name}: the launch {dim} has over {INT32_MAX:,} threads. Split it, or use jax.vmap.")
         if kernel.makes_tiles_of_threads and math.prod(dim) % kernel.tile_block_dim:
             raise ValueError(

@@ -56,7 +56,7 @@ class Translation:
         self.makes_tiles_of_threads = _makes_tiles_of_threads(self.unit)
         """Then `dim` counts threads, as in `wp.launch`. For other tile kernels it counts blocks."""
         self.counts_blocks = self.unit.uses_tiles and not self.makes_tiles_of_threads
-        self.lanes = self.tile_block_dim if self.counts_blocks else 1
+        self.threads_per_index = self.tile_block_dim if self.counts_blocks else 1
         """The threads of a block for each index of `dim`."""
 
     def _first_translation(self) -> ir.Unit:
@@ -112,13 +112,15 @@ class Translation:
         """A kernel that never asks for its index sees one axis."""
         return dim if self.unit.thread_axes else (math.prod(dim),)
 
-    def has_lane_index(self, dim: Shape) -> bool:
+    def has_index_in_block(self, dim: Shape) -> bool:
         """Whether the last index of `wp.tid()` is the thread's place in its block."""
         return self.counts_blocks and bool(dim) and self.unit.thread_axes == len(dim) + 1
 
     def needs_blocks(self, dim: Shape) -> bool:
         """Whether one thread in place of a whole block could give another result."""
-        return self.unit.uses_tiles and self.tile_block_dim > 1 and (self.has_lane_index(dim) or self._counts_threads)
+        return (
+            self.unit.uses_tiles and self.tile_block_dim > 1 and (self.has_index_in_block(dim) or self._counts_threads)
+        )
 
     @functools.cached_property
     def _counts_threads(self) -> bool:
@@ -150,7 +152,7 @@ class Translation:
 
     def check_lengths(self, dim: Shape, shapes: Mapping[ir.Path, Shape]) -> None:
         """Rules out what the guards leave out: an index that every thread uses, and that the shapes decide."""
-        dim = (*dim, self.lanes) if self.has_lane_index(dim) else dim
+        dim = (*dim, self.threads_per_index) if self.has_index_in_block(dim) else dim
         if not all(dim) or self.source.check_bounds == "nan":
             return
         for (memory, axis, index), access in self.indices.certain.items():

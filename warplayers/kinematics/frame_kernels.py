@@ -67,7 +67,7 @@ def frame_algebra(dtype: np.dtype) -> Any:
         positions: wp.array[vec3],
         quaternions: wp.array[quat],
     ) -> None:
-        # The first loop turns each frame on its parent. Its trips do not wait for each other, as those of the second do.
+        # The first loop turns each frame on its parent. Unlike the second's, its trips do not wait for each other.
         for i in range(steps.shape[0]):
             step = steps[i]
             motion = motions[i]

@@ -163,7 +163,7 @@ def solver_op(dtype: np.dtype) -> Any:
         worst = real(wp.inf)  # The largest squared error of a block.
         caution = real(FIRST_FACTOR / FALL)
         slow_steps = int(0)
-        # One loop serves all attempts, so that an example in a vector of lanes starts again without waiting for the rest.
+        # One loop serves all attempts, so that an example starts again without waiting for the other lanes.
         while attempt < attempts:
             place_frames(steps, motions, origins, trial, positions, quaternions)
             # `solution` holds the trial's error for now, as `error` is needed again if the trial fails.

@@ -17,15 +17,19 @@ static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 e
         if (!slot.clear || !slot.shape[0])
             continue;
         const bool is_whole = slot.clear > 0;
-        const wp::int64 length = slot.shape[0], row = wl::elements(slot) / length * (is_whole ? slot.clear : -slot.clear);
+        const wp::int64 length = slot.shape[0],
+                        row = wl::elements(slot) / length * (is_whole ? slot.clear : -slot.clear);
         const wp::int64 first = is_whole ? 0 : wl::least(rows.begin, length);
         const wp::int64 last = is_whole || rows.end == launch.grid.dim[0] ? length : wl::least(rows.end, length);
-        memset(slot.data + (wl::position(launch.grid, slot.levels, example) * length + first) * row, 0, (last - first) * row);
+        memset(
+            slot.data + (wl::position(launch.grid, slot.levels, example) * length + first) * row, 0,
+            (last - first) * row);
     }
 }
 
 // A part is some rows of one example's threads, or with examples in lanes `EXAMPLES_PER_PART` of those.
-extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(const wl::Launch<WL_SLOTS>* shared, wl::Parts parts)
+extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(
+    const wl::Launch<WL_SLOTS>* shared, wl::Parts parts)
 {
     WL_TILE_STORAGE
     const wl::Launch<WL_SLOTS> launch = *shared;  // No store of the kernel's can alias a copy.

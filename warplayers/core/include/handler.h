@@ -77,7 +77,10 @@ static bool is_cleared_in_chunks(const Plan& plan, const SlotPlan& slot)
 }
 
 // Unless the parts alternate, `EVEN_PARTS` runs them all.
-static wp::int64 end_of_tasks(const Plan& plan) { return plan.chunks * (1 + (plan.alternates ? ODD_PARTS : EVEN_PARTS)); }
+static wp::int64 end_of_tasks(const Plan& plan)
+{
+    return plan.chunks * (1 + (plan.alternates ? ODD_PARTS : EVEN_PARTS));
+}
 
 static wp::int64 first_task(const Plan& plan)
 {
@@ -93,13 +96,15 @@ static wp::int64 share(const Plan& plan, wp::int64 count, wp::int64 chunk)
     return chunk * (count / plan.chunks) + least(chunk, count % plan.chunks);
 }
 
-static void run_task(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, char* message)
+static void run_task(
+    const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, char* message)
 {
     const wp::int64 stage = task / plan.chunks, chunk = task % plan.chunks;
     if (stage == CLEARING) {
         for (int i = 0; i < plan.slot_count; ++i) {
             const SlotPlan& slot = plan.slots[i];
-            const wp::int64 begin = share(plan, slot.clear_bytes, chunk), end = share(plan, slot.clear_bytes, chunk + 1);
+            const wp::int64 begin = share(plan, slot.clear_bytes, chunk),
+                            end = share(plan, slot.clear_bytes, chunk + 1);
             if (is_cleared_in_chunks(plan, slot))
                 memset(buffer(entry, frame, slot) + begin, 0, end - begin);
         }
@@ -199,7 +204,8 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
     }
     const wp::int64 start = now();
     if (const wp::int64 taken = take_tasks(job))
-        __atomic_store_n(is_short, (now() - start) * (tasks - first) < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
+        __atomic_store_n(
+            is_short, (now() - start) * (tasks - first) < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
     while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < tasks)
         host.yield_thread();
     if (job->failed)

@@ -35,7 +35,8 @@ template <typename T> WL_OUT_OF_LINE void interleave_numbers(lanes<T>* target, E
         read_columns<1>(target + i, [&](int lane) WL_INLINE_LAMBDA { return rows.at[lane] + i; });
 }
 
-template <typename T> WL_OUT_OF_LINE void hand_back_numbers(const lanes<T>* source, Examples examples, Slot slot, int parts)
+template <typename T>
+WL_OUT_OF_LINE void hand_back_numbers(const lanes<T>* source, Examples examples, Slot slot, int parts)
 {
     const wp::int64 count = elements(slot) * parts;
     slot.shape[3] *= parts;

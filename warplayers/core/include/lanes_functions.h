@@ -142,7 +142,10 @@ WL_LANES lanes<uint32> rand_pcg(lanes<uint32> state)
 }
 
 WL_LANES lanes<uint32> rand_init(lanes<int> seed) { return rand_pcg(lanes<uint32>(seed)); }
-WL_LANES lanes<uint32> rand_init(lanes<int> seed, lanes<int> offset) { return rand_pcg(lanes<uint32>(seed) + rand_init(offset)); }
+WL_LANES lanes<uint32> rand_init(lanes<int> seed, lanes<int> offset)
+{
+    return rand_pcg(lanes<uint32>(seed) + rand_init(offset));
+}
 
 WL_LANES lanes<float> randf(lanes<uint32>& state)
 {

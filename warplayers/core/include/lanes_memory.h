@@ -29,7 +29,10 @@ struct MostlyCounting {
     int first = index.v[0];
 
     WL_LANES lanes<int> all() const { return index; }
-    WL_LANES bool lies_within(int length) const { return all_of(index == counting_from(first)) && Counting { first }.lies_within(length); }
+    WL_LANES bool lies_within(int length) const
+    {
+        return all_of(index == counting_from(first)) && Counting { first }.lies_within(length);
+    }
 };
 
 // Warp counts a negative index from the end.
@@ -51,7 +54,10 @@ template <typename T> struct Scattered {
     lanes<int> offsets;
 
     // Through memory: taking each offset out of its register costs three times as much.
-    WL_LANES T* address(int lane) const { return reinterpret_cast<T*>(origin + reinterpret_cast<const volatile int*>(&offsets)[lane]); }
+    WL_LANES T* address(int lane) const
+    {
+        return reinterpret_cast<T*>(origin + reinterpret_cast<const volatile int*>(&offsets)[lane]);
+    }
 };
 
 template <typename T, typename Array, typename... Indices>
@@ -79,7 +85,8 @@ template <typename T, typename Index, Room = NO_ROOM> struct Along {
     // Whether those that are on are together, wherever the others are.
     WL_LANES bool is_together(mask on) const
     {
-        return __is_same(Index, Counting) && stride == sizeof(T) && (index.first >= 0 || !any_of(on && index.all() < 0));
+        return __is_same(Index, Counting) && stride == sizeof(T)
+            && (index.first >= 0 || !any_of(on && index.all() < 0));
     }
 };
 
@@ -151,8 +158,8 @@ template <bool Adds, typename T> WL_LANES void write(mask on, const Scattered<T>
     }
 }
 
-// A load that overlaps a recent store only in part must wait until that has reached the cache, so adding at j - 1, j and
-// j + 1 in turn would take several times as long as it should. This adds in blocks that start at multiples of eight
+// A load that overlaps a recent store only in part must wait until that has reached the cache, so adding at j - 1, j
+// and j + 1 in turn would take several times as long as it should. This adds in blocks that start at multiples of eight
 // numbers, and gives minus zero to the others in a block. False if it cannot.
 template <typename T, typename Place> WL_LANES bool add_in_blocks(mask on, const Place& at, const in_lanes<T>& value)
 {
@@ -167,8 +174,10 @@ template <typename T, typename Place> WL_LANES bool add_in_blocks(mask on, const
     const Stretch<T> shares = as_stretch<T>(chosen(on, value, nothing));
     const auto add_block = [&](int first) WL_INLINE_LAMBDA {
         Vector<Plain, 8> block = -Plain(0), held;
-        WL_UNROLLED for (int i = 0; i < 8; ++i)
-            block[i] = first + i >= shift && first + i - shift < count ? shares[(first + i - shift) % count] : -Plain(0);
+        WL_UNROLLED for (int i = 0; i < 8; ++i) {
+            if (const int source = first + i - shift; source >= 0 && source < count)
+                block[i] = shares[source];
+        }
         Plain* address = reinterpret_cast<Plain*>(at.row) + start + first;
         __builtin_memcpy(&held, address, sizeof(held));
         held += block;
@@ -204,7 +213,8 @@ WL_LANES void write(mask on, const Along<T, Index, room>& at, const in_lanes<T>&
     }
     if constexpr (has_masked_form<T>) {
         if (at.is_together(on)) {
-            const lanes<T> total = Adds ? lanes<T>::of(__builtin_masked_load(on.flags(), at.start(), value.v)) + value : value;
+            const lanes<T> total
+                = Adds ? lanes<T>::of(__builtin_masked_load(on.flags(), at.start(), value.v)) + value : value;
             return __builtin_masked_store(on.flags(), total.v, at.start());
         }
     }
@@ -220,7 +230,8 @@ template <typename T> WL_LANES Scattered<Widened<T>> widened(const Scattered<T>&
     return { reinterpret_cast<char*>(widened<plain_of<T>>(at.origin)), at.offsets * 2 };
 }
 
-template <typename T, typename Index, Room room> WL_LANES Along<Widened<T>, Index, room> widened(const Along<T, Index, room>& at)
+template <typename T, typename Index, Room room>
+WL_LANES Along<Widened<T>, Index, room> widened(const Along<T, Index, room>& at)
 {
     return { reinterpret_cast<char*>(widened<plain_of<T>>(at.row)), at.index, at.length, at.stride * 2 };
 }

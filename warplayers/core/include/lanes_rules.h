@@ -15,8 +15,10 @@ WL_OF_ANY void adj_sub(X, X, X& adj_a, X& adj_b, X adj_y) { adj_a += adj_y; adj_
 WL_OF_ANY void adj_mul(X a, X b, X& adj_a, X& adj_b, X adj_y) { adj_a += b * adj_y; adj_b += a * adj_y; }
 
 // `slope` is an expression in the argument `x`, or in the result `y`.
-#define WL_SLOPE_BY_ARGUMENT(name, slope) WL_OF_ANY void adj_##name(X x, X& adj_x, X adj_y) { adj_x += (slope) * adj_y; }
-#define WL_SLOPE_BY_RESULT(name, slope) WL_OF_ANY void adj_##name(X, X y, X& adj_x, X adj_y) { adj_x += (slope) * adj_y; }
+#define WL_SLOPE_BY_ARGUMENT(name, slope) \
+    WL_OF_ANY void adj_##name(X x, X& adj_x, X adj_y) { adj_x += (slope) * adj_y; }
+#define WL_SLOPE_BY_RESULT(name, slope) \
+    WL_OF_ANY void adj_##name(X, X y, X& adj_x, X adj_y) { adj_x += (slope) * adj_y; }
 
 WL_SLOPE_BY_ARGUMENT(sin, cos(x))
 WL_SLOPE_BY_ARGUMENT(cos, -sin(x))
@@ -36,7 +38,10 @@ WL_SLOPE_BY_RESULT(cbrt, X(1) / X(3) * (X(1) / (y * y)))
 #undef WL_SLOPE_BY_RESULT
 
 WL_OF_PLAIN void adj_erf(lanes<T> x, lanes<T>& adj_x, lanes<T> adj_y) { adj_x += T(M_2_SQRT_PI) * exp(-x * x) * adj_y; }
-WL_OF_PLAIN void adj_erfc(lanes<T> x, lanes<T>& adj_x, lanes<T> adj_y) { adj_x -= T(M_2_SQRT_PI) * exp(-x * x) * adj_y; }
+WL_OF_PLAIN void adj_erfc(lanes<T> x, lanes<T>& adj_x, lanes<T> adj_y)
+{
+    adj_x -= T(M_2_SQRT_PI) * exp(-x * x) * adj_y;
+}
 WL_OF_ANY void adj_atan(X x, X& adj_x, X adj_y) { adj_x += adj_y / (x * x + X(1)); }
 
 WL_OF_ANY void adj_tan(X x, X& adj_x, X adj_y)
@@ -105,15 +110,13 @@ WL_OF_ANY void adj_smoothstep(X low, X high, X x, X& adj_low, X& adj_high, X& ad
 
 namespace wl {
 
-// These two are reverse_rules.h's.
+// The emitter calls these by name, as it does `normalize`.
 
 WL_OF_ANY void adj_pow_in_lanes(const X& x, const X& n, const X& y, X& adj_x, X& adj_n, const X& adj_y)
 {
     add_where(n != X(0) || x != X(0), adj_x, n * pow(x, n - X(1)) * adj_y);
     add_where(x != X(0), adj_n, y * log(x) * adj_y);
 }
-
-// The emitter calls the rest by name, as it does `normalize`.
 
 WL_OF_ANY void adj_abs(X x, X& adj_x, X adj_y) { wp::adj_abs(x, adj_x, adj_y); }
 
@@ -124,7 +127,8 @@ WL_LANES void adj_abs(const wp::vec_t<N, X>& v, wp::vec_t<N, X>& adj_v, const wp
         wp::adj_abs(v[i], adj_v[i], adj_y[i]);
 }
 
-template <unsigned N, typename X> WL_LANES void adj_length(const wp::vec_t<N, X>& v, X length, wp::vec_t<N, X>& adj_v, X adj_y)
+template <unsigned N, typename X>
+WL_LANES void adj_length(const wp::vec_t<N, X>& v, X length, wp::vec_t<N, X>& adj_v, X adj_y)
 {
     wp::add_where(length > X(kEps), adj_v, wp::div(v, length) * adj_y);
 }
@@ -142,7 +146,8 @@ WL_LANES void adj_normalize(
     wp::add_where(size > X(kEps), adj_v, adj_unit * inverse - unit * dot(unit, adj_unit) * inverse);
 }
 
-template <typename X> WL_LANES void adj_normalize(const wp::quat_t<X>& q, wp::quat_t<X>& adj_q, const wp::quat_t<X>& adj_unit)
+template <typename X>
+WL_LANES void adj_normalize(const wp::quat_t<X>& q, wp::quat_t<X>& adj_q, const wp::quat_t<X>& adj_unit)
 {
     const X size = sqrt(range_safe_length_sq(q)), inverse = X(1) / size;
     const X along = inverse * inverse * inverse * dot(q, adj_unit);

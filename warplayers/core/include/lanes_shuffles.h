@@ -22,14 +22,19 @@ template <int First, int Step = 1> struct Every {
 
 // Within each four, the first or the second half of a and of b, taken in turns in runs of `Run`.
 template <int Half, int Run> struct Zipped {
-    static constexpr int source(int i) { return i / 4 * 4 + 2 * Half + (Run == 1 ? i % 4 / 2 : i % 2) + i / Run % 2 * WIDTH; }
+    static constexpr int source(int i)
+    {
+        return i / 4 * 4 + 2 * Half + (Run == 1 ? i % 4 / 2 : i % 2) + i / Run % 2 * WIDTH;
+    }
 };
 
 // Transposes each block of four by four. Every processor has these shuffles as single instructions.
 template <typename T> WL_LANES void transpose_fours(Vector<T> (&rows)[4])
 {
-    const auto low01 = shuffled<Zipped<0, 1>, WIDTH>(rows[0], rows[1]), high01 = shuffled<Zipped<1, 1>, WIDTH>(rows[0], rows[1]);
-    const auto low23 = shuffled<Zipped<0, 1>, WIDTH>(rows[2], rows[3]), high23 = shuffled<Zipped<1, 1>, WIDTH>(rows[2], rows[3]);
+    const auto low01 = shuffled<Zipped<0, 1>, WIDTH>(rows[0], rows[1]);
+    const auto high01 = shuffled<Zipped<1, 1>, WIDTH>(rows[0], rows[1]);
+    const auto low23 = shuffled<Zipped<0, 1>, WIDTH>(rows[2], rows[3]);
+    const auto high23 = shuffled<Zipped<1, 1>, WIDTH>(rows[2], rows[3]);
     rows[0] = shuffled<Zipped<0, 2>, WIDTH>(low01, low23);
     rows[1] = shuffled<Zipped<1, 2>, WIDTH>(low01, low23);
     rows[2] = shuffled<Zipped<0, 2>, WIDTH>(high01, high23);
@@ -108,7 +113,8 @@ template <int Count, typename T, typename Row> WL_LANES void write_columns(const
         WL_UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
             *row(lane) = columns->v[lane];
     } else {
-        use_rows<Count>(columns, [&](int lane, Vector<T, 4> four) WL_INLINE_LAMBDA { write_few<Count>(row(lane), four); });
+        use_rows<Count>(
+            columns, [&](int lane, Vector<T, 4> four) WL_INLINE_LAMBDA { write_few<Count>(row(lane), four); });
     }
 }
 
@@ -141,22 +147,27 @@ template <int Columns, typename Piece> WL_LANES void in_fours(const Piece& each)
 template <typename T, typename Address> WL_LANES in_lanes<T> gathered(const Address& address)
 {
     if constexpr (__is_same(T, bool)) {
-        return mask(gathered<wp::uint8>([&](int lane) WL_INLINE_LAMBDA { return reinterpret_cast<const wp::uint8*>(address(lane)); }));
+        return mask(gathered<wp::uint8>([&](int lane) WL_INLINE_LAMBDA {
+            return reinterpret_cast<const wp::uint8*>(address(lane));
+        }));
     } else {
         in_lanes<T> result;
         in_fours<parts_of<T>>([&](auto count, int first) WL_INLINE_LAMBDA {
-            read_columns<count.value>(parts(result) + first, [&](int lane) WL_INLINE_LAMBDA { return parts(*address(lane)) + first; });
+            read_columns<count.value>(
+                parts(result) + first, [&](int lane) WL_INLINE_LAMBDA { return parts(*address(lane)) + first; });
         });
         return result;
     }
 }
 
 // Stores or adds to the T at `address(lane)`, for every lane. Where lanes share an element, they take turns in order.
-template <bool Adds, typename T, typename Address> WL_LANES void scatter(const in_lanes<T>& value, const Address& address)
+template <bool Adds, typename T, typename Address>
+WL_LANES void scatter(const in_lanes<T>& value, const Address& address)
 {
     if constexpr (__is_same(T, bool)) {
         const lanes<wp::uint8> bytes(value);
-        write_columns<1>(&bytes, [&](int lane) WL_INLINE_LAMBDA { return reinterpret_cast<wp::uint8*>(address(lane)); });
+        write_columns<1>(
+            &bytes, [&](int lane) WL_INLINE_LAMBDA { return reinterpret_cast<wp::uint8*>(address(lane)); });
     } else {
         in_fours<parts_of<T>>([&](auto count, int first) WL_INLINE_LAMBDA {
             const auto row = [&](int lane) WL_INLINE_LAMBDA { return parts(*address(lane)) + first; };

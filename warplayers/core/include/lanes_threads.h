@@ -27,7 +27,7 @@ WL_LANES void each_group(Rows rows, const Grid& grid, const Body& body, Thread t
             if (i < last)
                 run(i, first_lanes(last - i));
         } else {
-            const int groups = (last - first + WIDTH - 1) / WIDTH;
+            const int groups = (last - first - 1) / WIDTH + 1;
             for (int group = 0; group < groups; ++group) {
                 const int i = first + WIDTH * (Backwards ? groups - 1 - group : group);
                 run(i, first_lanes(last - i));

@@ -57,7 +57,10 @@ template <typename T> WL_LANES T chosen(mask which, const T& a, const T& b)
 }
 
 // Assigns to the lanes that are on.
-template <typename T> WL_LANES void assign(mask on, T& target, const exactly<T>& value) { target = chosen(on, value, target); }
+template <typename T> WL_LANES void assign(mask on, T& target, const exactly<T>& value)
+{
+    target = chosen(on, value, target);
+}
 
 template <int Size, typename T>
 WL_LANES void assign(mask on, wp::fixedarray_t<Size, T>& target, const wp::fixedarray_t<Size, T>& value)
@@ -66,8 +69,8 @@ WL_LANES void assign(mask on, wp::fixedarray_t<Size, T>& target, const wp::fixed
         assign(on, target.storage[i], value.storage[i]);
 }
 
-// Reads what is about to be blended and stored again. Clang would turn the three steps into a masked store, which on some
-// processors takes ten times as long.
+// Reads what is about to be blended and stored again. Clang would turn the three steps into a masked store, which on
+// some processors takes ten times as long.
 template <typename T> WL_LANES T to_rewrite(const T& held)
 {
     T copy;

@@ -21,7 +21,7 @@ struct Grid {
     int batch[MAX_LEVELS];
     int dim[4];
     int levels;
-    int lanes;  // How many threads of a tile kernel's block have the same indices.
+    int threads_per_index;  // How many threads of a tile kernel's block have the same indices.
     wp::int64 is_batched;
 };
 

@@ -39,8 +39,8 @@ struct OneThread {
     WP_FORCEINLINE CUDA_CALLABLE void each(const Grid& grid, const Body& body) const
     {
         Thread thread = {};
-        int rest = number / grid.lanes;
-        // A GPU keeps no order among threads, and the lanes of a block must keep theirs.
+        int rest = number / grid.threads_per_index;
+        // A GPU keeps no order among threads, and those of a block must keep theirs.
 #if !defined(__CUDACC__)
         if (Backwards)
             rest = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] - 1 - rest;
@@ -64,13 +64,13 @@ struct Blocks {
             const Body& body;
             wp::tile_shared_storage_t* storage;
         };
-        const auto run_thread = [](void*, size_t number, int lane, void* payload) {
+        const auto run_thread = [](void*, size_t number, int within, void* payload) {
             const Block& block = *static_cast<const Block*>(payload);
             wp::tile_shared_storage_t::bind(block.storage);
-            OneThread { static_cast<int>(number) * WL_BLOCK_DIM + lane }.each<Axes, false>(block.grid, block.body);
+            OneThread { static_cast<int>(number) * WL_BLOCK_DIM + within }.each<Axes, false>(block.grid, block.body);
         };
         Block block = { grid, body, storage };
-        const int count = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] * grid.lanes / WL_BLOCK_DIM;
+        const int count = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] * grid.threads_per_index / WL_BLOCK_DIM;
         for (int i = 0; i < count && *has_run; ++i)
             *has_run = wp_cpu_run_block(WL_BLOCK_DIM, WL_BLOCK_DIM, run_thread, nullptr, Backwards ? count - 1 - i : i, &block);
     }

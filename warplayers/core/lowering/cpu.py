@@ -152,7 +152,7 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
     types: list[jax.ShapeDtypeStruct] = []
     aliases: dict[int, int] = {}
     results: dict[Slot, int] = {}
-    grid = launch.grid(program.translation.lanes if program.way.runs_blocks else 1)
+    grid = launch.grid(program.translation.threads_per_index if program.way.runs_blocks else 1)
     can_fail = bool(program.code.unit.messages)
     parts = split.parts, split.parts_per_example, split.rows_per_part, split.alternates
     plan = bytes(_PlanHead(key, *parts, split.chunks, count, devices if can_fail else 1, grid))

@@ -125,7 +125,7 @@ def _devices(platform: str) -> list[wp.Device]:
 
 def _block(program: Program, device: wp.Device) -> tuple[int, int]:
     """The threads for each index of the launch, and in a block."""
-    return (program.translation.lanes, program.variant.block_dim) if device.is_cuda else (1, 1)
+    return (program.translation.threads_per_index, program.variant.block_dim) if device.is_cuda else (1, 1)
 
 
 def _load(program: Program, kernel: wp.Kernel, device: wp.Device) -> None:
@@ -135,8 +135,8 @@ def _load(program: Program, kernel: wp.Kernel, device: wp.Device) -> None:
 
 def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zeroed: list[bool], *arrays: Any) -> None:
     variant, device = launch.call.variant, arrays[0].device
-    lanes, block_dim = _block(launch.program, device)
-    words = np.frombuffer(bytes(launch.grid(lanes)) + slots, np.uint64).copy()
+    threads_per_index, block_dim = _block(launch.program, device)
+    words = np.frombuffer(bytes(launch.grid(threads_per_index)) + slots, np.uint64).copy()
     for array, place, needs_zeroing in zip(arrays, places, zeroed, strict=True):
         words[place] = array.ptr if array.size else 0
         if needs_zeroing:
@@ -150,7 +150,7 @@ def _run(launch: Launch, kernel: wp.Kernel, slots: bytes, places: list[int], zer
 
     _load(launch.program, kernel, device)
     argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)
-    dim = (launch.examples, 1 if launch.program.way.is_ordered else launch.threads * lanes)
+    dim = (launch.examples, 1 if launch.program.way.is_ordered else launch.threads * threads_per_index)
     wp.launch(kernel, dim, [argument], device=device, block_dim=block_dim, record_tape=False)
     _report(message.value)
 

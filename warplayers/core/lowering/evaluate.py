@@ -184,11 +184,11 @@ def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) 
 def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape, others: list[Buffer]) -> Iterator[Buffer]:
     if WORKSPACE in program.slots:
         held = (b for b in others if b.slot.use == "scratch" or program.is_interleaved(b.slot))
-        # With room to align each.
-        lines = sum(buffer.shared().bytes * lanes.MOST_EXAMPLES // 128 + 2 for buffer in held)
+        # An array that is not interleaved is aligned anew for each lane.
+        lines = 1 + lanes.MOST_EXAMPLES * sum(buffer.shared().bytes // 128 + 1 for buffer in held)
         yield Buffer(WORKSPACE, batch, (lines, 128), (), np.dtype(np.uint8))
     if LOG in program.slots:
-        threads, words = math.prod(call.dim) * program.translation.lanes, _log_bytes(program, call) // 4
+        threads, words = math.prod(call.dim) * program.translation.threads_per_index, _log_bytes(program, call) // 4
         rows = 1 if program.way.is_ordered or program.code.rehearsal else threads
         shape = rows, threads * words if program.code.rehearsal else words
         if shape[1] > INT32_MAX // 4:

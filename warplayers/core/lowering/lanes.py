@@ -108,8 +108,8 @@ def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
     return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis, own_rows=own_rows, sums=sums)
 
 
-def _key(recipe: Recipe, slot: Slot) -> lanes.Buffer:
-    return lanes.Buffer(slot.path, slot.is_gradient and recipe.request is not None)
+def _key(recipe: Recipe, slot: Slot) -> lanes.BufferName:
+    return lanes.BufferName(slot.path, slot.is_gradient and recipe.request is not None)
 
 
 def _has_room_for_zeros(recipe: Recipe, slot: Slot) -> bool:
@@ -155,11 +155,13 @@ def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buf
         if math.prod(buffer.levels) == 1 or slot.use == "absent":
             continue
         own.add(_key(recipe, slot))
+        is_wide = buffer.dtype != recipe.variant.leaves[slot.leaf].dtype
+        if slot.use == "scratch" and is_wide:
+            return Refusal(f"many threads add into its scratch array {'.'.join(slot.path)!r}")
         if slot.use == "scratch" and size > _MOST_INTERLEAVED_BYTES:
             return Refusal(f"its scratch array {'.'.join(slot.path)!r} is too large to keep one for each lane")
         # Copying an array in and out pays only if the kernel goes through much of it.
         is_large = size > _MOST_INTERLEAVED_BYTES or (slot.use != "scratch" and size > 16 * work)
-        is_wide = buffer.dtype != recipe.variant.leaves[slot.leaf].dtype
         if is_large or is_wide or (slot.use != "read" and buffer.levels != batch):
             apart.add(_key(recipe, slot))
     return lanes.Layout(None, frozenset(own), frozenset(apart))

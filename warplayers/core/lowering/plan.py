@@ -24,7 +24,7 @@ class GridStruct(ctypes.Structure):
         ("batch", ctypes.c_int * MAX_LEVELS),
         ("dim", ctypes.c_int * 4),
         ("levels", ctypes.c_int),
-        ("lanes", ctypes.c_int),
+        ("threads_per_index", ctypes.c_int),
         ("is_batched", ctypes.c_int64),
     )
 
@@ -91,7 +91,7 @@ class Launch:
         is_scratch = buffer.slot.use == "scratch" and buffer.slot != WORKSPACE
         return self.program.has_examples_in_lanes and (is_scratch or self.program.is_interleaved(buffer.slot))
 
-    def grid(self, lanes: int = 1) -> GridStruct:
+    def grid(self, threads_per_index: int = 1) -> GridStruct:
         batch = [size for size in self.batch if size != 1]
         if len(batch) > MAX_LEVELS or self.examples > INT32_MAX:
             raise ValueError(
@@ -99,9 +99,11 @@ class Launch:
                 "examples. Merge some axes before jax.vmap, or split it with jax.lax.map."
             )
         dim = self.dim
-        if self.program.translation.has_lane_index(dim):
-            dim, lanes = (*dim, lanes), 1
-        return GridStruct(0, _padded(batch, MAX_LEVELS), _padded(dim, 4), len(batch), lanes, bool(self.batch))
+        if self.program.translation.has_index_in_block(dim):
+            dim, threads_per_index = (*dim, threads_per_index), 1
+        return GridStruct(
+            0, _padded(batch, MAX_LEVELS), _padded(dim, 4), len(batch), threads_per_index, bool(self.batch)
+        )
 
     def slot(self, buffer: Buffer, *, clear: int = 0) -> SlotStruct:
         levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]

@@ -27,7 +27,11 @@ def needs_width(recipe: Recipe, call: Call[KernelVariant], batch: Shape, buffer:
     indices, threads = recipe.translation.indices, math.prod(call.dim)
     if recipe.request is not None and not leaf.is_array:
         # The generated code sums the threads of each part in float64 itself.
-        shares = min(call.dim[0] if call.dim else 1, MOST_PARTS) if is_native else threads * recipe.translation.lanes
+        shares = (
+            min(call.dim[0] if call.dim else 1, MOST_PARTS)
+            if is_native
+            else threads * recipe.translation.threads_per_index
+        )
     elif recipe.request is not None and slot.use == "fill" and not slot.is_additive:
         shares = threads  # A hand-written rule may add anywhere.
     elif recipe.request is not None or leaf.dtype.itemsize == 2:

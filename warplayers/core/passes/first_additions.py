@@ -8,7 +8,7 @@ from warplayers.core import ir
 
 def only_additions(kernel: ir.Function) -> dict[ir.Path, ir.Instruction]:
     """For the arrays whose gradients an adjoint touches in one instruction of its own, which every thread runs once."""
-    certain, found = set(_certain(kernel.body)), {}
+    certain, found = set(_certain(kernel.body)), dict[ir.Path, ir.Instruction]()
     for parameter in (parameter for parameter in kernel.parameters if parameter.type.kind == "array"):
         uses = [step for step in kernel.instructions if parameter in ir.variables(step) and not _only_reads(step)]
         if len(uses) == 1 and uses[0] in certain and uses[0].operation == "accumulate" and not uses[0].guards:

@@ -7,7 +7,7 @@ from warplayers.core.emit.entry import Binding, Bound, Entry
 from warplayers.core.emit.functions import indented
 from warplayers.core.emit.lanes.control import Kernel
 from warplayers.core.emit.types import plain_scalar
-from warplayers.core.passes.lanes import Argument, Buffer, Kind
+from warplayers.core.passes.lanes import Argument, BufferName, Kind
 
 _MOST_DOUBLED = 400
 """A kernel of at most so many instructions is compiled a second time, for groups in which every lane is on."""
@@ -23,7 +23,7 @@ class _Example(Bound):
         self.kernel, self.lanes, self.axis = kernel, kernel.lanes, kernel.lanes.layout.axis
         self.setup, self.before_thread, self.after_thread, self.finish = [list[str]() for _ in range(4)]
         found = entry.numbered("value", "gradient", "handle")
-        self.bindings = {Buffer(b.path, b.role == "gradient"): (number, b) for number, b in found}
+        self.bindings = {BufferName(b.path, b.role == "gradient"): (number, b) for number, b in found}
         for number, _ in entry.numbered("workspace"):
             self.setup.append(f"wl::Workspace workspace = {{ launch.slots[{number}].data }};")
         for parameter, argument in self.lanes.arguments.items():

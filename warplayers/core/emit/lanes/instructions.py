@@ -10,8 +10,9 @@ from warplayers.core.emit.instructions import Statements
 from warplayers.core.emit.types import Numbers, plain_scalar
 from warplayers.core.passes.lanes import Form, Kind, Vectorised, effects, forms
 
-_OURS = {"normalize", "inverse", "adj_normalize", "adj_length", "adj_abs"}
-"""Called by name in lanes, since an overload would tie with Warp's template."""
+_OURS = {f"wp::{name}": f"wl::{name}" for name in ("normalize", "inverse", "adj_normalize", "adj_length", "adj_abs")}
+_OURS["wl::adj_pow"] = "wl::adj_pow_in_lanes"
+"""What has another name in lanes, since an overload would tie with the template for scalars."""
 
 
 class _Vectors(Statements):
@@ -22,7 +23,8 @@ class _Vectors(Statements):
         if operation == "where":
             return self._assigned(instruction, f"wl::chosen({self.listed(operands)})")
         if operation == "truth":
-            return self._assigned(instruction, f"{self.operand(operands[0])} != {self._zero_like(operands[0])}")
+            (number,) = instruction.inputs
+            return self._assigned(instruction, f"{self.name(number)} != {self.numbers.type(number.type)}(0)")
         if operation in ("load", "read_gradient", "take_gradient"):
             cleared = f" wl::clear({self.place(instruction.place)});" if operation == "take_gradient" else ""
             return self._assigned(instruction, self.place(instruction.place)) + cleared
@@ -31,18 +33,12 @@ class _Vectors(Statements):
             if operation == "store":
                 return f"{target} = {value};"
             sign = "-" if operation in ("atomic_sub", "deduct") else ""
-            return f"{target} = {target} + {sign}{value};" + (f" wl::clear({value});" * (operation == "move_gradient"))
+            cleared = f" wl::clear({value});" if operation == "move_gradient" else ""
+            return f"{target} = {target} + {sign}{value};{cleared}"
         return super()._unguarded(instruction)
 
-    def _zero_like(self, operand: ir.Operand) -> str:
-        assert isinstance(operand, ir.Variable)
-        return f"{self.numbers.type(operand.type)}(0)"
-
     def _native(self, instruction: ir.Instruction, native: ir.Native) -> str:
-        name = native.name.removeprefix("wp::")
-        if name in _OURS or name == "wl::adj_pow":
-            native = dataclasses.replace(native, name=f"wl::{name}" if name in _OURS else "wl::adj_pow_in_lanes")
-        return self._warps(instruction, native)
+        return self._warps(instruction, dataclasses.replace(native, name=_OURS.get(native.name, native.name)))
 
 
 class LaneStatements:
@@ -143,7 +139,9 @@ class LaneStatements:
                 # Some of Warp's rules take a reference to what they only read.
                 stand_in = self._stand_in(root.type)
                 yield f"auto {self.name(stand_in)} = {self.in_vector(root)};"
-                operands[position] = dataclasses.replace(operand, root=stand_in) if operand is not root else stand_in
+                operands[position] = (
+                    ir.Place(stand_in, parts=operand.parts) if isinstance(operand, ir.Place) else stand_in
+                )
         yield self.vectors.of(dataclasses.replace(instruction, operands=tuple(operands)))
 
     def _vector_check(self, check: ir.Instruction) -> str:

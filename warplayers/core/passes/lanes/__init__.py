@@ -22,7 +22,7 @@ from warplayers.core.passes.reverse import undo_log
 
 __all__ = [
     "Argument",
-    "Buffer",
+    "BufferName",
     "Form",
     "Kind",
     "Layout",
@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 
-class Buffer(NamedTuple):
+class BufferName(NamedTuple):
     path: ir.Path
     is_gradient: bool
     """That of a generated adjoint."""
@@ -48,13 +48,13 @@ class Layout:
 
     axis: int | None
     """Of the launch. With None they are examples."""
-    own: frozenset[Buffer] = frozenset()
+    own: frozenset[BufferName] = frozenset()
     """The buffers in which the examples differ."""
-    apart: frozenset[Buffer] = frozenset()
+    apart: frozenset[BufferName] = frozenset()
     """Those of them that must not be interleaved."""
-    own_rows: frozenset[Buffer] = frozenset()
+    own_rows: frozenset[BufferName] = frozenset()
     """Those in which a thread writes only to the row of its own first index."""
-    sums: frozenset[Buffer] = frozenset()
+    sums: frozenset[BufferName] = frozenset()
     """The sums of floats in which a thread may also add zero to the neighbours of its element."""
 
 
@@ -66,9 +66,9 @@ class Argument:
     holds: Literal["value", "gradient", "both"]
 
     @property
-    def buffers(self) -> list[Buffer]:
+    def buffers(self) -> list[BufferName]:
         kinds = {"value": [False], "gradient": [True], "both": [False, True]}[self.holds]
-        return [Buffer(self.path, is_gradient) for is_gradient in kinds]
+        return [BufferName(self.path, is_gradient) for is_gradient in kinds]
 
 
 @dataclasses.dataclass(frozen=True)

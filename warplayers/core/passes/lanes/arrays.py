@@ -12,7 +12,6 @@ from typing import NamedTuple
 from warplayers.core import ir
 from warplayers.core.passes.lanes import effects
 
-_OF_THE_SHAPE = {"axis_length", "shape", "shape_from", "len", "ndim", "truth", "has_gradient"}
 _OF_A_LOCAL_ARRAY = {"zeros", "empty", "attach", "save", "restore", "clear", "remember"}
 
 
@@ -97,7 +96,7 @@ def indirect(body: ir.Block) -> set[ir.Variable]:
         whole += [place.root for place in places if not place.indices or step.operation in ("call", "pointer")]
         if step.operation in _OF_A_LOCAL_ARRAY:
             whole = [variable for variable in whole if not variable.type.is_local_array]
-        if step.operation not in _OF_THE_SHAPE:
+        if step.operation not in effects.OF_THE_SHAPE:
             found.update(variable for variable in whole if variable.type.kind == "array")
         attached += [step.inputs] if step.operation == "attach" else []
     # A local array and its gradient have one layout.

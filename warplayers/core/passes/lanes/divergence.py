@@ -1,9 +1,9 @@
 """Finds which values are the same in every lane, and where lanes part ways.
 
 The lanes run in step. At a branch on which they disagree, both sides run, each with some lanes *on* while the others
-*wait*. A lane that jumps ahead waits too, at the jump's target. An instruction must leave alone what a waiting lane will
-read. That is decided by liveness at the point where the lane waits, so most results need no blending, and the counter
-of a loop stays uniform even if some lanes have left the loop.
+*wait*. A lane that jumps ahead waits too, at the jump's target. An instruction must leave alone what a waiting lane
+will read. That is decided by liveness at the point where the lane waits, so most results need no blending, and the
+counter of a loop stays uniform even if some lanes have left the loop.
 """
 
 import collections
@@ -15,7 +15,7 @@ from warplayers.core.passes.lanes import effects
 from warplayers.core.passes.lanes.effects import Liveness, Point
 from warplayers.core.passes.reverse import undo_log
 
-OF_ALL_LANES = ("record_trip", "rewind_trip", "advance_trip", "save")
+_OF_ALL_LANES = ("record_trip", "rewind_trip", "advance_trip", "save")
 """The lanes share one schedule of checkpoints, as if each took as many trips as the longest."""
 _KEEPS_COUNTING = ("copy", "save", "restore")
 
@@ -65,9 +65,8 @@ class Divergence:
     def computed(self, instruction: ir.Instruction) -> Kind:
         """The kind of what it gives. The variable that takes that may be of a more general one."""
         operation, effect = instruction.operation, self.effect(instruction)
-        if operation in ("axis_length", "shape", "shape_from", "len", "ndim", "truth", "has_gradient"):
-            if instruction.inputs[0] in self.interleaved:
-                return Kind.UNIFORM
+        if operation in effects.OF_THE_SHAPE and instruction.inputs[0] in self.interleaved:
+            return Kind.UNIFORM
         if _is_for_each_thread(instruction):
             return Kind.VARYING
         reads = instruction.inputs[2:] if operation == "save" else effect.reads
@@ -120,7 +119,7 @@ class Divergence:
             kind = self.computed(instruction)
             for variable in written:
                 self._assign(variable, kind)
-        if awaited is not None and instruction.operation not in (*OF_ALL_LANES, "attach"):
+        if awaited is not None and instruction.operation not in (*_OF_ALL_LANES, "attach"):
             blended = tuple(v for v in written if awaited & self._live.bit[v] or v.type.is_local_array)
             blended = tuple(variable for variable in blended if variable not in self._kept_for_undoing)
             self.blended[instruction] = blended

@@ -14,6 +14,8 @@ Point: TypeAlias = tuple[Hashable, str]
 """Where lanes can wait: `(label, "break")`, `(label, "continue")`, `(branch, "otherwise")` or `(branch, "end")`."""
 
 READS_ITS_PLACES = ("load", "read_gradient", "to_plain", "extract", "remember")
+OF_THE_SHAPE = ("axis_length", "shape", "shape_from", "len", "ndim", "truth", "has_gradient")
+"""What takes an array and touches none of its elements."""
 
 
 class Effect(NamedTuple):
@@ -37,15 +39,19 @@ def of(instruction: ir.Instruction) -> Effect:
     if operation == "adjoint":
         assert instruction.native is not None
         adjoints = operands[instruction.native.first_adjoint :]
-        changed = (operand for operand in adjoints if isinstance(operand, ir.Variable | ir.Place))
-        changed = [operand for operand in changed if operand.type.has_adjoint]  # type: ignore[union-attr]
+        changed = (o for o in adjoints if isinstance(o, ir.Variable | ir.Place) and o.type.has_adjoint)
     elif operation in ("accumulate", "deduct", "add_change"):
         changed = operands[:1]
     else:
         places = () if operation in READS_ITS_PLACES else (o for o in operands if isinstance(o, ir.Place))
         changed = (*places, *builtins.changed(instruction))
-    roots = (o if isinstance(o, ir.Variable) else o.root for o in changed if not getattr(o, "indices", ()))  # type: ignore[union-attr]
+    roots = (place.root for place in map(as_place, changed) if not place.indices)
     return Effect(tuple(reads), kills, tuple(root for root in dict.fromkeys(roots) if root.constant is None))
+
+
+def as_place(operand: ir.Operand) -> ir.Place:
+    assert isinstance(operand, ir.Variable | ir.Place)
+    return operand if isinstance(operand, ir.Place) else ir.Place(operand)
 
 
 def is_whole(place: ir.Place) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from warplayers.core import ir
 from warplayers.core.passes import inline
-from warplayers.core.passes.lanes.effects import is_whole
+from warplayers.core.passes.lanes.effects import as_place, is_whole
 
 _TRANSFERS = ("accumulate", "deduct", "move_gradient")
 
@@ -33,7 +33,7 @@ def inlined(unit: ir.Unit) -> ir.Block:
         if callee.snippet:
             # Whatever it may change is to be seen as a place.
             pairs = zip(callee.parameters, instruction.operands, strict=True)
-            operands = tuple(_place(operand) if taken in callee.references else operand for taken, operand in pairs)
+            operands = tuple(as_place(operand) if taken in callee.references else operand for taken, operand in pairs)
             return (dataclasses.replace(instruction, operands=operands),)
         body = inline.expanded(dataclasses.replace(instruction, guards=()), callee, afresh=True)
         return _checked(instruction, ir.rewritten(body, expand))
@@ -108,12 +108,7 @@ def _is_struct(kind: ir.Type) -> bool:
     return kind.kind in ("struct", "tuple")
 
 
-def _place(operand: ir.Operand) -> ir.Place:
-    assert isinstance(operand, ir.Variable | ir.Place)
-    return operand if isinstance(operand, ir.Place) else ir.Place(operand)
-
-
-def moved(target: ir.Place, source: ir.Place, where: ir.Location) -> Iterator[ir.Instruction]:
+def _moved(target: ir.Place, source: ir.Place, where: ir.Location) -> Iterator[ir.Instruction]:
     """Assigns leaf by leaf."""
     for fields, leaf in target.type.leaves():
         value = ir.Variable(leaf)
@@ -124,17 +119,17 @@ def moved(target: ir.Place, source: ir.Place, where: ir.Location) -> Iterator[ir
 def _leaf_by_leaf(instruction: ir.Instruction) -> Iterator[ir.Node]:
     operation, operands, where = instruction.operation, instruction.operands, instruction.location
     has_target = operation in ("store", "clear", *_TRANSFERS)
-    target = next(map(_place, operands[:1] if has_target else instruction.results), None)
+    target = next(map(as_place, operands[:1] if has_target else instruction.results), None)
     if target is None or not _is_struct(target.type) or any(leaf.is_local_array for _, leaf in target.type.leaves()):
         yield instruction
     elif operation in ("copy", "load", "store"):
-        yield from moved(target, _place(operands[-1]), where)
+        yield from _moved(target, as_place(operands[-1]), where)
     elif operation == "where":
-        first, second = (tuple(moved(target, _place(choice), where)) for choice in operands[1:])
+        first, second = (tuple(_moved(target, as_place(choice), where)) for choice in operands[1:])
         yield ir.Branch(instruction.inputs[0], first, second, where)
     elif operation == "construct":
         for (name, _), value in zip(target.type.fields, operands, strict=True):
-            yield from moved(target.fields((name,)), _place(value), where)
+            yield from _moved(target.fields((name,)), as_place(value), where)
     elif operation in ("zero", "clear", "missing"):
         for fields, leaf in target.type.leaves():
             value = ir.Variable(leaf)
@@ -142,7 +137,7 @@ def _leaf_by_leaf(instruction: ir.Instruction) -> Iterator[ir.Node]:
             yield ir.Instruction("store", (target.fields(fields), value), (), where)
     elif operation in _TRANSFERS:
         for fields in (fields for fields, leaf in target.type.leaves() if leaf.has_adjoint):
-            yield dataclasses.replace(instruction, operands=tuple(_place(o).fields(fields) for o in operands))
+            yield dataclasses.replace(instruction, operands=tuple(as_place(o).fields(fields) for o in operands))
     else:
         yield instruction
 
@@ -194,7 +189,7 @@ def with_plain_transfers(body: ir.Block) -> ir.Block:
         operation, where = instruction.operation, instruction.location
         if operation not in _TRANSFERS:
             return (instruction,)
-        target, source = map(_place, instruction.operands)
+        target, source = map(as_place, instruction.operands)
         if not target.indices and not source.indices:
             return (instruction,)
         value, is_deducted = ir.Variable(source.type), operation == "deduct"

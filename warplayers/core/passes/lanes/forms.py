@@ -61,9 +61,9 @@ class Forms:
         if instruction.operation == "tid":
             return Form.ONCE
         is_scalar = divergence.computed(instruction) is not Kind.VARYING
-        if is_scalar and not any(divergence.kind(variable) is Kind.VARYING for variable in effect.changes):
-            if not any(variable.type.is_local_array for variable in effect.writes):
-                return Form.ONCE
+        in_place = (*effect.changes, *(variable for variable in effect.kills if variable.type.is_local_array))
+        if is_scalar and not any(divergence.kind(variable) is Kind.VARYING for variable in in_place):
+            return Form.ONCE
         element = effects.element_of(instruction)
         if element is not None and element.root not in self.interleaved:
             return Form.ACCESS if self._is_access(instruction, element) else Form.EACH
