@@ -39,7 +39,7 @@ class Builtin:
     adjoint: str = ""
     """Our reverse rule, where Warp's is missing or wrong. It takes the operands, the results and their adjoints."""
     scalar_adjoint: str = ""
-    """The same, for scalars alone."""
+    """The same, for single floats of 32 or 64 bits alone."""
     like_warps: bool = False
     """Our rule takes the operation's template arguments and no results, as Warp's rules for tiles do."""
     no_adjoint_for: slice = dataclasses.field(default_factory=lambda: NONE)

@@ -24,6 +24,8 @@ WORKSPACE = Slot(-1, ("<workspace>",), "scratch")
 class Lanes:
     layout: lanes.Layout
     width: int
+    is_small: bool
+    """It compiles quickly even with every access to memory inlined."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +56,7 @@ def vectorised_of(recipe: Recipe, depth: int, stored: frozenset[Slot], layout: l
     is_adjoint = recipe.request is not None
     gradients = {slot.path for slot in recipe.slots if slot.is_gradient and is_adjoint}
     unit = _finished(recipe.own_code.unit, depth, stored)
-    return lanes.vectorised(unit, layout, gradients, is_adjoint=is_adjoint, runs_backwards=recipe.runs_backwards)
+    return lanes.vectorised(unit, layout, gradients, is_adjoint=is_adjoint)
 
 
 class Program:
@@ -131,6 +133,7 @@ class Program:
         }
         if self.way.lanes is not None:
             macros |= {"WL_WIDTH": self.way.lanes.width, "WL_LANES_RUN_BACKWARDS": runs_backwards}
+            macros |= {"WL_FORCES_INLINING": self.way.lanes.is_small}
         finished = self.vectorised or _finished(code.unit, self.depth, self.way.stored)
         return emit.source(finished, entry, emit.Numbers(self.depth), macros)
 

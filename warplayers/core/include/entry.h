@@ -11,10 +11,10 @@
 
 #if WL_IS_NATIVE
 
-static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 example, wl::Rows rows)
+static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 example, wl::Rows rows, bool is_first)
 {
     for (const wl::Slot& slot : launch.slots) {
-        if (!slot.clear || !slot.shape[0])
+        if (!slot.clear || !slot.shape[0] || (slot.clear > 0 && !is_first))
             continue;
         const bool is_whole = slot.clear > 0;
         const wp::int64 length = slot.shape[0],
@@ -27,9 +27,9 @@ static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 e
     }
 }
 
-// A part is some rows of one example's threads, or with examples in lanes `EXAMPLES_PER_PART` of those.
+// If the examples are in lanes, the chunk counts them in runs of `MOST_EXAMPLES`.
 extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(
-    const wl::Launch<WL_SLOTS>* shared, wl::Parts parts)
+    const wl::Launch<WL_SLOTS>* shared, wl::Chunk chunk)
 {
     WL_TILE_STORAGE
     const wl::Launch<WL_SLOTS> launch = *shared;  // No store of the kernel's can alias a copy.
@@ -41,8 +41,8 @@ extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(
         clears |= slot.clear != 0;
 #if WL_RUNS_BLOCKS
     bool has_run = true;
-    for (wp::int64 example = parts.begin; example < parts.end && has_run && !fault.message; ++example) {
-        wl_clear(*shared, example, all);
+    for (wp::int64 example = chunk.first_example; example < chunk.end_example && has_run && !fault.message; ++example) {
+        wl_clear(*shared, example, all, true);
         wl_example(launch, example, wl::Blocks { &tile_storage, &has_run }, fault, log);
     }
     if (!has_run)
@@ -51,25 +51,22 @@ extern "C" WP_API __attribute__((min_vector_width(512))) void wl_run(
     wp::int64 examples = 1;
     for (int level = 0; level < shared->grid.levels; ++level)
         examples *= shared->grid.batch[level];
-    const wp::int64 end = wl::least(parts.end * wl::EXAMPLES_PER_PART, examples);
-    for (wp::int64 first = parts.begin * wl::EXAMPLES_PER_PART; first < end && !fault.message; first += wl::WIDTH) {
+    const wp::int64 end = wl::least(chunk.end_example * wl::MOST_EXAMPLES, examples);
+    for (wp::int64 first = chunk.first_example * wl::MOST_EXAMPLES; first < end && !fault.message; first += wl::WIDTH) {
         const wl::Examples group = { shared->grid, first, static_cast<int>(wl::least(end - first, wl::WIDTH)) };
         for (int lane = 0; clears && lane < group.count; ++lane)
-            wl_clear(*shared, first + lane, all);
+            wl_clear(*shared, first + lane, all, true);
         wl_example(launch, group, all, fault, log);
     }
 #else
-    for (wp::int64 part = parts.begin; part < parts.end && !fault.message; part += parts.step) {
-        wp::int64 example = part;
-        wl::Rows rows = all;
-        if (parts.per_example > 1) {
-            const int number = part % parts.per_example;
-            example = part / parts.per_example;
-            rows = { number * parts.rows, number + 1 < parts.per_example ? (number + 1) * parts.rows : all.end };
+    for (wp::int64 example = chunk.first_example; example < chunk.end_example; ++example) {
+        for (int part = chunk.first_part; part < chunk.end_part && !fault.message; part += chunk.step) {
+            const int first = part * chunk.rows_per_part;
+            const wl::Rows rows = { first, part + 1 < chunk.parts ? first + chunk.rows_per_part : all.end };
+            if (clears)
+                wl_clear(*shared, example, rows, part == chunk.first_part && part % chunk.step == 0);
+            wl_example(launch, example, rows, fault, log);
         }
-        if (clears)
-            wl_clear(*shared, example, rows);
-        wl_example(launch, example, rows, fault, log);
     }
 #endif
     if (fault.message)

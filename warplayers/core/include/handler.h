@@ -21,7 +21,7 @@ struct Handle {
 // A compiled kernel. Entries are never removed, so readers need no lock.
 struct Entry {
     wp::int64 key;
-    void (*run)(const AnyLaunch*, Parts);
+    void (*run)(const AnyLaunch*, Chunk);
     int* lock;  // Null unless the kernel uses tiles, whose storage Warp keeps in one static pointer.
     const Handle* handles;
     wp::int64 stack_bytes;  // Zero unless it needs more than a thread of XLA's is sure to have.
@@ -36,10 +36,11 @@ struct SlotPlan {
     wp::int64 number;  // Among those of its origin.
     wp::int64 clear_bytes;  // To zero before any chunk starts, or before each if chunks have buffers of their own.
     wp::int64 chunk_bytes;  // From one chunk's buffer to the next.
+    wp::int64 piece_bytes;  // The same, if chunks with the same parts of different examples share one.
 };
 
 struct Plan {
-    wp::int64 key, parts, parts_per_example, rows_per_part, alternates, chunks, slot_count;
+    wp::int64 key, examples, parts, rows_per_part, alternates, pieces, chunks, slot_count;
     wp::int64 devices;  // That must fail together. 1 if the kernel cannot fail.
     Grid grid;
     SlotPlan slots[MAX_SLOTS];
@@ -90,21 +91,22 @@ static wp::int64 first_task(const Plan& plan)
     return plan.chunks * EVEN_PARTS;
 }
 
-// Where a chunk's share of so many things begins.
-static wp::int64 share(const Plan& plan, wp::int64 count, wp::int64 chunk)
+// Where one of so many shares of so many things begins.
+static wp::int64 share(wp::int64 number, wp::int64 shares, wp::int64 things)
 {
-    return chunk * (count / plan.chunks) + least(chunk, count % plan.chunks);
+    return number * (things / shares) + least(number, things % shares);
 }
 
 static void run_task(
     const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, char* message)
 {
     const wp::int64 stage = task / plan.chunks, chunk = task % plan.chunks;
+    const wp::int64 groups = plan.chunks / plan.pieces, group = chunk / plan.pieces, piece = chunk % plan.pieces;
     if (stage == CLEARING) {
         for (int i = 0; i < plan.slot_count; ++i) {
             const SlotPlan& slot = plan.slots[i];
-            const wp::int64 begin = share(plan, slot.clear_bytes, chunk),
-                            end = share(plan, slot.clear_bytes, chunk + 1);
+            const wp::int64 begin = share(chunk, plan.chunks, slot.clear_bytes);
+            const wp::int64 end = share(chunk + 1, plan.chunks, slot.clear_bytes);
             if (is_cleared_in_chunks(plan, slot))
                 memset(buffer(entry, frame, slot) + begin, 0, end - begin);
         }
@@ -116,17 +118,17 @@ static void run_task(
     for (int i = 0; i < plan.slot_count; ++i) {
         const SlotPlan& slot = plan.slots[i];
         launch.slots[i] = slot.slot;
-        launch.slots[i].data = buffer(entry, frame, slot) + chunk * slot.chunk_bytes;
+        launch.slots[i].data = buffer(entry, frame, slot) + chunk * slot.chunk_bytes + piece * slot.piece_bytes;
         if (slot.origin == HANDLE)
             launch.slots[i].shape[0] = *entry.handles[slot.number].builds;
         if (slot.chunk_bytes && slot.clear_bytes && stage == EVEN_PARTS)
             memset(launch.slots[i].data, 0, slot.clear_bytes);
     }
-    const wp::int64 step = plan.alternates ? 2 : 1;
-    const Parts parts = { step * share(plan, plan.parts / step, chunk) + (stage == ODD_PARTS),
-                          step * share(plan, plan.parts / step, chunk + 1), step,
-                          static_cast<int>(plan.parts_per_example), static_cast<int>(plan.rows_per_part) };
-    const auto run = [&] { entry.run(&launch, parts); };
+    const int parts = plan.parts / plan.pieces, first = piece * parts;
+    const Chunk work = { share(group, groups, plan.examples), share(group + 1, groups, plan.examples),
+                         first + (stage == ODD_PARTS), first + parts, plan.alternates ? 2 : 1,
+                         static_cast<int>(plan.parts), static_cast<int>(plan.rows_per_part) };
+    const auto run = [&] { entry.run(&launch, work); };
     constexpr char no_stack[] = "warplayers: there is no memory for the stack that this kernel's variables need.";
     if (!entry.stack_bytes)
         run();

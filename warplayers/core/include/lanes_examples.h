@@ -4,7 +4,7 @@
 
 namespace wl {
 
-constexpr int EXAMPLES_PER_PART = 16;  // Of a launch. It is a whole number of groups.
+constexpr int MOST_EXAMPLES = 16;  // In lanes at once.
 
 // The examples from `first` on. Where they run out, the lanes that are off repeat the last one.
 struct Examples {

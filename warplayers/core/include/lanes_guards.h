@@ -4,7 +4,7 @@
 namespace wl {
 
 // As the scalar tests see an index, but no wider than they must.
-template <typename Index> WL_LANES auto as_signed(lanes<Index> index)
+template <typename Index> WL_ACCESS auto as_signed(lanes<Index> index)
 {
     if constexpr (sizeof(Index) < 4 || __is_same(Index, int))
         return lanes<int>(index);
@@ -12,7 +12,7 @@ template <typename Index> WL_LANES auto as_signed(lanes<Index> index)
         return lanes<wp::int64>(index);
 }
 
-template <typename Index> WL_LANES mask outside(lanes<Index> index, int length)
+template <typename Index> WL_ACCESS mask outside(lanes<Index> index, int length)
 {
     return as_signed(index) >= length || as_signed(index) < -length;
 }
@@ -25,7 +25,7 @@ template <typename Index> WL_OUT_OF_LINE bool each_within(Guard guard, mask on, 
 }
 
 // Halves a vector down to eight, so that one comparison serves several registers.
-template <typename V> WL_LANES auto greatest_eight(V numbers)
+template <typename V> WL_ACCESS auto greatest_eight(V numbers)
 {
     if constexpr (__builtin_vectorelements(V) == 8)
         return numbers;
@@ -33,7 +33,7 @@ template <typename V> WL_LANES auto greatest_eight(V numbers)
         return greatest_eight(__builtin_elementwise_max(numbers.lo, numbers.hi));
 }
 
-template <typename Index> WL_LANES bool all_within(Guard guard, mask on, lanes<Index> index, int length)
+template <typename Index> WL_ACCESS bool all_within(Guard guard, mask on, lanes<Index> index, int length)
 {
     const auto greatest = greatest_eight(as_signed(wp::choose(on, index, 0)).wrapping());
     const auto is_doubtful = __builtin_convertvector(greatest >= static_cast<unsigned>(length), Vector<bool, 8>);
@@ -41,12 +41,12 @@ template <typename Index> WL_LANES bool all_within(Guard guard, mask on, lanes<I
 }
 
 // For a `Counting` or `MostlyCounting` one.
-template <typename Index> WL_LANES bool all_within(Guard guard, mask on, const Index& index, int length)
+template <typename Index> WL_ACCESS bool all_within(Guard guard, mask on, const Index& index, int length)
 {
     return WL_LIKELY(index.lies_within(length)) || all_within(guard, on, index.all(), length);
 }
 
-template <typename A, typename B> WL_LANES bool all_differ(Guard guard, mask on, lanes<A> first, lanes<B> second)
+template <typename A, typename B> WL_ACCESS bool all_differ(Guard guard, mask on, lanes<A> first, lanes<B> second)
 {
     for (int lane : On(on && first == second))
         return guard.check(false, first.v[lane]);

@@ -14,10 +14,10 @@ namespace wl {
 struct Counting {
     int first;
 
-    WL_LANES lanes<int> all() const { return counting_from(first); }
+    WL_ACCESS lanes<int> all() const { return counting_from(first); }
 
     // Whether every lane's lies in a row of this length.
-    WL_LANES bool lies_within(int length) const
+    WL_ACCESS bool lies_within(int length) const
     {
         return static_cast<unsigned>(first) < static_cast<unsigned>(length < WIDTH ? 0 : length - WIDTH + 1);
     }
@@ -28,23 +28,23 @@ struct MostlyCounting {
     lanes<int> index;
     int first = index.v[0];
 
-    WL_LANES lanes<int> all() const { return index; }
-    WL_LANES bool lies_within(int length) const
+    WL_ACCESS lanes<int> all() const { return index; }
+    WL_ACCESS bool lies_within(int length) const
     {
         return all_of(index == counting_from(first)) && Counting { first }.lies_within(length);
     }
 };
 
 // Warp counts a negative index from the end.
-WL_LANES int offset_of(int index, int length, int stride) { return (index < 0 ? index + length : index) * stride; }
+WL_ACCESS int offset_of(int index, int length, int stride) { return (index < 0 ? index + length : index) * stride; }
 
-template <typename Index> WL_LANES lanes<int> offset_of(lanes<Index> index, int length, int stride)
+template <typename Index> WL_ACCESS lanes<int> offset_of(lanes<Index> index, int length, int stride)
 {
     const lanes<int> narrow(index);
     return (narrow + (lanes<int>::of(narrow.v >> 31) & length)) * stride;
 }
 
-WL_LANES lanes<int> offset_of(Counting index, int length, int stride) { return offset_of(index.all(), length, stride); }
+WL_ACCESS lanes<int> offset_of(Counting index, int length, int stride) { return offset_of(index.all(), length, stride); }
 
 // Places. In each, `origin` is the part that is wanted of the array's first element, or of its gradient's.
 
@@ -53,15 +53,18 @@ template <typename T> struct Scattered {
     char* origin;
     lanes<int> offsets;
 
+    WL_ACCESS bool is_together(mask) const { return false; }
+    WL_ACCESS Scattered scattered() const { return *this; }
+
     // Through memory: taking each offset out of its register costs three times as much.
-    WL_LANES T* address(int lane) const
+    WL_ACCESS T* address(int lane) const
     {
         return reinterpret_cast<T*>(origin + reinterpret_cast<const volatile int*>(&offsets)[lane]);
     }
 };
 
 template <typename T, typename Array, typename... Indices>
-WL_LANES Scattered<T> scattered(T& origin, const Array& array, const Indices&... indices)
+WL_ACCESS Scattered<T> scattered(T& origin, const Array& array, const Indices&... indices)
 {
     lanes<int> offsets = 0;
     int axis = 0;
@@ -78,12 +81,12 @@ template <typename T, typename Index, Room = NO_ROOM> struct Along {
     Index index;
     int length, stride;
 
-    WL_LANES T* start() const { return reinterpret_cast<T*>(row + static_cast<wp::int64>(index.first) * sizeof(T)); }
-    WL_LANES bool is_together() const { return stride == sizeof(T) && index.lies_within(length); }
-    WL_LANES Scattered<T> scattered() const { return { row, offset_of(index.all(), length, stride) }; }
+    WL_ACCESS T* start() const { return reinterpret_cast<T*>(row + static_cast<wp::int64>(index.first) * sizeof(T)); }
+    WL_ACCESS bool is_together() const { return stride == sizeof(T) && index.lies_within(length); }
+    WL_ACCESS Scattered<T> scattered() const { return { row, offset_of(index.all(), length, stride) }; }
 
     // Whether those that are on are together, wherever the others are.
-    WL_LANES bool is_together(mask on) const
+    WL_ACCESS bool is_together(mask on) const
     {
         return __is_same(Index, Counting) && stride == sizeof(T)
             && (index.first >= 0 || !any_of(on && index.all() < 0));
@@ -91,7 +94,7 @@ template <typename T, typename Index, Room = NO_ROOM> struct Along {
 };
 
 template <Room room = NO_ROOM, typename T, typename Array, typename Index, typename... Leading>
-WL_LANES Along<T, Index, room> along(T& origin, const Array& array, Index last, const Leading&... leading)
+WL_ACCESS Along<T, Index, room> along(T& origin, const Array& array, Index last, const Leading&... leading)
 {
     char* row = reinterpret_cast<char*>(&origin);
     int axis = 0;
@@ -104,7 +107,7 @@ template <typename T> constexpr bool has_masked_form = __is_arithmetic(T) && siz
 
 // Loads.
 
-template <typename T> WL_LANES in_lanes<T> load(mask on, const Scattered<T>& wanted)
+template <typename T> WL_ACCESS in_lanes<T> load(mask on, const Scattered<T>& wanted)
 {
     const Scattered<T> at = { wanted.origin, wp::choose(on, wanted.offsets, 0) };
     return gathered<T>([&](int lane) WL_INLINE_LAMBDA { return at.address(lane); });
@@ -114,7 +117,7 @@ template <typename T> WL_OUT_OF_LINE in_lanes<T> load_seldom(mask on, Scattered<
 
 // From an array whose elements of three numbers follow each other. Four numbers are one load, where three are two and a
 // shuffle. So it reads the number ahead of each element too, or for the first element the one after it.
-template <typename T> WL_LANES in_lanes<T> load_threes(mask on, const wp::array_t<T>& array, const Scattered<T>& wanted)
+template <typename T> WL_ACCESS in_lanes<T> load_threes(mask on, const wp::array_t<T>& array, const Scattered<T>& wanted)
 {
     if (!WL_LIKELY(array.shape.dims[0] > 1 || array.strides[0] > sizeof(T)))
         return load_seldom(on, wanted);
@@ -125,7 +128,7 @@ template <typename T> WL_LANES in_lanes<T> load_threes(mask on, const wp::array_
              wp::choose(looks_back, four[3], four[2]) };
 }
 
-template <typename T, typename Index, Room room> WL_LANES in_lanes<T> load(mask on, const Along<T, Index, room>& at)
+template <typename T, typename Index, Room room> WL_ACCESS in_lanes<T> load(mask on, const Along<T, Index, room>& at)
 {
     if (WL_LIKELY(at.is_together()))
         return read_together(at.start());
@@ -148,7 +151,7 @@ template <bool Adds, typename T> WL_OUT_OF_LINE void write_some(mask on, Scatter
     }
 }
 
-template <bool Adds, typename T> WL_LANES void write(mask on, const Scattered<T>& wanted, const in_lanes<T>& value)
+template <bool Adds, typename T> WL_ACCESS void write(mask on, const Scattered<T>& wanted, const in_lanes<T>& value)
 {
     if (all_of(on) && (Adds || !WL_LANES_RUN_BACKWARDS)) {
         const Scattered<T> at = wanted;
@@ -161,7 +164,7 @@ template <bool Adds, typename T> WL_LANES void write(mask on, const Scattered<T>
 // A load that overlaps a recent store only in part must wait until that has reached the cache, so adding at j - 1, j
 // and j + 1 in turn would take several times as long as it should. This adds in blocks that start at multiples of eight
 // numbers, and gives minus zero to the others in a block. False if it cannot.
-template <typename T, typename Place> WL_LANES bool add_in_blocks(mask on, const Place& at, const in_lanes<T>& value)
+template <typename T, typename Place> WL_ACCESS bool add_in_blocks(mask on, const Place& at, const in_lanes<T>& value)
 {
     using Plain = plain_of<T>;
     constexpr int count = parts_of<T> * WIDTH;
@@ -194,7 +197,7 @@ template <typename T, typename Place> WL_LANES bool add_in_blocks(mask on, const
 }
 
 template <bool Adds, typename T, typename Index, Room room>
-WL_LANES void write(mask on, const Along<T, Index, room>& at, const in_lanes<T>& value)
+WL_ACCESS void write(mask on, const Along<T, Index, room>& at, const in_lanes<T>& value)
 {
     if constexpr (Adds && room == ADDS_ZERO_NEARBY && is_stretch<T>) {
         if (add_in_blocks<T>(on, at, value))
@@ -225,18 +228,18 @@ WL_LANES void write(mask on, const Along<T, Index, room>& at, const in_lanes<T>&
 
 template <typename T> using Widened = typename Makeup<T>::template Over<double>;
 
-template <typename T> WL_LANES Scattered<Widened<T>> widened(const Scattered<T>& at)
+template <typename T> WL_ACCESS Scattered<Widened<T>> widened(const Scattered<T>& at)
 {
     return { reinterpret_cast<char*>(widened<plain_of<T>>(at.origin)), at.offsets * 2 };
 }
 
 template <typename T, typename Index, Room room>
-WL_LANES Along<Widened<T>, Index, room> widened(const Along<T, Index, room>& at)
+WL_ACCESS Along<Widened<T>, Index, room> widened(const Along<T, Index, room>& at)
 {
     return { reinterpret_cast<char*>(widened<plain_of<T>>(at.row)), at.index, at.length, at.stride * 2 };
 }
 
-template <typename To, typename From> WL_LANES in_lanes<To> converted(const From& value)
+template <typename To, typename From> WL_ACCESS in_lanes<To> converted(const From& value)
 {
     in_lanes<To> result;
     WL_UNROLLED for (int i = 0; i < parts_of<To>; ++i)
@@ -246,12 +249,12 @@ template <typename To, typename From> WL_LANES in_lanes<To> converted(const From
 
 // What the generated code calls, with the type of the element and the flags of its array.
 
-template <typename T, typename Place> WL_LANES void store(mask on, const Place& at, const in_lanes<T>& value)
+template <typename T, typename Place> WL_ACCESS void store(mask on, const Place& at, const in_lanes<T>& value)
 {
     write<false, T>(on, at, value);
 }
 
-template <typename T, typename Place> WL_LANES void add(mask on, int flags, const Place& at, const in_lanes<T>& value)
+template <typename T, typename Place> WL_ACCESS void add(mask on, int flags, const Place& at, const in_lanes<T>& value)
 {
     if constexpr (can_be_wide<plain_of<T>>) {
         if (flags & WIDE)
@@ -260,13 +263,23 @@ template <typename T, typename Place> WL_LANES void add(mask on, int flags, cons
     write<true, T>(on, at, value);
 }
 
-// With `Clears`, it is the gradient that a store hands to its value. The lanes then share no element.
-template <typename T, bool Clears, typename Place> WL_LANES in_lanes<T> gradient(mask on, int flags, const Place& at)
+template <typename T> WL_OUT_OF_LINE in_lanes<T> take_in_turns(mask on, int flags, Scattered<T> at)
+{
+    in_lanes<T> value = {};
+    for (int lane : On(on))
+        set_lane(value, lane, take<plain_of<T>>(flags & ~WIDE, at.address(lane)));
+    return value;
+}
+
+// With `Clears`, it is the gradient that a store hands to its value. Of lanes that share an element, the last gets it.
+template <typename T, bool Clears, typename Place> WL_ACCESS in_lanes<T> gradient(mask on, int flags, const Place& at)
 {
     if constexpr (can_be_wide<plain_of<T>>) {
         if (flags & WIDE)
             return converted<T>(gradient<Widened<T>, Clears>(on, flags, widened(at)));
     }
+    if (Clears && WL_LANES_RUN_BACKWARDS && !at.is_together(on))
+        return take_in_turns(on, flags, at.scattered());
     const in_lanes<T> value = load(on, at);
     if (Clears && !(flags & wp::ARRAY_FLAG_RETAIN_GRAD))
         store<T>(on, at, in_lanes<T> {});
@@ -277,9 +290,9 @@ template <typename T, bool Clears, typename Place> WL_LANES in_lanes<T> gradient
 template <typename T> struct SumOfLanes {
     in_lanes<Widened<T>> total = {};
 
-    WL_LANES void add(mask on, const in_lanes<T>& value) { wp::add_where(on, total, converted<Widened<T>>(value)); }
+    WL_ACCESS void add(mask on, const in_lanes<T>& value) { wp::add_where(on, total, converted<Widened<T>>(value)); }
 
-    WL_LANES void add_to(int flags, T* target) const
+    WL_ACCESS void add_to(int flags, T* target) const
     {
         const Widened<T> all = sum_of<Widened<T>>(true, total);
         Sum<T, plain_of<T>> sum;

@@ -5,7 +5,14 @@
 #pragma clang diagnostic ignored "-Wbit-int-extension"
 #pragma clang diagnostic ignored "-Wpass-failed"
 
-#define WL_LANES inline __attribute__((always_inline))
+// Clang inlines what it is forced to before it has simplified any of it, which takes ten times as long in a large kernel.
+// So only a small kernel forces it, and only for the accesses to memory, which would look too large to it.
+#define WL_LANES inline
+#if WL_FORCES_INLINING
+#define WL_ACCESS inline __attribute__((always_inline))
+#else
+#define WL_ACCESS inline
+#endif
 #define WL_UNROLLED _Pragma("clang loop unroll(full)")
 
 namespace wl {

@@ -5,13 +5,24 @@ namespace wl {
 
 template <typename, int... Positions> struct Sequence { };
 
+template <typename Body, int... Numbers> WL_INLINE void unrolled(const Body& body, Sequence<int, Numbers...>)
+{
+    (body(Numbers), ...);
+}
+
+// Calls `body(0)`, `body(1)` and so on. A loop would be copied into the kernel at each use, and be unrolled there.
+template <int Count, typename Body> WL_INLINE void unrolled(const Body& body)
+{
+    unrolled(body, __make_integer_seq<Sequence, int, Count>());
+}
+
 // The vector of `Count` whose entry i is entry `Order::source(i)` of a and b, laid end to end.
-template <typename Order, typename V, int... Positions> WL_LANES auto shuffled(V a, V b, Sequence<int, Positions...>)
+template <typename Order, typename V, int... Positions> WL_ACCESS auto shuffled(V a, V b, Sequence<int, Positions...>)
 {
     return __builtin_shufflevector(a, b, Order::source(Positions)...);
 }
 
-template <typename Order, int Count, typename V> WL_LANES auto shuffled(V a, V b)
+template <typename Order, int Count, typename V> WL_ACCESS auto shuffled(V a, V b)
 {
     return shuffled<Order>(a, b, __make_integer_seq<Sequence, int, Count>());
 }
@@ -29,7 +40,7 @@ template <int Half, int Run> struct Zipped {
 };
 
 // Transposes each block of four by four. Every processor has these shuffles as single instructions.
-template <typename T> WL_LANES void transpose_fours(Vector<T> (&rows)[4])
+template <typename T> WL_ACCESS void transpose_fours(Vector<T> (&rows)[4])
 {
     const auto low01 = shuffled<Zipped<0, 1>, WIDTH>(rows[0], rows[1]);
     const auto high01 = shuffled<Zipped<1, 1>, WIDTH>(rows[0], rows[1]);
@@ -42,7 +53,7 @@ template <typename T> WL_LANES void transpose_fours(Vector<T> (&rows)[4])
 }
 
 // The first `Count` of four numbers. No more than those are touched.
-template <int Count, typename T> WL_LANES Vector<T, 4> read_few(const T* at)
+template <int Count, typename T> WL_ACCESS Vector<T, 4> read_few(const T* at)
 {
     Vector<T, Count == 4 ? 4 : 2> head;
     __builtin_memcpy(&head, at, sizeof(head));
@@ -52,7 +63,7 @@ template <int Count, typename T> WL_LANES Vector<T, 4> read_few(const T* at)
     return four;
 }
 
-template <int Count, typename T> WL_LANES void write_few(T* at, Vector<T, 4> four)
+template <int Count, typename T> WL_ACCESS void write_few(T* at, Vector<T, 4> four)
 {
     if constexpr (Count == 4) {
         __builtin_memcpy(at, &four, sizeof(four));
@@ -65,7 +76,7 @@ template <int Count, typename T> WL_LANES void write_few(T* at, Vector<T, 4> fou
 }
 
 // The rows of `lane`, `lane + 4` and so on, end to end.
-template <int Count, int Length, typename Row> WL_LANES auto every_fourth_row(const Row& row, int lane)
+template <int Count, int Length, typename Row> WL_ACCESS auto every_fourth_row(const Row& row, int lane)
 {
     if constexpr (Length == 4) {
         return read_few<Count>(row(lane));
@@ -76,53 +87,47 @@ template <int Count, int Length, typename Row> WL_LANES auto every_fourth_row(co
 }
 
 // Fills `Count` columns, at most four, from the numbers at `row(lane)`.
-template <int Count, typename T, typename Row> WL_LANES void read_columns(lanes<T>* columns, const Row& row)
+template <int Count, typename T, typename Row> WL_ACCESS void read_columns(lanes<T>* columns, const Row& row)
 {
     if constexpr (Count == 1) {
         Vector<T> column = T(0);
-        WL_UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
-            column[lane] = *row(lane);
+        unrolled<WIDTH>([&](int lane) WL_INLINE_LAMBDA { column[lane] = *row(lane); });
         columns->v = column;
     } else {
         Vector<T> rows[4];
-        WL_UNROLLED for (int i = 0; i < 4; ++i)
-            rows[i] = every_fourth_row<Count, WIDTH>(row, i);
+        unrolled<4>([&](int i) WL_INLINE_LAMBDA { rows[i] = every_fourth_row<Count, WIDTH>(row, i); });
         transpose_fours<T>(rows);
-        WL_UNROLLED for (int i = 0; i < Count; ++i)
-            columns[i].v = rows[i];
+        unrolled<Count>([&](int i) WL_INLINE_LAMBDA { columns[i].v = rows[i]; });
     }
 }
 
 // Calls `use(lane, four)` for each lane in order, with its entries of `Count` columns.
-template <int Count, typename T, typename Use> WL_LANES void use_rows(const lanes<T>* columns, const Use& use)
+template <int Count, typename T, typename Use> WL_ACCESS void use_rows(const lanes<T>* columns, const Use& use)
 {
     Vector<T> rows[4];
-    WL_UNROLLED for (int i = 0; i < 4; ++i)
-        rows[i] = columns[i < Count ? i : 0].v;
+    unrolled<4>([&](int i) WL_INLINE_LAMBDA { rows[i] = columns[i < Count ? i : 0].v; });
     transpose_fours<T>(rows);
-    WL_UNROLLED for (int lane = 0; lane < WIDTH; ++lane) {
+    unrolled<WIDTH>([&](int lane) WL_INLINE_LAMBDA {
         const Vector<T> row = rows[lane % 4];
         const int first = lane / 4 * 4;
         use(lane, Vector<T, 4> { row[first], row[first + 1], row[first + 2], row[first + 3] });
-    }
+    });
 }
 
-template <int Count, typename T, typename Row> WL_LANES void write_columns(const lanes<T>* columns, const Row& row)
+template <int Count, typename T, typename Row> WL_ACCESS void write_columns(const lanes<T>* columns, const Row& row)
 {
     if constexpr (Count == 1) {
-        WL_UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
-            *row(lane) = columns->v[lane];
+        unrolled<WIDTH>([&](int lane) WL_INLINE_LAMBDA { *row(lane) = columns->v[lane]; });
     } else {
         use_rows<Count>(
             columns, [&](int lane, Vector<T, 4> four) WL_INLINE_LAMBDA { write_few<Count>(row(lane), four); });
     }
 }
 
-template <int Count, typename T, typename Row> WL_LANES void add_columns(const lanes<T>* columns, const Row& row)
+template <int Count, typename T, typename Row> WL_ACCESS void add_columns(const lanes<T>* columns, const Row& row)
 {
     if constexpr (Count == 1) {
-        WL_UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
-            *row(lane) = plus(*row(lane), static_cast<T>(columns->v[lane]));
+        unrolled<WIDTH>([&](int lane) WL_INLINE_LAMBDA { *row(lane) = plus(*row(lane), static_cast<T>(columns->v[lane])); });
     } else {
         use_rows<Count>(columns, [&](int lane, Vector<T, 4> four) WL_INLINE_LAMBDA {
             write_few<Count>(row(lane), read_few<Count>(row(lane)) + four);
@@ -133,18 +138,16 @@ template <int Count, typename T, typename Row> WL_LANES void add_columns(const l
 template <int Value> struct Constant { static constexpr int value = Value; };
 
 // Calls `each(Constant<count>, first)` for pieces of at most four of so many columns.
-template <int Columns, typename Piece> WL_LANES void in_fours(const Piece& each)
+template <int Columns, typename Piece> WL_INLINE void in_fours(const Piece& each)
 {
-    if constexpr (Columns >= 4) {
-        WL_UNROLLED for (int first = 0; first + 4 <= Columns; first += 4)
-            each(Constant<4>(), first);
-    }
+    if constexpr (Columns >= 4)
+        unrolled<Columns / 4>([&](int piece) WL_INLINE_LAMBDA { each(Constant<4>(), 4 * piece); });
     if constexpr (Columns % 4 != 0)
         each(Constant<Columns % 4>(), Columns / 4 * 4);
 }
 
 // The T at `address(lane)`, for every lane.
-template <typename T, typename Address> WL_LANES in_lanes<T> gathered(const Address& address)
+template <typename T, typename Address> WL_ACCESS in_lanes<T> gathered(const Address& address)
 {
     if constexpr (__is_same(T, bool)) {
         return mask(gathered<wp::uint8>([&](int lane) WL_INLINE_LAMBDA {
@@ -162,7 +165,7 @@ template <typename T, typename Address> WL_LANES in_lanes<T> gathered(const Addr
 
 // Stores or adds to the T at `address(lane)`, for every lane. Where lanes share an element, they take turns in order.
 template <bool Adds, typename T, typename Address>
-WL_LANES void scatter(const in_lanes<T>& value, const Address& address)
+WL_ACCESS void scatter(const in_lanes<T>& value, const Address& address)
 {
     if constexpr (__is_same(T, bool)) {
         const lanes<wp::uint8> bytes(value);
@@ -189,7 +192,7 @@ template <int Count> struct Interleaved {
 };
 
 // `ToRewrite` is as in `to_rewrite`.
-template <bool ToRewrite = false, typename T> WL_LANES Stretch<T> read_stretch(const T* first)
+template <bool ToRewrite = false, typename T> WL_ACCESS Stretch<T> read_stretch(const T* first)
 {
     typedef Stretch<T> Unaligned __attribute__((aligned(sizeof(plain_of<T>)), may_alias));
     if constexpr (ToRewrite)
@@ -198,13 +201,13 @@ template <bool ToRewrite = false, typename T> WL_LANES Stretch<T> read_stretch(c
         return *reinterpret_cast<const Unaligned*>(first);
 }
 
-template <typename T> WL_LANES void write_stretch(T* first, Stretch<T> numbers)
+template <typename T> WL_ACCESS void write_stretch(T* first, Stretch<T> numbers)
 {
     typedef Stretch<T> Unaligned __attribute__((aligned(sizeof(plain_of<T>)), may_alias));
     *reinterpret_cast<Unaligned*>(first) = numbers;
 }
 
-template <typename T> WL_LANES Stretch<T> as_stretch(const in_lanes<T>& value)
+template <typename T> WL_ACCESS Stretch<T> as_stretch(const in_lanes<T>& value)
 {
     constexpr int count = parts_of<T>;
     const auto pair = [&](int i) WL_INLINE_LAMBDA {
@@ -213,14 +216,14 @@ template <typename T> WL_LANES Stretch<T> as_stretch(const in_lanes<T>& value)
     return shuffled<Interleaved<count>, count * WIDTH>(pair(0), pair(2));
 }
 
-template <typename T, int... Columns> WL_LANES in_lanes<T> from_stretch(Stretch<T> numbers, Sequence<int, Columns...>)
+template <typename T, int... Columns> WL_ACCESS in_lanes<T> from_stretch(Stretch<T> numbers, Sequence<int, Columns...>)
 {
     in_lanes<T> result;
     ((parts(result)[Columns].v = shuffled<Every<Columns, parts_of<T>>, WIDTH>(numbers, numbers)), ...);
     return result;
 }
 
-template <bool ToRewrite = false, typename T> WL_LANES in_lanes<T> read_together(const T* first)
+template <bool ToRewrite = false, typename T> WL_ACCESS in_lanes<T> read_together(const T* first)
 {
     if constexpr (__is_same(T, bool))
         return mask(read_together(reinterpret_cast<const wp::uint8*>(first)));
@@ -230,7 +233,7 @@ template <bool ToRewrite = false, typename T> WL_LANES in_lanes<T> read_together
         return gathered<T>([&](int lane) WL_INLINE_LAMBDA { return first + lane; });
 }
 
-template <bool Adds, typename T> WL_LANES void write_together(T* first, const in_lanes<T>& value)
+template <bool Adds, typename T> WL_ACCESS void write_together(T* first, const in_lanes<T>& value)
 {
     if constexpr (__is_same(T, bool))
         write_together<false>(reinterpret_cast<wp::uint8*>(first), lanes<wp::uint8>(value));
@@ -244,14 +247,14 @@ template <bool Adds, typename T> WL_LANES void write_together(T* first, const in
 
 // To and from the form that an operation without a vector form works on.
 
-template <typename T> WL_LANES Each<T> apart(const in_lanes<T>& value)
+template <typename T> WL_ACCESS Each<T> apart(const in_lanes<T>& value)
 {
     Each<T> result;
     write_together<false>(result.at, value);
     return result;
 }
 
-template <typename T> WL_LANES in_lanes<T> together(const Each<T>& values)
+template <typename T> WL_ACCESS in_lanes<T> together(const Each<T>& values)
 {
     // Each was stored on its own a moment ago, and a load that spans several such stores must wait for them.
     return gathered<T>([&](int lane) WL_INLINE_LAMBDA { return values.at + lane; });

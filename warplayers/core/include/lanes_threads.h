@@ -6,7 +6,7 @@ namespace wl {
 // Like `Rows::each`, but along `LanesAxis` it calls `body(thread, on)` once for a group, with the first lane's index.
 // With `TellsFull`, the body is compiled a second time for the groups that are full.
 template <int Axes, bool Backwards, int LanesAxis, bool TellsFull, int Axis = 0, typename Body>
-WL_LANES void each_group(Rows rows, const Grid& grid, const Body& body, Thread thread = {}, mask on = true)
+WL_INLINE void each_group(Rows rows, const Grid& grid, const Body& body, Thread thread = {}, mask on = true)
 {
     if constexpr (Axis == Axes) {
         body(thread, on);

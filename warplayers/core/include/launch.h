@@ -30,8 +30,8 @@ struct Slot {
     char* data;
     int shape[4];
     unsigned levels;  // A bit for each level along which the examples have arrays of their own.
-    // The bytes of an element, if the array is zeroed as its example starts, which is when it is about to be cached.
-    // Minus that, if each part of the example zeroes the rows of its own threads.
+    // The bytes of an element, if a chunk zeroes an example's array as it starts on it, which is when it is about to be
+    // cached. Minus that, if each part zeroes the rows of its own threads.
     int clear;
 };
 
@@ -42,10 +42,11 @@ template <int Slots> struct Launch {
     Slot slots[Slots];
 };
 
-// Some of a launch's parts: see lowering/schedule.py.
-struct Parts {
-    wp::int64 begin, end, step;
-    int per_example, rows;
+// Some parts of some examples: see lowering/schedule.py.
+struct Chunk {
+    wp::int64 first_example, end_example;
+    int first_part, end_part, step;
+    int parts, rows_per_part;
 };
 
 // Inlined for every slot, this loop would be most of a small kernel's code.

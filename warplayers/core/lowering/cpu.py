@@ -49,14 +49,14 @@ class _Handle(ctypes.Structure):
 class _SlotPlan(ctypes.Structure):
     _fields_ = (
         ("slot", SlotStruct),
-        *((n, ctypes.c_int64) for n in ("origin", "number", "clear_bytes", "chunk_bytes")),
+        *((n, ctypes.c_int64) for n in ("origin", "number", "clear_bytes", "chunk_bytes", "piece_bytes")),
     )
 
 
 class _PlanHead(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("key", "parts", "parts_per_example", "rows_per_part", "alternates")),
-        *((name, ctypes.c_int64) for name in ("chunks", "slot_count", "devices")),
+        *((name, ctypes.c_int64) for name in ("key", "examples", "parts", "rows_per_part", "alternates")),
+        *((name, ctypes.c_int64) for name in ("pieces", "chunks", "slot_count", "devices")),
         ("grid", GridStruct),
     )
 
@@ -153,14 +153,14 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
     aliases: dict[int, int] = {}
     results: dict[Slot, int] = {}
     grid = launch.grid(program.translation.threads_per_index if program.way.runs_blocks else 1)
-    can_fail = bool(program.code.unit.messages)
-    parts = split.parts, split.parts_per_example, split.rows_per_part, split.alternates
+    copies, can_fail = split.copies, bool(program.code.unit.messages)
+    parts = split.examples, split.parts, split.rows_per_part, split.alternates, split.pieces
     plan = bytes(_PlanHead(key, *parts, split.chunks, count, devices if can_fail else 1, grid))
     for buffer in launch.buffers:
         slot, origin, number = buffer.slot, _RESULT, len(types)
         clear_each = _cleared_by_parts(launch, split, buffer) if launch.needs_zeroing(buffer) else 0
         clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) and not clear_each else 0
-        chunk_bytes, kind = 0, buffer.type
+        chunk_bytes, piece_bytes, kind = 0, 0, buffer.type
         if slot.use == "scratch" and launch.is_in_workspace(buffer):
             slot = dataclasses.replace(slot, use="absent")
         elif slot.use == "scratch":
@@ -168,8 +168,9 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
             buffer = buffer.shared()
             chunk_bytes = buffer.bytes + 128 - buffer.bytes % 64
             kind = jax.ShapeDtypeStruct((split.chunks * chunk_bytes,), np.uint8)
-        elif buffer in split.copied:
-            chunk_bytes, kind = buffer.bytes, jax.ShapeDtypeStruct((split.chunks, *kind.shape), kind.dtype)
+        elif buffer in copies:
+            kind = jax.ShapeDtypeStruct((copies[buffer], *kind.shape), kind.dtype)
+            chunk_bytes, piece_bytes = (0, buffer.bytes) if buffer in split.copied_by_piece else (buffer.bytes, 0)
         if slot.use == "read":
             origin, number = _OPERAND, len(operands)
         elif slot.use != "absent":
@@ -177,27 +178,31 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
             aliases |= {len(operands): len(types)} if slot.use == "update" else {}
             types.append(kind)
         if slot.use == "absent" or not buffer.bytes:
-            origin, chunk_bytes = _PLAN, 0
+            origin, chunk_bytes, piece_bytes = _PLAN, 0, 0
         operands += [arrays[slot]] if slot in arrays else []
-        plan += bytes(_SlotPlan(launch.slot(buffer, clear=clear_each), origin, number, clear_bytes, chunk_bytes))
+        plan += bytes(
+            _SlotPlan(launch.slot(buffer, clear=clear_each), origin, number, clear_bytes, chunk_bytes, piece_bytes)
+        )
     for number in range(len(variant.handles)):
-        plan += bytes(_SlotPlan(SlotStruct(), _HANDLE, number, 0, 0))
+        plan += bytes(_SlotPlan(SlotStruct(), _HANDLE, number, 0, 0, 0))
 
     found = jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, plan=np.frombuffer(plan, np.int64))
-    copied = {buffer.slot for buffer in split.copied}
+    copied = {buffer.slot for buffer in copies}
     return {slot: _sum_of_copies(found[i]) if slot in copied else found[i] for slot, i in results.items()}
 
 
 def _cleared_by_parts(launch: Launch, split: Schedule, buffer: Buffer) -> int:
     """The `clear` of its slot: see include/launch.h."""
     size = math.prod(buffer.element) * buffer.dtype.itemsize
-    if buffer.levels != launch.batch or buffer in split.copied:
+    if buffer.levels != launch.batch:
         return 0
-    if split.parts_per_example == 1:
-        return size
-    return -size if buffer.slot.reach == 0 and buffer.shape else 0
+    if split.parts > 1 and buffer.slot.reach == 0 and buffer.shape:
+        return -size
+    return size if split.pieces == 1 or buffer in split.copied_by_piece else 0
 
 
 def _sum_of_copies(copies: jax.Array) -> jax.Array:
-    # XLA reduces slowly along a short leading axis.
-    return functools.reduce(jnp.add, copies) if len(copies) <= 16 else jnp.sum(copies, axis=0, dtype=copies.dtype)
+    # XLA reduces slowly along a short leading axis, and in an order that follows the other axes.
+    while len(copies) > 8:
+        copies = functools.reduce(jnp.add, jnp.split(copies, 8 if len(copies) % 8 == 0 else len(copies)))
+    return functools.reduce(jnp.add, copies)

@@ -99,9 +99,9 @@ def _lanes(launch: Launch) -> Iterator[str]:
 
 def _threads(launch: Launch) -> Iterator[str]:
     split, indices = schedule.schedule(launch), launch.program.translation.indices
+    of = "the gradient of " if launch.program.is_adjoint else ""
     if split.chunks > 1:
-        names = " and ".join(sorted(repr(".".join(buffer.slot.path)) for buffer in split.copied))
-        of = "the gradient of " if launch.program.is_adjoint else ""
+        names = " and ".join(sorted(repr(".".join(buffer.slot.path)) for buffer in split.copies))
         copies = f" Each adds into a copy of {of}{names}, and the copies are summed in order." if names else ""
         yield f"is threaded: the cores share {split.chunks} chunks of it.{copies}"
     elif isinstance(split.obstacle, str):
@@ -112,7 +112,7 @@ def _threads(launch: Launch) -> Iterator[str]:
         if slot.use == "scratch":
             yield f"is not threaded: the threads of an example share the scratch array {name}."
         elif slot.is_additive and slot.use == "fill":
-            yield f"is not threaded: each core would need a copy of {name} to add into, which costs more than it gains."
+            yield f"is not threaded: a copy of {of}{name} for each core to add into would cost more than it gains."
         else:
             yield f"is not threaded: threads that differ in their first index may meet at an element of {name}."
         yield from _places(

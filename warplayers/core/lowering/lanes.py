@@ -31,6 +31,7 @@ _MOST_BYTES = 2**30
 _MOST_INTERLEAVED_BYTES = 2**19
 """Of one example's array."""
 _MOST_FRAME = 2**17
+_SMALL, _MOST_BULK = 2000, 10**9
 _SHORT = 200
 """Instructions. So few compile quickly at any width, unless they gather, which is written out for each lane."""
 
@@ -64,7 +65,8 @@ def choose(
             refusals += [refusal] if refusal not in refusals else []
         else:
             count = math.prod(batch) if layout.axis is None else dim[layout.axis]
-            return Choice(Lanes(layout, _width(code, depth, count)), refusals)
+            is_small = lanes.bulk(code.unit.kernel, code.forms) * 2**depth <= _SMALL
+            return Choice(Lanes(layout, _width(code, depth, count), is_small), refusals)
     return Choice(None, refusals)
 
 
@@ -99,10 +101,11 @@ def _never(recipe: Recipe) -> Refusal | None:
 
 
 def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
-    """Along the last axis that is long enough."""
-    axis = max((axis for axis, length in enumerate(dim) if length >= _LEAST_THREADS), default=None)
-    if axis is None:
+    """Along the last axis that fills its groups well, or else along the longest."""
+    if max(dim) < _LEAST_THREADS:
         return Refusal(f"no axis of its launch has {_LEAST_THREADS} threads")
+    filling = [axis for axis, length in enumerate(dim) if length == _LEAST_THREADS or length >= 2 * _LEAST_THREADS - 2]
+    axis = max(filling, default=dim.index(max(dim)))
     own_rows = frozenset(_key(recipe, slot) for slot in recipe.slots if slot.use != "read" and slot.reach == 0)
     sums = frozenset(_key(recipe, slot) for slot in recipe.slots if _has_room_for_zeros(recipe, slot))
     return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or lanes.Layout(axis, own_rows=own_rows, sums=sums)
@@ -186,9 +189,16 @@ def _width(code: lanes.Vectorised, depth: int, count: int) -> int:
     kernel = code.unit.kernel
     if any(v.type.scalar == "float64" and not code.divergence.is_uniform(v) for v in kernel.variables):
         return 8
+    gathers, is_uneven = lanes.gathers(kernel, code.forms), bool(lanes.uneven_loops(kernel, code.forms))
     if code.layout.axis is None:
         # Neighbouring threads tend to take about as many trips. Examples do not.
-        return 16 if count > 8 and not lanes.uneven_loops(kernel, code.forms) else 8
+        return 16 if count > 8 and not is_uneven else 8
+    # Lanes that each walk along a row of their own can all land in one set of the cache, which holds eight lines.
+    looped = {
+        step for node in ir.nodes(kernel.body) if isinstance(node, ir.Loop) for step in ir.instructions(node.body)
+    }
+    if count < 32 or not looped.isdisjoint(gathers):
+        return 8
     is_short = len(kernel.instructions) * 2**depth <= _SHORT and not lanes.lane_by_lane(kernel, code.forms)
-    is_short &= sum(math.prod(gather.place.type.shape) for gather in lanes.gathers(kernel, code.forms)) <= 2
-    return 32 if is_short and count >= 128 else 16 if count >= 32 else 8
+    is_short &= sum(math.prod(gather.place.type.shape) for gather in gathers) <= 2
+    return 32 if is_short and count >= 128 and not is_uneven else 16

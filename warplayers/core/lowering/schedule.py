@@ -1,14 +1,16 @@
 """Splits a launch into chunks for the CPU's threads.
 
-Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element while both run. There are three
-ways to keep them apart:
+An example's threads are cut into *parts* along their first index. A chunk is one *piece* of those parts, for one *group*
+of the examples. Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element while both run.
+There are three ways to keep them apart:
 
 - They own different examples, or different rows of an example.
 - They add only into rows near their own, as a stencil's gradient does. Then every other part runs first, and the parts
   between them afterwards.
 - Each adds into a copy of the array, and the copies are summed in order.
 
-Parts and copies decide the order of a sum, so they depend on shapes alone: never on timing or on the number of cores.
+Parts and copies decide the order of a sum. So they never depend on timing or on the number of cores, and for an array of
+one example's own not on the batch either.
 """
 
 import dataclasses
@@ -25,22 +27,35 @@ _CHUNKS_PER_CORE = 8
 MOST_PARTS = 256
 """Of one example."""
 _MOST_COPIES = 64
-_MANY_EXAMPLES = 16
+_SPARE_BYTES, _SPARE_BYTES_PER_THREAD = 2**18, 8
+"""What the copies of one example's own arrays may take, if there are more than two. A batch multiplies it."""
+_TOO_LITTLE = "it is too little work to wake another core"
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    parts: int
-    """Of the whole launch: examples, groups of examples in lanes, or stretches of an example's first thread index."""
-    chunks: int = 1
-    copied: frozenset[Buffer] = frozenset()
-    parts_per_example: int = 1
+    examples: int
+    """Or, if they are in lanes, runs of `MOST_EXAMPLES` of them."""
+    groups: int = 1
+    parts: int = 1
     rows_per_part: int = 0
     """The last part takes the rest too."""
+    pieces: int = 1
     alternates: bool = False
     """The even parts of every example end before its odd ones begin."""
-    obstacle: str | Buffer = "it is too little work to wake another core"
+    copied_by_piece: frozenset[Buffer] = frozenset()
+    copied_by_chunk: frozenset[Buffer] = frozenset()
+    obstacle: str | Buffer = _TOO_LITTLE
     """Why it is one chunk, if it is."""
+
+    @property
+    def chunks(self) -> int:
+        return self.groups * self.pieces
+
+    @property
+    def copies(self) -> dict[Buffer, int]:
+        counts = dict.fromkeys(self.copied_by_piece, self.pieces) | dict.fromkeys(self.copied_by_chunk, self.chunks)
+        return {buffer: count for buffer, count in counts.items() if count > 1}
 
 
 def _cores() -> int:
@@ -56,24 +71,61 @@ def schedule(launch: Launch) -> Schedule:
         return dataclasses.replace(whole, obstacle="Warp keeps the tiles of all blocks in one place")
     if obstacle := _not_to_be_copied(shared):
         return dataclasses.replace(whole, obstacle=obstacle)
-    by_examples = _chunked(launch, whole, shared)
-    if program.has_examples_in_lanes or launch.dim[0] == 1:
-        return by_examples
+    split = whole if program.has_examples_in_lanes else _of_one_example(launch, whole, written)
+    own = frozenset(buffer for buffer in split.copied_by_piece if buffer not in shared)
+    split = dataclasses.replace(split, copied_by_piece=own, copied_by_chunk=frozenset(shared))
 
-    crossed = [b for b in written if b.slot.use == "scratch" or (b not in shared and not b.slot.is_owned)]
+    most = launch.examples * launch.threads * program.cost // _LEAST_WORK
+    if shared:
+        wanted = _affordable(launch.examples * launch.threads * program.cost, sum(buffer.bytes for buffer in shared))
+    else:
+        wanted = _cores() * _CHUNKS_PER_CORE if _cores() > 1 else 1
+    wanted = _power_of_two(min(wanted, most))
+    if not own:
+        # Whole examples first, but not so few of them that a core is left with twice another's share.
+        pieces = wanted if split.examples < 4 * wanted and not shared else wanted // _power_of_two(split.examples)
+        split = dataclasses.replace(split, pieces=max(min(pieces, split.parts // (2 if split.alternates else 1)), 1))
+    split = dataclasses.replace(split, groups=max(min(split.examples, wanted // split.pieces), 1))
+    if most < 2:
+        return dataclasses.replace(split, obstacle=_TOO_LITTLE)
+    if wanted < 2:
+        return dataclasses.replace(split, obstacle=_largest(shared) or "this process may use only one core")
+    return split
+
+
+def _of_one_example(launch: Launch, whole: Schedule, written: list[Buffer]) -> Schedule:
+    """Its parts, and if it needs copies, its pieces too."""
+    crossed = [buffer for buffer in written if buffer.slot.use == "scratch" or not buffer.slot.is_owned]
     near = [buffer for buffer in crossed if _is_near(launch, buffer)]
-    by_rows = _by_rows(launch, max((buffer.slot.reach or 0 for buffer in near), default=0))
-    if by_rows.parts_per_example == 1:
-        near, by_rows = [], _by_rows(launch, 0)
+    split = _in_parts(launch, whole, max((buffer.slot.reach or 0 for buffer in near), default=0))
+    if split.alternates and split.parts < 4:
+        near, split = [], _in_parts(launch, whole, 0)
     far = [buffer for buffer in crossed if buffer not in near]
+    if split.parts == 1:
+        return dataclasses.replace(whole, obstacle="the first axis of its launch is too short to split")
     if obstacle := _not_to_be_copied(far):
-        return dataclasses.replace(by_examples, obstacle=obstacle)
-    if by_rows.parts_per_example == 1 or (far and launch.examples >= _MANY_EXAMPLES):
-        return by_examples
-    by_rows = _chunked(launch, by_rows, shared + far)
-    if far and by_rows.chunks <= by_examples.chunks:
-        return dataclasses.replace(by_examples, obstacle=by_rows.obstacle)
-    return by_rows
+        return dataclasses.replace(whole, obstacle=obstacle)
+    if not far:
+        return split
+    size = sum(buffer.shared().bytes for buffer in far)
+    spare = max(_SPARE_BYTES, _SPARE_BYTES_PER_THREAD * launch.threads) // max(size, 1)
+    most = min(split.parts // (2 if split.alternates else 1), max(spare, 2))
+    pieces = _power_of_two(min(_affordable(launch.threads * launch.program.cost, size), most))
+    if pieces == 1:
+        return dataclasses.replace(whole, obstacle=_largest(far) or _TOO_LITTLE)
+    return dataclasses.replace(split, pieces=pieces, copied_by_piece=frozenset(far))
+
+
+def _in_parts(launch: Launch, whole: Schedule, reach: int) -> Schedule:
+    """Parts are short, so that what one zeroes is still in the cache when it is written."""
+    rows, lanes = launch.dim[0], launch.program.way.lanes
+    unit = lanes.width if lanes and lanes.layout.axis == 0 else 1
+    # Both neighbours reach into a part, and lanes may round that up to a whole group.
+    margins = 2 * (reach + (unit if unit > 1 else 0)) if reach else 0
+    least_rows = max(unit, margins, _LEAST_WORK * rows // (launch.threads * launch.program.cost))
+    # A negative index reaches from the first part into the last, so the last must be odd.
+    parts = _power_of_two(min(rows // (-(-least_rows // unit) * unit), MOST_PARTS // (4 if reach else 1)))
+    return dataclasses.replace(whole, parts=parts, rows_per_part=rows // parts // unit * unit, alternates=reach > 0)
 
 
 def _not_to_be_copied(buffers: list[Buffer]) -> Buffer | None:
@@ -85,43 +137,14 @@ def _is_near(launch: Launch, buffer: Buffer) -> bool:
     return slot.is_additive and slot.use != "scratch" and slot.reach is not None and buffer.shape[0] >= launch.dim[0]
 
 
-def _by_rows(launch: Launch, reach: int) -> Schedule:
-    """Parts are short, so that what one zeroes is still in the cache when it is written."""
-    rows, lanes = launch.dim[0], launch.program.way.lanes
-    unit = lanes.width if lanes and lanes.layout.axis == 0 else 1
-    least_work = _LEAST_WORK * (4 if reach else 1)
-    least_rows = max(
-        unit, 4 * (reach + unit) if reach else 0, least_work * rows // (launch.threads * launch.program.cost)
-    )
-    count = min(rows // least_rows, MOST_PARTS // (4 if reach else 1))
-    if count < 2:
-        return Schedule(launch.examples)
-    # A negative index reaches from the first part into the last, so the last must be odd.
-    count = _power_of_two(count)
-    return Schedule(launch.examples * count, 1, frozenset(), count, rows // count // unit * unit, reach > 0)
+def _affordable(work: int, size: int) -> int:
+    """How many copies of so many bytes. Zeroing and summing one costs about one unit of work for each byte."""
+    even = work // (size + 1)
+    return min(max(even // 16, math.isqrt(even // 2), 2 if even else 1), _MOST_COPIES)
 
 
-def _chunked(launch: Launch, split: Schedule, copied: list[Buffer]) -> Schedule:
-    work = launch.examples * launch.threads * launch.program.cost
-    most = min(split.parts // (2 if split.alternates else 1), work // _LEAST_WORK)
-    if copied:
-        # Zeroing and summing a copy costs about one unit for each byte.
-        affordable = work // (sum(buffer.bytes for buffer in copied) + 1)
-        chunks = max(affordable // 16, math.isqrt(affordable // 2), 2 if affordable else 1)
-        chunks = _power_of_two(min(chunks, most, _MOST_COPIES))
-    else:
-        cores = _cores()
-        chunks = min(most, cores * _CHUNKS_PER_CORE if cores > 1 else 1)
-        chunks -= chunks % cores if chunks > cores else 0
-    if chunks > 1:
-        return dataclasses.replace(split, chunks=chunks, copied=frozenset(copied))
-    if most > 1:
-        obstacle = max(copied, key=lambda buffer: buffer.bytes) if copied else "this process may use only one core"
-        return dataclasses.replace(split, obstacle=obstacle)
-    is_long = work >= 2 * _LEAST_WORK
-    return (
-        dataclasses.replace(split, obstacle="the first axis of its launch is too short to split") if is_long else split
-    )
+def _largest(buffers: list[Buffer]) -> Buffer | None:
+    return max(buffers, key=lambda buffer: buffer.bytes, default=None)
 
 
 def _power_of_two(most: int) -> int:

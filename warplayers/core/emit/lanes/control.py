@@ -40,7 +40,7 @@ class Kernel:
         body = list(self._block(function.body, "return;"))
         declarations = [self._declaration(variable, is_zeroed=False) for variable in own]
         masks = [f"wl::mask {name} = false;" for name in self._masks]
-        head = f"static WL_LANES void {function.name}({', '.join(parameters)})"
+        head = f"WL_INLINE void {function.name}({', '.join(parameters)})"
         return "\n".join([head, "{", *indented([*declarations, *masks, *body]), "}\n"])
 
     def _parameter(self, parameter: ir.Variable) -> str:

@@ -31,7 +31,7 @@ class _Example(Bound):
 
     def lines(self) -> Iterator[str]:
         which = "wl::Examples examples" if self.axis is None else "wp::int64 example"
-        yield f"static WL_LANES void wl_example(const wl::Launch<WL_SLOTS>& launch, {which}, wl::Rows threads,"
+        yield f"WL_INLINE void wl_example(const wl::Launch<WL_SLOTS>& launch, {which}, wl::Rows threads,"
         yield "    wl::Fault& fault, wl::Log& log)\n{"
         builds = list(self.builds())
         if self.axis is None:

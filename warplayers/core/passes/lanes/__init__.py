@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from warplayers.core import ir
 from warplayers.core.passes.lanes import arrays, flatten, webs
-from warplayers.core.passes.lanes.cost import frame_bytes, gathers, lane_by_lane, speedup, uneven_loops
+from warplayers.core.passes.lanes.cost import bulk, frame_bytes, gathers, lane_by_lane, speedup, uneven_loops
 from warplayers.core.passes.lanes.divergence import Divergence, Kind
 from warplayers.core.passes.lanes.forms import Form, Forms, fits_lanes
 from warplayers.core.passes.reverse import undo_log
@@ -27,6 +27,7 @@ __all__ = [
     "Kind",
     "Layout",
     "Vectorised",
+    "bulk",
     "frame_bytes",
     "gathers",
     "lane_by_lane",
@@ -81,9 +82,7 @@ class Vectorised:
     forms: Forms
 
 
-def vectorised(
-    unit: ir.Unit, layout: Layout, gradients: Collection[ir.Path], *, is_adjoint: bool, runs_backwards: bool
-) -> Vectorised:
+def vectorised(unit: ir.Unit, layout: Layout, gradients: Collection[ir.Path], *, is_adjoint: bool) -> Vectorised:
     """`gradients` are the arguments for which an adjoint has a buffer."""
     body, arguments = _taking_leaves(unit, gradients, is_adjoint)
     log = [parameter for parameter in unit.kernel.parameters if parameter.type == undo_log.TYPE]
@@ -112,7 +111,7 @@ def vectorised(
     interleaved = {array for array in movable if array not in indirect and _can_interleave(array.type)}
     known = dict.fromkeys(arguments, Kind.UNIFORM) | dict.fromkeys((*own, *results), Kind.VARYING)
     divergence = Divergence(kernel, known, results, interleaved, layout.axis)
-    forms = Forms(kernel, divergence, runs_backwards)
+    forms = Forms(kernel, divergence)
     return Vectorised(dataclasses.replace(unit, kernel=kernel), layout, arguments, divergence, forms)
 
 

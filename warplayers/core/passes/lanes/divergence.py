@@ -156,7 +156,8 @@ class Divergence:
 def _kept_for_undoing(function: ir.Function) -> set[ir.Variable]:
     """The values that an adjoint computes once. Only lanes that have computed one come back to undo it.
 
-    Liveness cannot tell, as it does not see that the flags of the way back repeat the tests of the way out.
+    Liveness cannot tell, as it does not see that the flags of the way back repeat the tests of the way out. A variable
+    that the kernel reads where it may not have been set is written twice: see passes/unset.py.
     """
     writes, once = collections.Counter[ir.Variable](), set[ir.Variable]()
 

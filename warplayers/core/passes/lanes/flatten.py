@@ -26,6 +26,8 @@ def inlined_size(unit: ir.Unit) -> int:
 def inlined(unit: ir.Unit) -> ir.Block:
     """The kernel's body, with no call but those of snippets, no `return`, and no label that stands twice."""
 
+    end, where = ir.Label(), unit.kernel.location
+
     def expand(instruction: ir.Instruction) -> ir.Block:
         callee = unit.callee(instruction)
         if callee is None:
@@ -36,9 +38,10 @@ def inlined(unit: ir.Unit) -> ir.Block:
             operands = tuple(as_place(operand) if taken in callee.references else operand for taken, operand in pairs)
             return (dataclasses.replace(instruction, operands=operands),)
         body = inline.expanded(dataclasses.replace(instruction, guards=()), callee, afresh=True)
+        if not callee.body or not isinstance(callee.body[-1], ir.Jump):
+            # A function that runs off its end returns zeros.
+            body = (*(ir.Instruction("zero", (), (result,), where) for result in instruction.results), *body)
         return _checked(instruction, ir.rewritten(body, expand))
-
-    end, where = ir.Label(), unit.kernel.location
 
     def leave(node: ir.Node) -> ir.Block:
         is_return = isinstance(node, ir.Jump) and node.keyword == "return"

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 
 from warplayers.core import builtins, ir
 from warplayers.core.passes.lanes import effects
@@ -11,6 +12,8 @@ _OF_COMPONENTS = {"extract", "assign_copy", "assign_inplace", "add_inplace", "su
 _ACCESSES = {"load", "store", "atomic_add", "atomic_sub", "read_gradient", "take_gradient"}
 _OF_ANY_VALUE = {"copy", "where", "load", "store", "clear", "accumulate", "deduct", "move_gradient", "save", "restore"}
 _OF_ANY_VALUE |= {"zeros", "empty", "attach", "remember", *_ACCESSES}
+_MOST_COMPONENTS = 36
+"""A larger matrix is all loads and stores either way, and its vector form would take long to compile."""
 _KEEPS_MOST_COUNTING = {"copy", "where", "add", "advance", "sub", "index_sub", "min", "max", "clamp", "mod", "abs"}
 
 
@@ -26,7 +29,12 @@ def fits_lanes(kind: ir.Type) -> bool:
     if kind.kind == "copies" or kind.is_local_array:
         return kind.element is not None and fits_lanes(kind.element)
     is_flags = kind.scalar == "bool" and kind.is_composite
-    return kind.is_number and kind.scalar not in ("float16", "bfloat16") and not is_flags and 0 not in kind.shape
+    return (
+        kind.is_number
+        and kind.scalar not in ("float16", "bfloat16")
+        and not is_flags
+        and 0 < math.prod(kind.shape) <= _MOST_COMPONENTS
+    )
 
 
 def selectors(instruction: ir.Instruction) -> list[int]:
@@ -43,8 +51,8 @@ def selectors(instruction: ir.Instruction) -> list[int]:
 
 
 class Forms:
-    def __init__(self, kernel: ir.Function, divergence: Divergence, runs_backwards: bool) -> None:
-        self.divergence, self.interleaved, self.runs_backwards = divergence, divergence.interleaved, runs_backwards
+    def __init__(self, kernel: ir.Function, divergence: Divergence) -> None:
+        self.divergence, self.interleaved = divergence, divergence.interleaved
         self._saved = {step.inputs[0]: step.inputs[2] for step in kernel.instructions if step.operation == "save"}
         self.mostly_counting = _mostly_counting(kernel, divergence)
         """The ints that count in most groups of threads, as an index does that is clamped or wraps around."""
@@ -78,11 +86,7 @@ class Forms:
             return False
         if any(value.type != element.type for value in instruction.inputs):
             return False
-        if is_uniform(*element.indices):
-            return is_addition
-        # Of the lanes that share an element, only the first may take its gradient.
-        shares_none = any(self.divergence.kind(index) is Kind.COUNTING for index in element.indices)
-        return operation != "take_gradient" or not self.runs_backwards or shares_none
+        return is_addition or not is_uniform(*element.indices)
 
     def lies_along_a_row(self, element: ir.Place) -> bool:
         """Whether the lanes' elements follow each other, at least in most groups."""

@@ -16,7 +16,7 @@ from warplayers.core import builtins, ir
 from warplayers.core.analysis.activity import Activity, Flow
 from warplayers.core.analysis.aliases import FOREIGN, Aliases, Memory, memories
 from warplayers.core.analysis.indices import Indices
-from warplayers.core.passes import inline
+from warplayers.core.passes import inline, unset
 from warplayers.core.passes.reverse import rules, undo_log
 from warplayers.core.passes.reverse.read_back import ReadBack
 from warplayers.core.passes.reverse.request import Lost, Obstacle, Request
@@ -106,7 +106,7 @@ def _normal_form(unit: ir.Unit, request: Request) -> ir.Unit:
             or (request.logs_local_arrays and any(map(undo_log.is_large, variables)))
         )
 
-    return inline.inlined(unit, should_inline).rewritten(inline.with_own_parameters)
+    return inline.inlined(unit, should_inline).rewritten(inline.with_own_parameters).rewritten(unset.with_zeros)
 
 
 class _Attempt:

@@ -11,6 +11,7 @@ from warplayers.core.passes.reverse.request import Obstacle
 Undoing: TypeAlias = tuple[ir.Block, Obstacle | None]
 
 EXTREMES = ("atomic_min", "atomic_max")
+_FULL_FLOATS = (ir.scalar("float32"), ir.scalar("float64"))
 _STOP_GRADIENT = "Keep the gradient away from it: use jax.lax.stop_gradient on what leads to it, or from it."
 
 
@@ -142,7 +143,7 @@ def _rule_of(instruction: ir.Instruction) -> ir.Native | None:
     is_plain_draw = instruction.operation == "randf" and len(instruction.operands) == 1
     if row.like_warps:
         return ir.Native(row.adjoint, native.templates)
-    if row.scalar_adjoint and all(operand.type.kind == "scalar" for operand in instruction.inputs):
+    if row.scalar_adjoint and all(operand.type in _FULL_FLOATS for operand in instruction.inputs):
         return ir.Native(row.scalar_adjoint, takes_results=True)
     if row.adjoint and not is_plain_draw:
         return ir.Native(row.adjoint, takes_results=True)
