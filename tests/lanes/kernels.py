@@ -127,6 +127,24 @@ def overwrites_its_row(rows: Rows, counts: Ints, work: Rows, out: Floats):
     out[i] = work[i, 0] * work[i, 3] + work[i, 1]
 
 
+@wp.kernel
+def reads_back(x: Floats, counts: Ints, out: Floats):
+    """Its adjoint keeps the element in a shadow, and `scale` stays zero where no branch sets it."""
+    i = wp.tid()
+    if x[i] > 0.0:
+        scale = x[i] * 2.0
+    out[i] += x[i]
+    for _ in range(counts[i] % 4):
+        out[i] *= wp.tanh(x[i] + scale)
+
+
+@wp.kernel
+def counts_past_zero(x: Floats, out: Floats):
+    i = wp.tid()
+    if i < 8:
+        out[i - 4] = wp.exp(x[i])
+
+
 @wp.func_native("return x * x * x;", adj_snippet="adj_x += 3.0f * x * x * adj_ret;")
 def cubed(x: float) -> float: ...
 
@@ -190,6 +208,8 @@ CASES = {
     "wrapping stencil": Case(wrapping_stencil, shares_sums=True),
     "views, structs and local arrays": Case(views_structs_and_local_arrays),
     "undo log": Case(overwrites_its_row, lambda count: {"scratch": {"work": (count, 4)}}),
+    "reads back": Case(reads_back),
+    "two lanes store one element": Case(counts_past_zero, lambda count: {"outputs": {"out": 4}}),
     "without a vector form": Case(without_a_vector_form, has_forward_mode=False),
     "integers": Case(integers, lambda count: {"outputs": ("out", "flags")}),
 }

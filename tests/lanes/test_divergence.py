@@ -58,7 +58,8 @@ def test_examples(name):
     assert_same_bits(found, jax.tree.map(lambda *each: np.stack(each), *expected))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("undo log", "integers")])
+# Warp leaves an unset variable undefined.
+@pytest.mark.parametrize("name", [name for name in CASES if not CASES[name].options(1) and name != "reads back"])
 def test_values_are_those_of_warps_own_launch(name):
     case, count = CASES[name], 45
     inputs, parameters = case.inputs(count), case.kernel.adj.args

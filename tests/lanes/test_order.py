@@ -85,7 +85,7 @@ def gather(index: Ints, x: Floats, out: Floats):
     out[i] = x[index[i]] * x[index[i]]
 
 
-INDEX = RANDOM.integers(0, 200_000, 200_000, np.int32)
+INDEX = RANDOM.integers(0, 50_000, 200_000, np.int32)
 LARGE = {
     "stencil": (stencil, stencil_twin, (403, 259)),
     "stencil along a line": (line_stencil, line_stencil_twin, (200_003,)),
@@ -111,10 +111,26 @@ def test_gradients_use_lanes_and_cores_and_have_the_same_bits_on_any_number_of_t
         np.testing.assert_allclose(ours, theirs, 0, 1e-6 * np.abs(theirs).max())
 
 
-def test_a_stencils_gradient_has_the_same_bits_in_a_batch():
-    u = floats(17, 403, 259)
-    batched = jax.jit(jax.vmap(with_gradient(stencil)))(u)
-    assert_same_bits(jax.jit(with_gradient(stencil))(u[9]), jax.tree.map(lambda x: x[9], batched))
+@pytest.mark.parametrize("name", LARGE)
+def test_an_examples_sums_have_the_same_bits_in_a_batch_on_any_number_of_cores(name, monkeypatch):
+    op, _, shape = LARGE[name]
+    x = floats(17, *shape)
+    alone = jax.jit(with_gradient(op))(x[1])
+    for cores, batch in ((1, 3), (2, 3), (7, 5), (2, 17)):
+        monkeypatch.setattr(schedule, "_cores", lambda cores=cores: cores)
+        jax.clear_caches()
+        assert_same_bits(jax.tree.map(lambda y: y[1], jax.jit(jax.vmap(with_gradient(op)))(x[:batch])), alone)
+
+
+@pytest.mark.parametrize("rows", [5, 12, 24, 33])
+def test_the_gradient_of_a_stencil_with_few_rows_is_split_too(rows, monkeypatch):
+    monkeypatch.setattr(schedule, "_cores", lambda: 2)
+    u = floats(rows, 20_000)
+    with launches() as seen:
+        found = jax.jit(with_gradient(stencil))(u)
+    assert all(split.chunks > 1 for _, split in seen)
+    for ours, theirs in zip(found, with_gradient(stencil_twin)(jnp.asarray(u)), strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, 1e-6 * np.abs(theirs).max())
 
 
 @wp.kernel

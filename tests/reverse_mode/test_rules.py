@@ -26,6 +26,18 @@ def test_frac_and_mod():
     assert_same_gradient(remainders, twin, numbers(4) * 5, numbers(4, seed=1))
 
 
+def test_a_quotient_of_half_floats_takes_a_scaled_loss():
+    @wl.kernel_op
+    @wp.kernel
+    def quotient(a: wp.array[wp.float16], b: wp.array[wp.float16], y: wp.array[wp.float16]):
+        i = wp.tid()
+        y[i] = a[i] / b[i]
+
+    a, b = jnp.array([0, 1e-3], jnp.float16), jnp.full(2, 1e-2, jnp.float16)
+    (found,) = jax.vjp(lambda b: quotient(a, b), b)[1](jnp.full(2, 1024, jnp.float16))
+    assert jnp.allclose(found, jnp.array([0, -10240]), rtol=2e-3)
+
+
 @wp.func_native("return 3.0f * x;")
 def tripled(x: float) -> float: ...
 

@@ -241,7 +241,7 @@ class LaneStatements:
             if isinstance(place, ir.Place) and place.indices and place.root in self.divergence.interleaved:
                 indices = tuple(self._stand_in(index.type, self._in_this_lane(index)) for index in place.indices)
                 whole = ir.Place(place.root, indices, of_gradient=place.of_gradient)
-                if instruction.operation == "remember":
+                if instruction.operation in ("remember", "address_of"):
                     operands[position] = self._stand_in(whole.type, self.vectors.place(whole))
                     continue
                 copy, kind = self._stand_in(whole.type), self.numbers.type(whole.type)

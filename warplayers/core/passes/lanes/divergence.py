@@ -70,6 +70,8 @@ class Divergence:
         if _is_for_each_thread(instruction):
             return Kind.VARYING
         reads = instruction.inputs[2:] if operation == "save" else effect.reads
+        if operation == "address_of" and instruction.place.root in self.interleaved:
+            reads = instruction.place.selectors
         kinds = [self.kind(variable) for variable in reads]
         if Kind.VARYING in kinds:
             return Kind.VARYING

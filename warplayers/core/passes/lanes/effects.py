@@ -13,7 +13,7 @@ from warplayers.core import builtins, ir
 Point: TypeAlias = tuple[Hashable, str]
 """Where lanes can wait: `(label, "break")`, `(label, "continue")`, `(branch, "otherwise")` or `(branch, "end")`."""
 
-READS_ITS_PLACES = ("load", "read_gradient", "to_plain", "extract", "remember")
+READS_ITS_PLACES = ("load", "read_gradient", "to_plain", "extract", "remember", "address_of")
 OF_THE_SHAPE = ("axis_length", "shape", "shape_from", "len", "ndim", "truth", "has_gradient")
 """What takes an array and touches none of its elements."""
 
