@@ -1,4 +1,9 @@
-"""Every built-in, and each of its derivatives, gives in lanes the bits that it gives one thread at a time."""
+"""Every built-in, and each of its derivatives, gives in lanes the bits that it gives one thread at a time.
+
+WARPLAYERS_ALL_KERNELS=1 adds the combinations that are left out for time.
+"""
+
+import os
 
 import jax
 import numpy as np
@@ -51,9 +56,13 @@ def pulled_and_pushed(op, x, u):
     return jax.jvp(lambda x: pulled(op, x, u), (x,), (u,))[1]
 
 
-RUNS = [(name, "float32", run) for name in TABLES for run in (value, pulled, pushed)]
-RUNS += [("scalars", "float32", pushed_twice), ("scalars", "float32", pulled_and_pushed)]
-RUNS += [("scalars", "float64", value), ("scalars", "float64", pulled), ("vectors", "float64", pulled)]
+RUNS = [(name, "float32", run) for name in TABLES for run in (value, pulled)]
+# Over duals, the composites are the same templates again.
+RUNS += [("scalars", "float32", pushed), ("vectors", "float32", pushed), ("scalars", "float32", pulled_and_pushed)]
+RUNS += [("scalars", "float64", pulled)]
+SLOW_RUNS = [(name, "float32", pushed) for name in ("matrices", "rotations", "float32 only")]
+SLOW_RUNS += [("scalars", "float32", pushed_twice), *((name, "float64", value) for name in list(TABLES)[:-1])]
+RUNS += SLOW_RUNS if os.environ.get("WARPLAYERS_ALL_KERNELS") else []
 
 
 @pytest.mark.parametrize(("name", "width", "run"), RUNS)

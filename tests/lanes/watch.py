@@ -13,7 +13,7 @@ from warplayers.core.lowering import cpu, lanes, schedule
 def launches(*, forced=False, of_threads=True):
     """Gathers each launch that is lowered, with its schedule.
 
-    `forced` takes lanes even where they would be slower. Without `of_threads`, only examples go in lanes.
+    `forced` takes lanes even where they would be slower, or slow to compile. Without `of_threads`, only examples go in lanes.
     """
     seen = []
 
@@ -25,6 +25,7 @@ def launches(*, forced=False, of_threads=True):
         patch.setattr(cpu, "schedule", noted)
         if forced:
             patch.setattr(lanes, "_LEAST_SPEEDUP", 0)
+            patch.setattr(lanes, "_MOST_BULK", 10**6)
         if not of_threads:
             patch.setattr(lanes, "_LEAST_THREADS", 2**31)
         yield seen

@@ -118,6 +118,8 @@ def test_equals_its_twin(seed, tmp_path, x64, counts):
         # A derivative is rounded wherever it passes through a float32, in an order that the two do not share.
         tolerance = (1e-5 if kernel.has_float32 and order else 1e-9) * max(1, np.abs(expected).max())
         for result, way in ((one_by_one, "without lanes"), (in_lanes, "with lanes")):
-            np.testing.assert_allclose(result, expected, 0, tolerance, equal_nan=False, err_msg=f"{names} {way}\n{source}")
+            np.testing.assert_allclose(
+                result, expected, 0, tolerance, equal_nan=False, err_msg=f"{names} {way}\n{source}"
+            )
         counts.update(f"launches with lanes along {kind}" for kind in kinds_of_lanes(seen))
         counts[f"order {order}"] += 1

@@ -25,15 +25,17 @@ MOST_EXAMPLES = 16
 
 _LEAST_THREADS, _LEAST_EXAMPLES = 8, 4
 _LEAST_SPEEDUP = 1.0
-_MOST_INSTRUCTIONS = 30_000
+_MOST_INSTRUCTIONS = 15_000
 _MOST_BYTES = 2**30
 """Of an array. A lane's offset into it has 32 bits, and doubles if the array is wide."""
 _MOST_INTERLEAVED_BYTES = 2**19
 """Of one example's array."""
 _MOST_FRAME = 2**17
-_SMALL, _MOST_BULK = 2000, 10**9
+_SMALL, _MOST_BULK = 2000, 14_000
+"""In the units of `lanes.bulk`. Past the second, lanes take over three times as long to compile as scalar code."""
 _SHORT = 200
 """Instructions. So few compile quickly at any width, unless they gather, which is written out for each lane."""
+_TOO_LARGE = "with its functions inlined it would take too long to compile"
 
 
 class Refusal(NamedTuple):
@@ -96,7 +98,7 @@ def _never(recipe: Recipe) -> Refusal | None:
         where = next((step.location for step in logged), unit.kernel.location)
         return Refusal("a thread may read what another one overwrites, so they are undone one after another", where)
     if flatten.inlined_size(code.unit) > _MOST_INSTRUCTIONS:
-        return Refusal("with its functions inlined it would take too long to compile", unit.kernel.location)
+        return Refusal(_TOO_LARGE, unit.kernel.location)
     return None
 
 
@@ -174,6 +176,8 @@ def _unprofitable(code: lanes.Vectorised, depth: int) -> Refusal | None:
     if lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, 16) > _MOST_FRAME:
         largest = max(code.unit.kernel.instructions, key=lambda step: sum(v.type.size() for v in ir.variables(step)))
         return Refusal("its variables are too large to keep one for each lane", largest.location)
+    if lanes.bulk(code.unit.kernel, code.forms) * 2**depth > _MOST_BULK:
+        return Refusal(_TOO_LARGE, code.unit.kernel.location)
     if lanes.speedup(code.unit, code.forms) < _LEAST_SPEEDUP:
         slow = lanes.lane_by_lane(code.unit.kernel, code.forms)
         what = "has no vector form" if slow else "loads and stores elements that lie apart"

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from warplayers.core import builtins, ir
 from warplayers.core.emit.functions import indented, names_of
+from warplayers.core.emit.lanes import outlining
 from warplayers.core.emit.lanes.instructions import LaneStatements
 from warplayers.core.emit.types import Numbers
 from warplayers.core.passes.lanes import Form, Kind, Vectorised, effects, forms
@@ -26,6 +27,7 @@ class Kernel:
         self._serials = itertools.count()
         self._labels: dict[ir.Label | None, int] = {}
         self._masks: list[str] = []
+        self._outline = outlining.Outline(lanes)
 
     def text(self) -> str:
         function = self.function
@@ -35,13 +37,24 @@ class Kernel:
             "wl::Fault& fault",
             *map(self._parameter, function.parameters),
         ]
-        scoped = {variable for node in ir.nodes(function.body) if isinstance(node, ir.Scope) for variable in node.fresh}
-        own = [variable for variable in function.variables[len(function.parameters) :] if variable not in scoped]
-        body = list(self._block(function.body, "return;"))
-        declarations = [self._declaration(variable, is_zeroed=False) for variable in own]
-        masks = [f"wl::mask {name} = false;" for name in self._masks]
-        head = f"WL_INLINE void {function.name}({', '.join(parameters)})"
-        return "\n".join([head, "{", *indented([*declarations, *masks, *body]), "}\n"])
+        head = f"WL_INLINE bool {function.name}({', '.join(parameters)})"
+        return "\n".join([head, "{", *indented(self._unit(self._block(function.body, ""), None)), "}\n"])
+
+    def _unit(self, lines: Iterator[str], home: outlining.Home) -> list[str]:
+        """The body of a C++ function, which returns false after a fault. It owns the masks that `lines` asks for."""
+        outer, self._masks = self._masks, []
+        body = list(lines)
+        declarations = [self._declaration(variable, is_zeroed=False) for variable in self._outline.homes[home]]
+        masks, self._masks = [f"wl::mask {name} = false;" for name in self._masks], outer
+        return [*declarations, *masks, *body, "return true;"]
+
+    def _block(self, block: ir.Block, skip: str) -> Iterator[str]:
+        """`skip` goes to the next place where lanes may be waiting."""
+        for node in block:
+            if node in self._outline.lambdas:
+                yield from ("if (![&] {", *indented(self._unit(self._node(node, ""), node)), "}()) return false;")
+            else:
+                yield from self._node(node, skip)
 
     def _parameter(self, parameter: ir.Variable) -> str:
         is_large = self.divergence.kind(parameter) is Kind.VARYING and not self.lanes.forms.is_vector(parameter)
@@ -67,22 +80,20 @@ class Kernel:
         self._masks.append(name)
         return name
 
-    def _block(self, block: ir.Block, skip: str) -> Iterator[str]:
-        """`skip` goes to the next place where lanes may be waiting."""
-        for node in block:
-            if isinstance(node, ir.Instruction):
-                yield self.statements.of(node)
-            elif isinstance(node, ir.Jump):
-                yield self._jump(node, skip)
-            elif isinstance(node, ir.Branch) and node not in self.divergence.parting:
-                yield from (f"if ({self.names[node.condition]}) {{", *indented(self._block(node.body, skip)))
-                if node.otherwise:
-                    yield from ("} else {", *indented(self._block(node.otherwise, skip)))
-                yield "}"
-            else:
-                yield from self._parting_branch(node) if isinstance(node, ir.Branch) else self._labelled(node)
-                if self._loses_lanes(node):
-                    yield f"if (!wp::any_of(on)) {skip}"
+    def _node(self, node: ir.Node, skip: str) -> Iterator[str]:
+        if isinstance(node, ir.Instruction):
+            yield self.statements.of(node)
+        elif isinstance(node, ir.Jump):
+            yield self._jump(node, skip)
+        elif isinstance(node, ir.Branch) and node not in self.divergence.parting:
+            yield from (f"if ({self.names[node.condition]}) {{", *indented(self._block(node.body, skip)))
+            if node.otherwise:
+                yield from ("} else {", *indented(self._block(node.otherwise, skip)))
+            yield "}"
+        else:
+            yield from self._parting_branch(node) if isinstance(node, ir.Branch) else self._labelled(node)
+            if self._loses_lanes(node):
+                yield f"if (!wp::any_of(on)) {skip}"
 
     def _loses_lanes(self, node: ir.Branch | ir.Loop | ir.Scope) -> bool:
         return any(label is not getattr(node, "label", None) for label, _ in self.divergence.waits[node])
@@ -133,7 +144,7 @@ class Kernel:
         if waits and not self._loses_lanes(node):
             yield f"{self._mask(f'before_label{number}')} = on;"
         if isinstance(node, ir.Scope):
-            fresh = [self._declaration(variable, is_zeroed=True) for variable in node.fresh if variable in self.names]
+            fresh = [self._declaration(variable, is_zeroed=True) for variable in self._outline.homes[node.label]]
             yield from ("{", *indented([*fresh, *self._block(node.body, f"goto break{number};")]), "}")
         else:
             is_rejoined = "continue" in masks

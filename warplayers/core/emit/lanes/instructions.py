@@ -123,7 +123,7 @@ class LaneStatements:
         return f"{name} = {'wl::counting_from' if kind is Kind.COUNTING else 'wl::broadcast'}({value});"
 
     def _checked(self, check: ir.Instruction, passes: str, kind: Kind) -> str:
-        return self._spread(check.results[0], passes, kind) if check.results else f"if (!{passes}) return;"
+        return self._spread(check.results[0], passes, kind) if check.results else f"if (!{passes}) return false;"
 
     # In vector instructions.
 
@@ -228,7 +228,9 @@ class LaneStatements:
         assert isinstance(renamed, ir.Instruction)
         if renamed.operation == "check":
             passes = self.scalars.test(renamed.guards[0])
-            code = f"{self.name(renamed.results[0])} = {passes};" if renamed.results else f"if (!{passes}) return;"
+            code = (
+                f"{self.name(renamed.results[0])} = {passes};" if renamed.results else f"if (!{passes}) return false;"
+            )
         else:
             code = self.scalars.of(renamed)
         yield f"for (int lane : wl::On(on)) {{ {' '.join([*first, code, *last])} }}"

@@ -62,6 +62,10 @@ class Divergence:
     def is_uniform(self, *variables: ir.Variable) -> bool:
         return all(self._kinds.get(variable, Kind.UNIFORM) is Kind.UNIFORM for variable in variables)
 
+    def is_carried(self, variable: ir.Variable, loop: object) -> bool:
+        """Whether a trip of the loop with this label may read what was there before it."""
+        return bool(self._live.at[loop, "continue"] & self._live.bit[variable])
+
     def computed(self, instruction: ir.Instruction) -> Kind:
         """The kind of what it gives. The variable that takes that may be of a more general one."""
         operation, effect = instruction.operation, self.effect(instruction)

@@ -1,0 +1,60 @@
+"""Cuts a large kernel into C++ lambdas, and says where each variable is declared.
+
+The time that Clang takes to put a function's variables in registers grows with their number times its length. It
+simplifies a lambda on its own, and only then inlines it.
+"""
+
+import collections
+import itertools
+from typing import TypeAlias
+
+from warplayers.core import ir
+from warplayers.core.passes.lanes import Vectorised
+
+Home: TypeAlias = ir.Node | ir.Label | None
+"""Where a variable is declared: in the lambda around a node, in a scope, or with None in the kernel."""
+MOST_WHOLE = 400
+"""The instructions of a kernel that is left in one piece."""
+_LEAST_NODES = 30
+
+
+class Outline:
+    def __init__(self, lanes: Vectorised) -> None:
+        kernel, self._divergence = lanes.unit.kernel, lanes.divergence
+        self.lambdas: set[ir.Node] = set()
+        self.homes: dict[Home, list[ir.Variable]] = collections.defaultdict(list)
+        self._is_cut = len(kernel.instructions) > MOST_WHOLE
+        self._around: dict[ir.Variable, tuple[Home, ...]] = {}
+        """The lambdas, scopes and loops around all its mentions."""
+        self._scopes: dict[ir.Variable, ir.Label] = {}
+        self._loops: set[ir.Label] = set()
+        self._visit(kernel.body, ())
+        for variable in kernel.variables[len(kernel.parameters) :]:
+            self.homes[self._home(variable)].append(variable)
+
+    def _visit(self, block: ir.Block, outside: tuple[Home, ...]) -> None:
+        for node in block:
+            path = outside
+            if self._is_cut and sum(1 for _ in ir.nodes(ir.children(node))) >= _LEAST_NODES and not ir.jumps_out(node):
+                self.lambdas.add(node)
+                path += (node,)
+            for variable in ir.variables(node):
+                pairs = zip(self._around.get(variable, path), path, strict=False)
+                self._around[variable] = tuple(
+                    a for a, _ in itertools.takewhile(lambda pair: pair[0] is pair[1], pairs)
+                )
+            if isinstance(node, ir.Scope):
+                self._scopes |= dict.fromkeys(node.fresh, node.label)
+            elif isinstance(node, ir.Loop):
+                self._loops.add(node.label)
+            self._visit(ir.children(node), (*path, node.label) if isinstance(node, ir.Loop | ir.Scope) else path)
+
+    def _home(self, variable: ir.Variable) -> Home:
+        """As far in as it can be, short of a loop that hands it from one trip to the next."""
+        home: Home = self._scopes.get(variable)
+        path = self._around[variable]
+        for step in path[path.index(home) + 1 :] if home else path:
+            if variable.type.is_local_array or (step in self._loops and self._divergence.is_carried(variable, step)):
+                break
+            home = step if step in self.lambdas else home
+        return home
