@@ -13,7 +13,8 @@ from warplayers.core.lowering import cpu, lanes, schedule
 def launches(*, forced=False, of_threads=True):
     """Gathers each launch that is lowered, with its schedule.
 
-    `forced` takes lanes even where they would be slower, or slow to compile. Without `of_threads`, only examples go in lanes.
+    `forced` takes lanes even where they would be slower, or slow to compile. Without `of_threads`, only examples go
+    in lanes.
     """
     seen = []
 

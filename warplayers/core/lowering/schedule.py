@@ -1,16 +1,16 @@
 """Splits a launch into chunks for the CPU's threads.
 
-An example's threads are cut into *parts* along their first index. A chunk is one *piece* of those parts, for one *group*
-of the examples. Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element while both run.
-There are three ways to keep them apart:
+An example's threads are cut into *parts* along their first index. A chunk is one *piece* of those parts, for one
+*group* of the examples. Warp's CPU atomics are plain loads and stores, so no two chunks may meet at an element while
+both run. There are three ways to keep them apart:
 
 - They own different examples, or different rows of an example.
 - They add only into rows near their own, as a stencil's gradient does. Then every other part runs first, and the parts
   between them afterwards.
 - Each adds into a copy of the array, and the copies are summed in order.
 
-Parts and copies decide the order of a sum. So they never depend on timing or on the number of cores, and for an array of
-one example's own not on the batch either.
+Parts and copies decide the order of a sum. So they never depend on timing or on the number of cores, and for an array
+of one example's own not on the batch either.
 """
 
 import dataclasses

@@ -6,9 +6,11 @@ from warplayers.core import ir
 from warplayers.core.emit.entry import Binding, Bound, Entry
 from warplayers.core.emit.functions import indented
 from warplayers.core.emit.lanes.control import Kernel
-from warplayers.core.emit.lanes.outlining import MOST_WHOLE
 from warplayers.core.emit.types import plain_scalar
 from warplayers.core.passes.lanes import Argument, BufferName, Kind
+
+_MOST_DOUBLED = 400
+"""A kernel of at most so many instructions is compiled a second time, for groups in which every lane is on."""
 
 
 def example(kernel: Kernel, entry: Entry) -> str:
@@ -52,8 +54,7 @@ class _Example(Bound):
             yield "const wl::mask on = wl::first_lanes(examples.count);"
             yield f"threads.each<{order}>(launch.grid, [&](wl::Thread thread) WL_INLINE_LAMBDA {{"
         else:
-            # A small kernel is compiled a second time, for the groups in which every lane is on.
-            is_small = "true" if len(function.instructions) * 2**self.numbers.depth <= MOST_WHOLE else "false"
+            is_small = "true" if len(function.instructions) * 2**self.numbers.depth <= _MOST_DOUBLED else "false"
             yield f"wl::each_group<{order}, {self.axis}, {is_small}>(threads, launch.grid,"
             yield "    [&](wl::Thread thread, wl::mask on) WL_INLINE_LAMBDA {"
         taken, before = ["thread", "on", "fault", *map(names.__getitem__, self.lanes.arguments)], self.before_thread

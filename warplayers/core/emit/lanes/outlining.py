@@ -9,13 +9,14 @@ import itertools
 from typing import TypeAlias
 
 from warplayers.core import ir
-from warplayers.core.passes.lanes import Vectorised
+from warplayers.core.passes.lanes import Vectorised, bulk
 
 Home: TypeAlias = ir.Node | ir.Label | None
 """Where a variable is declared: in the lambda around a node, in a scope, or with None in the kernel."""
-MOST_WHOLE = 400
-"""The instructions of a kernel that is left in one piece."""
-_LEAST_NODES = 30
+_MOST_WHOLE = 4000
+"""The bulk of a kernel that is left in one piece."""
+_NODES = range(30, 200)
+"""Of a lambda. Clang would leave a longer one out of line, with all that it captures in memory."""
 
 
 class Outline:
@@ -23,7 +24,7 @@ class Outline:
         kernel, self._divergence = lanes.unit.kernel, lanes.divergence
         self.lambdas: set[ir.Node] = set()
         self.homes: dict[Home, list[ir.Variable]] = collections.defaultdict(list)
-        self._is_cut = len(kernel.instructions) > MOST_WHOLE
+        self._is_cut = bulk(kernel, lanes.forms) > _MOST_WHOLE
         self._around: dict[ir.Variable, tuple[Home, ...]] = {}
         """The lambdas, scopes and loops around all its mentions."""
         self._scopes: dict[ir.Variable, ir.Label] = {}
@@ -35,7 +36,7 @@ class Outline:
     def _visit(self, block: ir.Block, outside: tuple[Home, ...]) -> None:
         for node in block:
             path = outside
-            if self._is_cut and sum(1 for _ in ir.nodes(ir.children(node))) >= _LEAST_NODES and not ir.jumps_out(node):
+            if self._is_cut and sum(1 for _ in ir.nodes(ir.children(node))) in _NODES and not ir.jumps_out(node):
                 self.lambdas.add(node)
                 path += (node,)
             for variable in ir.variables(node):
