@@ -74,6 +74,9 @@ template <typename T> struct lanes {
     template <typename U> explicit WL_LANES lanes(lanes<U> x) : v(__builtin_convertvector(x.v, wl::Vector<T>)) { }
     explicit WL_LANES lanes(mask x) : v(__builtin_convertvector(x.v & 1, wl::Vector<T>)) { }
 
+    // Warp converts a matrix by assigning its entries.
+    template <typename U> WL_LANES lanes& operator=(lanes<U> x) { return *this = lanes(x); }
+
     template <typename Bits> static WL_LANES lanes of(Bits bits)
     {
         lanes result;

@@ -113,7 +113,9 @@ class _Loads:
     def is_input(self, place: ir.Place) -> bool:
         origins = {origin for memory in self.aliases.of(place.root) for origin in self.aliases.origins(memory)}
         is_argument = bool(origins) and origins <= set(self.aliases.arguments.values())
-        return is_argument and origins.isdisjoint(self.written) and place.type.is_number and not place.parts
+        # A register would soon drop the shares of a 16-bit gradient, which the array sums in float64.
+        is_number = place.type.is_number and place.type.scalar not in ("float16", "bfloat16") and not place.parts
+        return is_argument and origins.isdisjoint(self.written) and is_number
 
     def load(self, load: ir.Instruction) -> ir.Instruction:
         place, where = load.place, load.location
