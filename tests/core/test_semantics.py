@@ -181,6 +181,24 @@ def test_scratch_starts_at_zero_for_each_example():
     assert_close(jax.vmap(product)(x), x.prod(axis=2))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("length", [0, 5])
+def test_scratch_may_be_float64_without_x64_mode(lowering, length):
+    @wl.kernel_op(scratch={"wide": lambda x: x.shape})
+    @wp.kernel
+    def square(x: wp.array[float], wide: wp.array[wp.float64], out: wp.array[float]):
+        i = wp.tid()
+        wide[i] = wp.float64(x[i]) + wp.float64(1e6)
+        wide[i] = wide[i] - wp.float64(1e6)
+        wide[i] = wide[i] * wide[i]
+        out[i] = float(wide[i])
+
+    x = jnp.linspace(0.1, 0.9, length)
+    assert_close(square(x), x**2)
+    assert_close(jax.grad(lambda x: square(x).sum())(x), 2 * x)
+    assert_close(jax.jvp(square, (x,), (x,))[1], 2 * x**2)
+
+
 def test_an_output_is_zero_after_a_return_that_a_static_value_decides():
     @wl.kernel_op(static="skip")
     @wp.kernel

@@ -162,7 +162,7 @@ def test_float32_follows_float64_through_hard_contact(shared, x64):
 
 
 def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
-    """Here Newton's method needs many iterations, and in float32 rounding leaves its matrix indefinite."""
+    """Here Newton's method needs many iterations, and float32 cannot hold its matrix."""
     robot = wl.Robot.from_urdf(shared / "robots" / "g1_inspire_hands.urdf", floating_base=True)
     generator = np.random.default_rng(0)
     q, v = robot.random_configuration(generator, 40), generator.standard_normal((40, robot.nv))
@@ -171,7 +171,7 @@ def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
     double, single = step(q, v), step(np.float32(q), np.float32(v))
     matrices = np.array(jax.vmap(lambda q: wl.mass_matrix(robot, q))(q))
     energy = lambda v: np.einsum("bi,bij,bj->b", v, matrices, v)
-    assert (energy(single - double) < 2 * energy(double)).all()
+    assert (energy(single - double) < 1e-5 * energy(double)).all()
 
 
 def test_a_step_that_is_not_solved_gives_nan(monkeypatch):

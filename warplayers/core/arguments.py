@@ -133,7 +133,7 @@ def kind_of(dtype: Any) -> str:
 
 
 def check_width(op_name: str, leaf: Leaf) -> None:
-    if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+    if leaf.role != "scratch" and jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
         hint = "\nFor a wp.Mesh or the like, pass the object and not its id"
         hint += f", and list it in static=({leaf.name!r},)." if len(leaf.path) == 1 else "."
         raise TypeError(

@@ -12,7 +12,6 @@ from warplayers.dynamics.matrix_kernels import (
     COLUMN,
     compose_mass_matrix,
     dot,
-    factor_and_solve,
     multiply,
 )
 from warplayers.dynamics.stop_kernels import (
@@ -21,10 +20,10 @@ from warplayers.dynamics.stop_kernels import (
     VELOCITY,
     VELOCITY_CHANGE,
     enlist_stops,
-    linearise_stops,
     measure_change,
     place_stops,
     search_line,
+    solve_linearised,
     stops_adjoint,
 )
 from warplayers.dynamics.tree_kernels import (
@@ -55,9 +54,9 @@ NEWTON_STEPS = 200
 NEAR_SPEED = 0.5
 # Newton's method ends with a step that changes no stop's velocity by more than this share, and leaves its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
-# Deep in the ground, a stop can outweigh a light link by more than the precision holds, and rounding then leaves the
-# Hessian indefinite. Adding this share of the stops' diagonal mends it, and moves no solution.
-ROUNDING = {wp.float32: 5e-7, wp.float64: 1e-15}
+# A stop can outweigh a light link by more than float32 holds. A pivot below this share of the stops' part of its
+# diagonal says so, and that linear system is then solved again in float64.
+LEAST_PIVOT = {wp.float32: 1e-4, wp.float64: 0.0}
 
 _TREE_SCRATCH = {
     "frames": lambda tree: (tree.shape[0], FRAME_COLUMNS),
@@ -187,7 +186,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
     cotangent `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
     """
     vec3, mat33 = wp.types.vector(3, real), wp.types.matrix((3, 3), real)
-    tolerance, rounding = TOLERANCE[real], ROUNDING[real]
+    tolerance, least_pivot, is_single = TOLERANCE[real], LEAST_PIVOT[real], real is wp.float32
     squared_tolerance = tolerance**2
 
     @wp.kernel(enable_backward=False, module="unique")
@@ -224,6 +223,9 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         listed: wp.array[int],
         matrix: wp.array[real],
         hessian: wp.array[real],
+        wide_hessian: wp.array[wp.float64],
+        wide_step: wp.array[wp.float64],
+        wide_work: wp.array[wp.float64],
         residual: wp.array[real],
         step: wp.array[real],
         work: wp.array[real],
@@ -244,35 +246,33 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
             spread(tree, v, TWIST, nodes)
         place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
         near = real(NEAR_SPEED)
-        count = enlist_stops(tree, address, stop_table, stop_entries, a, dt, near, nodes, stops, jacobian, listed)
+        enlist_stops(tree, address, stop_table, stop_entries, a, dt, near, nodes, stops, jacobian, listed)
 
         # `residual` leaves out the stops, so it is linear in `a`.
         whole_steps = int(0)
-        shift = real(0.0)
         change = real(0.0)
         for _iteration in range(NEWTON_STEPS):
-            for e in range(matrix.shape[0]):
-                hessian[e] = matrix[e]
-            for k in range(dofs):
-                work[k] = -residual[k]
-            linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed, hessian, work)
-            for k in range(dofs):
-                step[k] = work[k]
-            if shift > real(0.0):
+            descent = solve_linearised(
+                rows, entries, address, stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed,
+                matrix, residual, True, real(least_pivot), hessian, work, step,
+            )  # fmt: skip
+            if wp.static(is_single) and descent < real(0.0):
+                descent = solve_linearised(
+                    rows, entries, address, stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed,
+                    matrix, residual, True, real(0.0), wide_hessian, wide_work, wide_step,
+                )  # fmt: skip
                 for k in range(dofs):
-                    hessian[address[k, k]] += shift * (hessian[address[k, k]] - matrix[address[k, k]])
-            if factor_and_solve(rows, entries, hessian, step) and count > 0:
-                shift = wp.max(shift + shift, real(rounding))
+                    step[k] = real(wide_step[k])
+            if descent < real(0.0):
                 change = real(1.0)
-                continue
-            first_slope = -dot(step, work)
+                break
             multiply(rows, entries, matrix, step, work)
             change = measure_change(stop_table, stop_entries, step, dt, slip, stops, jacobian, listed)
             is_small = not change > real(squared_tolerance)
             length = real(1.0)
             if not is_small:
                 slope, curvature = dot(step, residual), dot(step, work)
-                length = search_line(first_slope, slope, curvature, stop_shape, dt, slip, stops, listed)
+                length = search_line(-descent, slope, curvature, stop_shape, dt, slip, stops, listed)
             whole_steps = wp.where(length < real(1.0), 0, whole_steps + 1)
             for s in range(listed.shape[0]):
                 if listed[s] != 0:
@@ -290,7 +290,6 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
                 )
                 if more == 0:
                     return
-                count += more
                 whole_steps = 0
 
         # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
@@ -329,7 +328,11 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         stops: wp.array2d[vec3],
         jacobian: wp.array[vec3],
         listed: wp.array[int],
+        matrix: wp.array[real],
         hessian: wp.array[real],
+        wide_hessian: wp.array[wp.float64],
+        wide_step: wp.array[wp.float64],
+        wide_work: wp.array[wp.float64],
         step: wp.array[real],
         work: wp.array[real],
         a: wp.array[real],
@@ -350,18 +353,26 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
         # Here `step` holds the cotangent `virtual`, and `work` takes what is not needed.
         place(tree, origin_axes, origin_position, gain, moment, inertia, q, frames, nodes)
         accelerate(tree, mass, gravity[0], v, a, frames, nodes)
-        compose_mass_matrix(tree, address, mass, frames, nodes, hessian)
+        compose_mass_matrix(tree, address, mass, frames, nodes, matrix)
         for k in range(a.shape[0]):
-            step[k] = -adj_a[k]
-            hessian[address[k, k]] += diagonal[k]
+            matrix[address[k, k]] += diagonal[k]
         has_spheres = stop_table.shape[0] > 0 and stop_table[0][NODE] > 0
         if has_spheres:
             spread(tree, v, TWIST, nodes)
             spread(tree, a, TWIST_CHANGE, nodes)
         place_stops(tree, stop_table, stop_shape, stiffness, friction, q, v, frames, nodes, stops)
         enlist_stops(tree, address, stop_table, stop_entries, a, dt, real(0.0), nodes, stops, jacobian, listed)
-        linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed, hessian, work)
-        factor_and_solve(rows, entries, hessian, step)
+        descent = solve_linearised(
+            rows, entries, address, stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed,
+            matrix, adj_a, False, real(least_pivot), hessian, work, step,
+        )  # fmt: skip
+        if wp.static(is_single) and descent < real(0.0):
+            solve_linearised(
+                rows, entries, address, stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed,
+                matrix, adj_a, False, real(0.0), wide_hessian, wide_work, wide_step,
+            )  # fmt: skip
+            for k in range(a.shape[0]):
+                step[k] = real(wide_step[k])
         spread(tree, step, VIRTUAL_TWIST, nodes)
 
         for k in range(a.shape[0]):
@@ -396,7 +407,7 @@ def forward_dynamics_op(real: type) -> Callable[..., Any]:
             "listed": lambda stop_table: stop_table.shape,
         }
         | {"jacobian": lambda stop_entries: stop_entries.shape}
-        | dict.fromkeys(("matrix", "hessian"), lambda entries: entries.shape[0])
-        | dict.fromkeys(("residual", "step", "work"), lambda v: v.shape),
+        | dict.fromkeys(("matrix", "hessian", "wide_hessian"), lambda entries: entries.shape[0])
+        | dict.fromkeys(("residual", "step", "work", "wide_step", "wide_work"), lambda v: v.shape),
         check_bounds=False,
     )

@@ -82,18 +82,21 @@ def multiply(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any],
 
 
 @wp.func
-def factor_and_solve(rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any], x: wp.array[Any]):
+def factor_and_solve(
+    rows: wp.array[int], entries: wp.array[Any], matrix: wp.array[Any], floor: wp.array[Any], x: wp.array[Any]
+):
     """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`.
 
-    Returns whether that failed, on a pivot that is not positive.
+    Returns the product of the old `x` and the new, and whether a pivot was below the `floor` of its degree of freedom.
     """
     failed = bool(False)
+    product = x.dtype(0.0)
     for row in range(x.shape[0] - 1, -1, -1):
         start = rows[row]
         diagonal = rows[row + 1] - 1
         dof = entries[diagonal][COLUMN]
         inverse = x.dtype(1.0) / matrix[diagonal]
-        failed = failed or matrix[diagonal] <= x.dtype(0.0)
+        failed = failed or matrix[diagonal] < floor[dof]
         value = x[dof]
         for e in range(diagonal - 1, start - 1, -1):
             entry = entries[e]
@@ -104,13 +107,14 @@ def factor_and_solve(rows: wp.array[int], entries: wp.array[Any], matrix: wp.arr
             matrix[e] = ratio
             x[entry[COLUMN]] -= ratio * value
         x[dof] = value * inverse
+        product += value * value * inverse
     for row in range(x.shape[0]):
         diagonal = rows[row + 1] - 1
         known = x.dtype(0.0)
         for e in range(rows[row], diagonal):
             known += matrix[e] * x[entries[e][COLUMN]]
         x[entries[diagonal][COLUMN]] -= known
-    return failed
+    return product, failed
 
 
 @wp.func

@@ -15,7 +15,7 @@ from typing import Any
 
 import warp as wp
 
-from warplayers.dynamics.matrix_kernels import COLUMN, DIAGONAL
+from warplayers.dynamics.matrix_kernels import COLUMN, DIAGONAL, factor_and_solve
 from warplayers.dynamics.tree_kernels import (
     ADJ_POSITION,
     ADJ_TURN,
@@ -182,21 +182,70 @@ def linearise_stops(
     stops: wp.array2d[Any],
     jacobian: wp.array[Any],
     listed: wp.array[int],
+    with_efforts: bool,
     matrix: wp.array[Any],
     efforts: wp.array[Any],
 ):
-    """Adds the stops' joint efforts to `efforts`, and minus their Jacobian by the accelerations to `matrix`."""
+    """Adds the stops' joint efforts to `efforts`, and minus their Jacobian by the accelerations to `matrix`.
+
+    All is computed in the matrix's precision.
+    """
     for s in range(listed.shape[0]):
         if listed[s] != 0 and is_engaged(stops[s, VELOCITY], stops[s, GRIP], dt):
-            force, resistance = stop_force(stops[s, VELOCITY], stops[s, GRIP], stop_shape[s, LAW], dt, slip)
+            velocity = wp.vector(stops[s, VELOCITY], dtype=matrix.dtype)
+            grip = wp.vector(stops[s, GRIP], dtype=matrix.dtype)
+            law = wp.vector(stop_shape[s, LAW], dtype=matrix.dtype)
+            force, resistance = stop_force(velocity, grip, law, matrix.dtype(dt), matrix.dtype(slip))
             stop = stop_table[s]
             for i in range(stop[START], stop[END]):
                 entry = stop_entries[i]
-                efforts[entry[COLUMN]] += wp.dot(jacobian[i], force)
-                response = resistance * (dt * jacobian[i])
+                rate = wp.vector(jacobian[i], dtype=matrix.dtype)
+                if with_efforts:
+                    efforts[entry[COLUMN]] += wp.dot(rate, force)
+                response = resistance * (matrix.dtype(dt) * rate)
                 shift = entry[DIAGONAL] - i
                 for j in range(stop[START], i + 1):
-                    matrix[j + shift] += wp.dot(jacobian[j], response)
+                    matrix[j + shift] += wp.dot(wp.vector(jacobian[j], dtype=matrix.dtype), response)
+
+
+@wp.func
+def solve_linearised(
+    rows: wp.array[int],
+    entries: wp.array[Any],
+    address: wp.array2d[int],
+    stop_table: wp.array[Any],
+    stop_entries: wp.array[Any],
+    stop_shape: wp.array2d[Any],
+    dt: Any,
+    slip: Any,
+    stops: wp.array2d[Any],
+    jacobian: wp.array[Any],
+    listed: wp.array[int],
+    matrix: wp.array[Any],
+    residual: wp.array[Any],
+    with_efforts: bool,
+    least_pivot: Any,
+    hessian: wp.array[Any],
+    floor: wp.array[Any],
+    x: wp.array[Any],
+):
+    """Solves (`matrix` + the stops' resistance) x = the stops' efforts - `residual`, in the precision of `x`.
+
+    The efforts count only `with_efforts`, and `hessian` and `floor` are room to work in. Returns the right side times
+    `x`, or -1 if a pivot fell below the share `least_pivot` of what the stops added to its diagonal.
+    """
+    for e in range(matrix.shape[0]):
+        hessian[e] = x.dtype(matrix[e])
+    for k in range(x.shape[0]):
+        x[k] = -x.dtype(residual[k])
+    linearise_stops(stop_table, stop_entries, stop_shape, dt, slip, stops, jacobian, listed, with_efforts, hessian, x)
+    has_stops = bool(False)
+    for k in range(x.shape[0]):
+        added = hessian[address[k, k]] - x.dtype(matrix[address[k, k]])
+        floor[k] = x.dtype(least_pivot) * added
+        has_stops = has_stops or added > x.dtype(0.0)
+    product, has_failed = factor_and_solve(rows, entries, hessian, floor, x)
+    return type(dt)(wp.where(has_failed and has_stops, x.dtype(-1.0), wp.abs(product)))
 
 
 @wp.func

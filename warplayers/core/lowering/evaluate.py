@@ -1,6 +1,5 @@
 """A derivative as launches, with the JAX code around them that packs dual numbers and sums shared results."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -108,11 +107,16 @@ def _run(
     if math.prod(derivative.batch) and math.prod(call.dim):
         found = _launch(target, derivative, recipe, buffers, arrays)
     else:
-        found = {b.slot: jnp.zeros(b.type.shape, b.dtype) for b in buffers if b.slot.use == "fill"} | arrays
+        filled = (b for b in buffers if b.slot.use == "fill" and not _is_scratch(derivative, b.slot))
+        found = {b.slot: jnp.zeros(b.type.shape, b.dtype) for b in filled} | arrays
     has_gradients = any(slot.is_gradient for slot in recipe.slots)
     return {
         s.leaf: array for s, array in found.items() if s.use in ("update", "fill") and s.is_gradient == has_gradients
     }
+
+
+def _is_scratch(derivative: Derivative, slot: Slot) -> bool:
+    return derivative.call.variant.leaves[slot.leaf].role == "scratch"
 
 
 def buffer_of(derivative: Derivative, slot: Slot, given: jax.Array | jax.ShapeDtypeStruct | None) -> Buffer:
@@ -149,7 +153,8 @@ def _launch(
     launch = planned(target, derivative, recipe, buffers)
     is_native = launch.program.way.is_native
     wide = {buffer.slot: buffer.dtype for buffer in buffers if buffer.slot in launch.program.way.wide}
-    with jax.enable_x64(True) if wide else contextlib.nullcontext():
+    # Sums and scratch may be 64 bits wide when nothing that the caller sees can be.
+    with jax.enable_x64(any(buffer.dtype.itemsize == 8 for buffer in launch.buffers) or jax.config.jax_enable_x64):
         arrays = {slot: array.astype(np.float64) if slot in wide else array for slot, array in arrays.items()}
         found = (
             cpu.launch(launch, arrays, target.devices) if is_native else cuda.launch(target.platform, launch, arrays)
@@ -158,7 +163,7 @@ def _launch(
     if STATUS not in found:
         return found
     has_failed = found.pop(STATUS)[..., 0]
-    return {slot: _spoiled(array, has_failed) for slot, array in found.items()}
+    return {slot: _spoiled(array, has_failed) for slot, array in found.items() if not _is_scratch(derivative, slot)}
 
 
 def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) -> bool:
