@@ -8,7 +8,8 @@ With d the span from a spring's first end to its second, the first end feels `pu
 Written so, a spring of zero rest length is exactly linear, also where its ends meet.
 
 Along a band, neighbouring threads reach neighbouring particles, which the CPU loads and adds into a vector at a time.
-Those additions would overlap, and wait for each other, if both ends of the springs were in one array.
+Those additions would overlap, and wait for each other, if both ends of the springs were in one array. Springs
+that are only listed use the arrays of first ends for both, and an empty slot of theirs joins a particle to itself.
 """
 
 import functools
@@ -25,9 +26,21 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
     vec3 = wp.vec3d if real is wp.float64 else wp.vec3f
 
     @wp.func
-    def if_used(is_used: bool, value: vec3):
-        """A product with zero would let an empty slot carry NaN between particles that no spring joins."""
-        return wp.where(is_used, value, vec3())
+    def across(is_used: bool, at_first: wp.array[vec3], at_second: wp.array[vec3], first: int, second: int):
+        """The second end's value less the first's."""
+        if wp.static(is_banded):
+            # A product with zero would let an empty slot carry NaN between particles that no spring joins.
+            return wp.where(is_used, at_second[second] - at_first[first], vec3())
+        else:
+            return at_first[second] - at_first[first]
+
+    @wp.func
+    def hand_over(value: vec3, to_first: wp.array[vec3], from_second: wp.array[vec3], first: int, second: int):
+        to_first[first] += value
+        if wp.static(is_banded):
+            from_second[second] -= value
+        else:
+            to_first[second] -= value
 
     @wp.func
     def inverse_length(span: vec3):
@@ -58,14 +71,14 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
     ):
         part, row, column = wp.tid()
         first, second = ends_of(ends, part, row, column)
-        span = if_used(used[part, row, column], x_second[second] - x_first[first])
-        span_rate = if_used(used[part, row, column], v_second[second] - v_first[first])
+        is_used = wp.static(not is_banded) or used[part, row, column]
+        span = across(is_used, x_first, x_second, first, second)
+        span_rate = across(is_used, v_first, v_second, first, second)
         inverse = inverse_length(span)
         rate = wp.dot(span, span_rate) * inverse * inverse
         slack = rest_length[part, row, column] * inverse
         pull = stiffness[part, row, column] * (real(1.0) - slack) + damping[part, row, column] * rate
-        on_first[first] += pull * span
-        on_second[second] -= pull * span
+        hand_over(pull * span, on_first, on_second, first, second)
 
     @wp.kernel
     def spring_force_backward(
@@ -90,8 +103,9 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
     ):
         part, row, column = wp.tid()
         first, second = ends_of(ends, part, row, column)
-        span = if_used(used[part, row, column], x_second[second] - x_first[first])
-        span_rate = if_used(used[part, row, column], v_second[second] - v_first[first])
+        is_used = wp.static(not is_banded) or used[part, row, column]
+        span = across(is_used, x_first, x_second, first, second)
+        span_rate = across(is_used, v_first, v_second, first, second)
         inverse = inverse_length(span)
         k = stiffness[part, row, column]
         c = damping[part, row, column]
@@ -99,15 +113,13 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
         slack = rest_length[part, row, column] * inverse
         pull = k * (real(1.0) - slack) + c * rate
 
-        adj_force = if_used(used[part, row, column], adj_on_first[first] - adj_on_second[second])
+        adj_force = -across(is_used, adj_on_first, adj_on_second, first, second)
         adj_pull = wp.dot(adj_force, span)
         scaled = adj_pull * inverse * inverse
         adj_span_rate = (scaled * c) * span
         adj_span = pull * adj_force + (scaled * (k * slack - real(2.0) * c * rate)) * span + (scaled * c) * span_rate
-        adj_x_first[first] -= adj_span
-        adj_x_second[second] += adj_span
-        adj_v_first[first] -= adj_span_rate
-        adj_v_second[second] += adj_span_rate
+        hand_over(-adj_span, adj_x_first, adj_x_second, first, second)
+        hand_over(-adj_span_rate, adj_v_first, adj_v_second, first, second)
         adj_stiffness[part, row, column] += adj_pull * (real(1.0) - slack)
         adj_damping[part, row, column] += adj_pull * rate
         adj_rest_length[part, row, column] += -adj_pull * k * inverse

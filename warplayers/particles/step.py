@@ -182,9 +182,11 @@ def _advance(
     )
 
     def substep(state: ParticleState) -> ParticleState:
-        seconds = [_padded(vectors, layout.overhang) for vectors in state]
-        on_first, on_second = spring_force(*state, *seconds, *springs)
-        force = (on_first.ravel() + on_second.ravel()[: on_first.size]).reshape(-1, 3)
+        if layout.is_banded:
+            on_first, on_second = spring_force(*state, *(_padded(each, layout.overhang) for each in state), *springs)
+            force = (on_first.ravel() + on_second.ravel()[: on_first.size]).reshape(-1, 3)
+        else:
+            force, _ = spring_force(*state, *np.zeros((2, 0, 3), dtype), *springs)
         if "force" in arrays:
             force += jnp.broadcast_to(arrays["force"].astype(dtype), force.shape)
         return ParticleState(*integrate(*state, force))
