@@ -1,5 +1,6 @@
 """A derivative as launches, with the JAX code around them that packs dual numbers and sums shared results."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -154,7 +155,8 @@ def _launch(
     is_native = launch.program.way.is_native
     wide = {buffer.slot: buffer.dtype for buffer in buffers if buffer.slot in launch.program.way.wide}
     # Sums and scratch may be 64 bits wide when nothing that the caller sees can be.
-    with jax.enable_x64(any(buffer.dtype.itemsize == 8 for buffer in launch.buffers) or jax.config.jax_enable_x64):
+    has_wide_buffer = any(buffer.dtype.itemsize == 8 for buffer in launch.buffers)
+    with jax.enable_x64(True) if has_wide_buffer else contextlib.nullcontext():
         arrays = {slot: array.astype(np.float64) if slot in wide else array for slot, array in arrays.items()}
         found = (
             cpu.launch(launch, arrays, target.devices) if is_native else cuda.launch(target.platform, launch, arrays)
