@@ -15,11 +15,14 @@ from tests.lanes.watch import kinds_of_lanes, launches
 
 POINTS = 19
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, np.inf, -np.inf, np.nan, 1e30, 1e-30]
+# The decompositions run lane by lane, as others here do, and take long to compile.
+MATRICES = tuple(case for case in table.MATRICES if ", " not in case.split(" = ")[0] or " = " not in case)
 TABLES = {
     "scalars": table.SCALARS,
     "vectors": table.VECTORS,
-    # The decompositions run lane by lane, as others here do, and take long to compile.
-    "matrices": tuple(case for case in table.MATRICES if ", " not in case.split(" = ")[0] or " = " not in case),
+    # In float64 or as duals, one kernel of them all has more variables than lanes may keep on the stack.
+    "matrices": MATRICES[::2],
+    "more matrices": MATRICES[1::2],
     "rotations": table.ROTATIONS,
     "float32 only": tuple(case for case in table.SINGLE if "noise" not in case),
 }
@@ -60,7 +63,7 @@ RUNS = [(name, "float32", run) for name in TABLES for run in (value, pulled)]
 # Over duals, the composites are the same templates again.
 RUNS += [("scalars", "float32", pushed), ("vectors", "float32", pushed), ("scalars", "float32", pulled_and_pushed)]
 RUNS += [("scalars", "float64", pulled)]
-SLOW_RUNS = [(name, "float32", pushed) for name in ("matrices", "rotations", "float32 only")]
+SLOW_RUNS = [(name, "float32", pushed) for name in ("matrices", "more matrices", "rotations", "float32 only")]
 SLOW_RUNS += [("scalars", "float32", pushed_twice), *((name, "float64", value) for name in list(TABLES)[:-1])]
 RUNS += SLOW_RUNS if os.environ.get("WARPLAYERS_ALL_KERNELS") else []
 
