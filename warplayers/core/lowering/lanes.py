@@ -32,7 +32,7 @@ _MOST_INTERLEAVED_BYTES = 2**19
 """Of one example's array."""
 _MOST_FRAME = 2**17
 _SMALL, _MOST_BULK = 2000, 14_000
-"""In the units of `lanes.bulk`. Past the second, lanes take over three times as long to compile as scalar code."""
+"""In the units of `Vectorised.bulk`. Past the second, lanes take over three times as long to compile as scalar code."""
 _SHORT = 200
 """Instructions. So few compile quickly at any width, unless they gather, which is written out for each lane."""
 _TOO_LARGE = "with its functions inlined it would take too long to compile"
@@ -67,7 +67,7 @@ def choose(
             refusals += [refusal] if refusal not in refusals else []
         else:
             count = math.prod(batch) if layout.axis is None else dim[layout.axis]
-            is_small = lanes.bulk(code.unit.kernel, code.forms) * 2**depth <= _SMALL
+            is_small = code.bulk * 2**depth <= _SMALL
             return Choice(Lanes(layout, _width(code, depth, count), is_small), refusals)
     return Choice(None, refusals)
 
@@ -176,7 +176,7 @@ def _unprofitable(code: lanes.Vectorised, depth: int) -> Refusal | None:
     if lanes.frame_bytes(code.unit.kernel, code.forms, 2**depth, 16) > _MOST_FRAME:
         largest = max(code.unit.kernel.instructions, key=lambda step: sum(v.type.size() for v in ir.variables(step)))
         return Refusal("its variables are too large to keep one for each lane", largest.location)
-    if lanes.bulk(code.unit.kernel, code.forms) * 2**depth > _MOST_BULK:
+    if code.bulk * 2**depth > _MOST_BULK:
         return Refusal(_TOO_LARGE, code.unit.kernel.location)
     if lanes.speedup(code.unit, code.forms) < _LEAST_SPEEDUP:
         slow = lanes.lane_by_lane(code.unit.kernel, code.forms)

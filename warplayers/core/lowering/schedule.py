@@ -75,9 +75,10 @@ def schedule(launch: Launch) -> Schedule:
     own = frozenset(buffer for buffer in split.copied_by_piece if buffer not in shared)
     split = dataclasses.replace(split, copied_by_piece=own, copied_by_chunk=frozenset(shared))
 
-    most = launch.examples * launch.threads * program.cost // _LEAST_WORK
+    work = launch.examples * launch.threads * program.cost
+    most = work // _LEAST_WORK
     if shared:
-        wanted = _affordable(launch.examples * launch.threads * program.cost, sum(buffer.bytes for buffer in shared))
+        wanted = _affordable(work, sum(buffer.bytes for buffer in shared))
     else:
         wanted = _cores() * _CHUNKS_PER_CORE if _cores() > 1 else 1
     wanted = _power_of_two(min(wanted, most))

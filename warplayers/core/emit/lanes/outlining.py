@@ -9,7 +9,7 @@ import itertools
 from typing import TypeAlias
 
 from warplayers.core import ir
-from warplayers.core.passes.lanes import Vectorised, bulk
+from warplayers.core.passes.lanes import Vectorised
 
 Home: TypeAlias = ir.Node | ir.Label | None
 """Where a variable is declared: in the lambda around a node, in a scope, or with None in the kernel."""
@@ -24,7 +24,7 @@ class Outline:
         kernel, self._divergence = lanes.unit.kernel, lanes.divergence
         self.lambdas: set[ir.Node] = set()
         self.homes: dict[Home, list[ir.Variable]] = collections.defaultdict(list)
-        self._is_cut = bulk(kernel, lanes.forms) > _MOST_WHOLE
+        self._is_cut = lanes.bulk > _MOST_WHOLE
         self._around: dict[ir.Variable, tuple[Home, ...]] = {}
         """The lambdas, scopes and loops around all its mentions."""
         self._scopes: dict[ir.Variable, ir.Label] = {}

@@ -10,6 +10,7 @@ emit/lanes writes the C++, and lowering/lanes.py decides whether a launch may us
 """
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
@@ -27,7 +28,6 @@ __all__ = [
     "Kind",
     "Layout",
     "Vectorised",
-    "bulk",
     "frame_bytes",
     "gathers",
     "lane_by_lane",
@@ -80,6 +80,10 @@ class Vectorised:
     arguments: Mapping[ir.Variable, Argument]
     divergence: Divergence
     forms: Forms
+
+    @functools.cached_property
+    def bulk(self) -> int:
+        return bulk(self.unit.kernel, self.forms)
 
 
 def vectorised(unit: ir.Unit, layout: Layout, gradients: Collection[ir.Path], *, is_adjoint: bool) -> Vectorised:
