@@ -23,7 +23,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -31,11 +30,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import warplayers as wl
-from benchmarks.harness import Row, best_times, report
+from benchmarks.harness import DATA, Row, best_times, report
 
 BATCH, STEPS = 256, 32
 RESULT = "seconds:"
-ANT = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared")) / "robots" / "ant.xml"
+ANT = DATA / "robots" / "ant.xml"
 
 
 class Case(NamedTuple):

@@ -5,9 +5,7 @@ is copied out while it is timed. Ours are `jit(vmap(...))` in float32.
 """
 
 import functools
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +13,10 @@ import numpy as np
 import pinocchio
 
 import warplayers as wl
-from benchmarks.harness import Row, best_times, report
+from benchmarks.harness import DATA, Row, best_times, report
 
 BATCH, TARGET = 4096, 10
-G1 = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared")) / "robots" / "g1_29dof.urdf"
+G1 = DATA / "robots" / "g1_29dof.urdf"
 
 
 def rows() -> Iterator[Row]:

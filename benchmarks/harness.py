@@ -5,8 +5,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import jax
+
+DATA = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared"))
+"""The folder of other people's robots and meshes."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ The robots are the Unitree G1 (39 links, 29 joints) and the Panda (13 links, 7 j
 
 import argparse
 import functools
-import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,7 +26,7 @@ import warp as wp
 
 import warplayers as wl
 from benchmarks import kinematics_peers as peers
-from benchmarks.harness import Row, best_times, report
+from benchmarks.harness import DATA, Row, best_times, report
 
 FILES = {"G1": "g1_29dof.urdf", "Panda": "panda.urdf"}
 TARGETS = {"forward": 10.0, "Pinocchio": 5.0, "gradient": 8.0, "compile": 10.0}  # For the G1 at batch 4,096.
@@ -120,7 +119,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*FILES, "IK"], default=[*FILES, "IK"])
     parser.add_argument("--batch", nargs="+", type=int, default=[4096, 1])
     args = parser.parse_args()
-    folder = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared")) / "robots"
+    folder = DATA / "robots"
     if missing := [file for file in FILES.values() if not (folder / file).is_file()]:
         print(f"Skipped kinematics: {folder} lacks {' and '.join(missing)}. Set WARPLAYERS_TEST_DATA to its parent.")
         return

@@ -10,10 +10,8 @@ Building goes from NumPy arrays to a tree that is ready for rays, for a rough te
 its default builder, which like ours follows the surface area heuristic.
 """
 
-import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +21,9 @@ from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
 
 import warplayers as wl
-from benchmarks.harness import Row, best_times, report
+from benchmarks.harness import DATA, Row, best_times, report
 
 RAYS = 2**20
-DATA = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared"))
 EMBREE, WARP, OPEN3D = "embreex, one thread", "wp.mesh_query_ray", "Open3D, two threads"
 WARP_BUILDERS = ("sah", "median", "cubql")
 TARGETS = {EMBREE: 1.0, WARP: 3.0}
