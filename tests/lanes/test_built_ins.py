@@ -64,7 +64,8 @@ RUNS = [(name, "float32", run) for name in TABLES for run in (value, pulled)]
 RUNS += [("scalars", "float32", pushed), ("vectors", "float32", pushed), ("scalars", "float32", pulled_and_pushed)]
 RUNS += [("scalars", "float64", pulled)]
 SLOW_RUNS = [(name, "float32", pushed) for name in ("matrices", "more matrices", "rotations", "float32 only")]
-SLOW_RUNS += [("scalars", "float32", pushed_twice), *((name, "float64", value) for name in list(TABLES)[:-1])]
+SLOW_RUNS += [("scalars", "float32", pushed_twice), ("vectors", "float64", pulled)]
+SLOW_RUNS += [(name, "float64", value) for name in list(TABLES)[:-1]]
 RUNS += SLOW_RUNS if os.environ.get("WARPLAYERS_ALL_KERNELS") else []
 
 

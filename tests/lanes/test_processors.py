@@ -31,9 +31,7 @@ def run(name):
 
 def has(*features):
     warp_internals.initialize()
-    return {f"+{feature}" for feature in features} <= {
-        f"+{f.lstrip('+')}" for f in warp_internals.context._get_cpu_feature_set()
-    }
+    return set(features) <= {feature.lstrip("+") for feature in warp_internals.context._get_cpu_feature_set()}
 
 
 def binary_of(program, flags):
