@@ -27,22 +27,25 @@ from warplayers.kinematics import (
 )
 from warplayers.particles import ParticleState, ParticleSystem, Rollout, particle_step, rollout
 from warplayers.raycast import DepthCamera, HeightScan, Lidar, Mesh, MeshArrays, RayHits, Scene, ray_cast
-from warplayers.robot import Collider, Joint, Link, Motor, Robot, Site, Visual
+from warplayers.robot import Actuator, Collider, Equality, Joint, Keyframe, Link, Motor, Robot, Site, Tendon, Visual
 from warplayers.shapes import Neighbors, nearest_neighbors, stack_scenes
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Actuator",
     "ClosestPoints",
     "Collider",
     "DepthCamera",
     "Distances",
+    "Equality",
     "Ground",
     "HashGrid",
     "HeightScan",
     "IKResult",
     "IKSolution",
     "Joint",
+    "Keyframe",
     "Lidar",
     "Link",
     "Mesh",
@@ -60,6 +63,7 @@ __all__ = [
     "Rollout",
     "Scene",
     "Site",
+    "Tendon",
     "Twist",
     "Visual",
     "Witnesses",

@@ -218,51 +218,11 @@ def test_motors_give_mujocos_torques():
 def test_a_joint_equality_is_recorded_and_can_be_made_a_mimic_joint():
     world = body("a", BALL + body("b", BALL, 'type="slide"'))
     robot = mjcf(world, '<equality><joint name="gear" joint1="b" joint2="a" polycoef="0.1 2"/></equality>')
-    assert (robot.joint_names, robot.unsupported) == (("a", "b"), ("joint equalities ('gear')",))
+    assert (robot.joint_names, robot.unsupported) == (("a", "b"), ())
+    assert robot.equalities == (wl.Equality("gear", "joint", "b", "a", coefficients=(0.1, 2)),)
     follower = dataclasses.replace(by_name(robot.joints)["b"], mimic="a", multiplier=2, offset=0.1)
-    coupled = robot.replace(joints=[robot.joints[0], follower])
+    coupled = robot.replace(joints=[robot.joints[0], follower], equalities=())
     assert_same_poses(poses(coupled, [0.3]), poses(robot, [0.3, 0.7]))
-
-
-@pytest.mark.parametrize(
-    ("world", "rest", "phrase"),
-    [
-        (FLOOR + body("a", BALL + body("b")), "", None),
-        (body("a") + body("b"), '<contact><exclude body1="a" body2="b"/></contact>', None),
-        (body("a") + body("b"), "", "self-collision"),
-        (body(), '<tendon><fixed name="t"><joint joint="a" coef="1"/></fixed></tendon>', "tendons ('t')"),
-        (body(), '<equality><connect name="c" body1="a" anchor="0 0 1"/></equality>', "loop closures ('c')"),
-        (body(), '<actuator><position name="p" joint="a"/></actuator>', "actuators that are not joint motors ('p')"),
-        (body(), '<actuator><muscle name="m" joint="a"/></actuator>', "actuators that are not joint motors ('m')"),
-        (body(joint='type="ball" range="0 30"'), "", "limits of ball joints ('a')"),
-        (body(joint='actuatorfrcrange="-1 2"'), "", "asymmetric effort limits ('a')"),
-        (body(attributes='gravcomp="1"'), "", "gravity compensation ('a')"),
-        ('<body name="m" mocap="true"/>', "", "mocap bodies ('m')"),
-        ('<geom name="rock" size="1"/>' + body(), "", "scenery other than the plane z = 0 ('rock')"),
-        (body(), '<option actuatorgroupdisable="2"/>', "disabled actuator groups"),
-        (
-            body("a", '<geom name="p" size="1"/>' + body("b", '<geom name="q" size="1"/>')),
-            '<contact><pair geom1="p" geom2="q"/></contact>',
-            "self-collision",
-        ),
-        (
-            '<body name="stage"><geom name="g" type="plane" size="1 1 1"/></body>',
-            "",
-            "scenery other than the plane z = 0 ('g')",
-        ),
-        (body(), '<option viscosity="1"/>', "fluid forces"),
-        (body(), '<option gravity="0 0 -1"/>', "the file's gravity (0.0, 0.0, -1.0)"),
-        (body(), '<option><flag limit="disable"/></option>', "disabled flags ('limit')"),
-    ],
-)
-def test_what_is_left_out_is_recorded(world, rest, phrase):
-    assert mjcf(world, rest).unsupported == ((phrase,) if phrase else ())
-
-
-def test_plugins_are_recorded():
-    extension = '<extension><plugin plugin="mujoco.pid"/></extension>'
-    robot = mjcf(body(), f'{extension}<actuator><plugin name="p" joint="a" plugin="mujoco.pid"/></actuator>')
-    assert robot.unsupported == ("actuators that are not joint motors ('p')", "plugins")
 
 
 def nested_includes(depth):

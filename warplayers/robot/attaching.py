@@ -6,7 +6,11 @@ from typing import Any, TypeVar
 
 from warplayers._support.checks import listed
 from warplayers._support.transforms import IDENTITY, Transform, compose
+from warplayers.robot.attaching_worlds import joined_worlds
 from warplayers.robot.contact_filter import as_other_files
+from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon
+from warplayers.robot.joint_order import independent_joints
+from warplayers.robot.keyframes import Layout, side_by_side
 from warplayers.robot.parts import Joint, Link, Site
 
 Arguments = dict[str, Any]  # Those of `Robot`.
@@ -14,6 +18,7 @@ Placed = TypeVar("Placed", Joint, Site)
 
 # The fixed joints that no file names start with this.
 WELD = "#weld"
+_LISTS = ("links", "sites", "motors", "actuators", "tendons", "equalities", "joint_order", "excluded_pairs")
 
 
 def attach(robot: Arguments, other: Arguments, link: str | None, pose: Transform, prefix: str) -> Arguments:
@@ -31,9 +36,27 @@ def attach(robot: Arguments, other: Arguments, link: str | None, pose: Transform
             mounted.add(joint.child)
         joints.append(joint)
     sites = [_moved(site, pose, link=link) if site.link is None else site for site in other["sites"]]
-    joined = {field: [*robot[field], *other[field]] for field in ("links", "motors", "joint_order", "excluded_pairs")}
-    unsupported = list(dict.fromkeys([*robot["unsupported"], *other["unsupported"]]))
-    return robot | joined | {"joints": joints, "sites": [*robot["sites"], *sites], "unsupported": unsupported}
+    other = other | {"sites": sites, "equalities": [_on_mount(each, link, pose) for each in other["equalities"]]}
+    joined: Arguments = {field: [*robot[field], *other[field]] for field in _LISTS}
+    joined["keyframes"] = side_by_side(robot["keyframes"], _layout(robot), other["keyframes"], _layout(other))
+    world, left_out = joined_worlds(robot, other, link, pose)
+    unsupported = list(dict.fromkeys([*robot["unsupported"], *other["unsupported"], *left_out]))
+    return robot | joined | world | {"joints": joints, "unsupported": unsupported}
+
+
+def _layout(robot: Arguments) -> Layout:
+    return Layout(independent_joints(robot["joints"], robot["joint_order"]), robot["actuators"])
+
+
+def _on_mount(equality: Equality, link: str | None, pose: Transform) -> Equality:
+    """What was held to the other's world is held to the mount."""
+    for side in ("first", "second"):
+        if equality.type in LOOP_CLOSURES and getattr(equality, side) is None:
+            fields = f"{side}_position", f"{side}_quaternion"
+            frame = compose(pose, (getattr(equality, fields[0]), getattr(equality, fields[1])))
+            changes: dict[str, Any] = {side: link, fields[0]: frame[0], fields[1]: frame[1]}
+            return replace(equality, **changes)
+    return equality
 
 
 def _prefixed(robot: Arguments, prefix: str) -> Arguments:
@@ -41,13 +64,21 @@ def _prefixed(robot: Arguments, prefix: str) -> Arguments:
         names = {field: getattr(part, field) for field in ("name", *references)}
         return replace(part, **{field: prefix + name for field, name in names.items() if name is not None})
 
+    def renamed_tendon(tendon: Tendon) -> Tendon:
+        joints = [(prefix + name, coefficient) for name, coefficient in tendon.joints]
+        return replace(renamed(tendon), joints=joints, sites=[prefix + name for name in tendon.sites])
+
     if not prefix:
         return robot
-    return {
+    return robot | {
         "links": [renamed(link) for link in robot["links"]],
         "joints": [renamed(joint, "parent", "child", "mimic") for joint in robot["joints"]],
         "sites": [renamed(site, "link") for site in robot["sites"]],
         "motors": [renamed(motor, "joint") for motor in robot["motors"]],
+        "actuators": [renamed(each, "joint", "tendon", "site", "reference_site") for each in robot["actuators"]],
+        "tendons": [renamed_tendon(tendon) for tendon in robot["tendons"]],
+        "equalities": [renamed(equality, "first", "second") for equality in robot["equalities"]],
+        "keyframes": {prefix + name: keyframe for name, keyframe in robot["keyframes"].items()},
         "joint_order": [prefix + name for name in robot["joint_order"]],
         "excluded_pairs": [(prefix + first, prefix + second) for first, second in robot["excluded_pairs"]],
         "unsupported": [f"{phrase} under the prefix {prefix!r}" for phrase in robot["unsupported"]],
@@ -80,8 +111,12 @@ def _with_free_weld_names(joints: Sequence[Joint], others: Sequence[Joint], pref
 
 def _check_clashes(robot: Arguments, other: Arguments, prefix: str) -> None:
     clashes = []
-    for kind, fields in {"links or sites": ("links", "sites"), "joints": ("joints",), "motors": ("motors",)}.items():
+    kinds: dict[str, tuple[str, ...]] = {"links or sites": ("links", "sites")}
+    kinds |= {field: (field,) for field in ("joints", "motors", "actuators", "tendons", "equalities")}
+    for kind, fields in kinds.items():
         taken = {part.name for field in fields for part in robot[field]}
+        if kind == "actuators":  # Those that are motors in both are named already.
+            taken -= {motor.name for motor in robot["motors"]} & {motor.name for motor in other["motors"]}
         if names := [part.name for field in fields for part in other[field] if part.name in taken]:
             clashes.append(f"the {kind} {listed(names, 4)}")
     if clashes:

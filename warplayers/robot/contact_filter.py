@@ -1,4 +1,4 @@
-"""What an MJCF file says that each geom touches.
+"""What an MJCF file says that each geom touches, and with what friction.
 
 A collider carries its own filter, so the filter follows it through any edit of the robot's links.
 """
@@ -13,6 +13,54 @@ import numpy as np
 from warplayers.robot.parts import Link
 from warplayers.shapes.collider import Collider
 
+# The values of mujoco.mjtFricMix.
+_GREATER, _GEOMETRIC_MEAN = 0, 1
+# The least condim that has sliding, torsional and rolling friction.
+_LEAST_CONDIM = (3, 4, 6)
+
+
+class Law(NamedTuple):
+    """The coefficients of a contact, which are zero where its condim leaves them out. Pickles name this class."""
+
+    sliding: float = 0.0
+    torsional: float = 0.0
+    rolling: float = 0.0
+    margin: float = 0.0
+
+
+class Surface(NamedTuple):
+    """A geom's own contact parameters. Pickles name this class."""
+
+    priority: int = 0
+    condim: int = 3
+    sliding: float = 0.0
+    torsional: float = 0.0
+    rolling: float = 0.0
+    margin: float = 0.0
+
+    @property
+    def law(self) -> Law:
+        frictions = zip((self.sliding, self.torsional, self.rolling), _LEAST_CONDIM, strict=True)
+        sliding, torsional, rolling = (friction if self.condim >= least else 0.0 for friction, least in frictions)
+        return Law(sliding, torsional, rolling, self.margin)
+
+
+def mixed(first: np.ndarray, second: np.ndarray, rule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mixes rows of `Surface`s as MuJoCo does, by the `rule` of each row's file.
+
+    Returns rows of `Law`s, and (N, 2) the sliding friction that each side offers, of which the greater holds.
+    """
+    priority, rule = np.column_stack([first[:, 0], second[:, 0]]), rule[:, None]
+    has_say = priority == priority.max(axis=1, keepdims=True)
+    # The side with the higher priority stands in for the other, and every rule gives it back when mixed with itself.
+    a, b = np.where(has_say[:, :1], first, second), np.where(has_say[:, 1:], second, first)
+    is_used = np.maximum(a[:, 1:2], b[:, 1:2]) >= np.array([_LEAST_CONDIM])
+    a, b = np.where(is_used, a[:, 2:5], 0.0), np.where(is_used, b[:, 2:5], 0.0)
+    mixtures = [np.maximum(a, b), np.sqrt(np.abs(a * b))]
+    frictions = np.select([rule == _GREATER, rule == _GEOMETRIC_MEAN], mixtures, default=np.minimum(a, b))
+    offers = np.where(rule == _GREATER, np.column_stack([a[:, 0], b[:, 0]]), frictions[:, :1])
+    return np.column_stack([frictions, first[:, 5] + second[:, 5]]), np.where(has_say, offers, 0.0)
+
 
 class ContactFilter(NamedTuple):
     """Pickles name this class and hold its fields in this order."""
@@ -22,9 +70,20 @@ class ContactFilter(NamedTuple):
     conaffinity: int
     geoms: tuple[int, ...]  # MuJoCo's id of the geom, or of each that a covering sphere stands for.
     paired: tuple[int, ...]  # The geoms that a <pair> gives it. They touch it whatever the other fields say.
-    excluded: tuple[int, ...]  # The geoms of a body that has both an <exclude> and a <pair> with its own.
+    excluded: tuple[int, ...]  # What it may not touch, where the robot's `excluded_pairs` cannot say so.
     meets_children: bool  # MuJoCo lets a static body touch its children, and any body if filterparent is off.
     meets_ground: bool
+    fingerprint: int = 0  # Of all its file's contact parameters. A scene's shape with the same one is of that file.
+    surface: Surface = Surface()
+    mixing: int = _GREATER  # The file's fricmix.
+    paired_laws: tuple[tuple[int, Law], ...] = ()  # For each of `paired`.
+    ground_law: Law = Law()  # Against the file's floor, or else its own. `sliding` is `Collider.friction` as loaded.
+    is_ground_excluded: bool = False
+    is_simulated: bool = True  # False if the file disables all constraints.
+
+
+# Stands in for the filter of a shape that has none.
+NO_FILE = ContactFilter(-1, 0, 0, geoms=(), paired=(), excluded=(), meets_children=False, meets_ground=True)
 
 
 def meets_ground(collider: Collider) -> bool:
@@ -36,7 +95,10 @@ def merged(filters: Sequence[ContactFilter | None]) -> ContactFilter | None:
     known = [each for each in filters if each is not None]
     if len(known) < len(filters) or len({each.file for each in known}) > 1:
         return None
+    paired_laws = {geom: law for each in reversed(known) for geom, law in each.paired_laws}
     return known[0]._replace(
+        paired_laws=tuple(sorted(paired_laws.items())),
+        is_ground_excluded=all(each.is_ground_excluded or not each.meets_ground for each in known),
         contype=int(np.bitwise_or.reduce([each.contype for each in known])),
         conaffinity=int(np.bitwise_or.reduce([each.conaffinity for each in known])),
         geoms=tuple(sorted({geom for each in known for geom in each.geoms})),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from warplayers._support.transforms import (
     NO_ROTATION,
@@ -19,6 +20,11 @@ from warplayers.robot.parts import SCALAR_JOINTS, Joint
 
 def lock(joints: Sequence[Joint], values: Mapping[str, Vector]) -> list[Joint]:
     """`joints`, with those in `values` fixed at these entries of q, and their followers fixed with them."""
+    locked = with_followers(joints, values)
+    return [_fixed(joint, locked[joint.name]) if joint.name in locked else joint for joint in joints]
+
+
+def with_followers(joints: Sequence[Joint], values: Mapping[str, Vector]) -> dict[str, Vector]:
     followers = defaultdict(list)
     for joint in joints:
         followers[joint.mimic].append(joint)
@@ -29,7 +35,7 @@ def lock(joints: Sequence[Joint], values: Mapping[str, Vector]) -> list[Joint]:
         for follower in followers.pop(leader, ()):
             locked[follower.name] = (follower.multiplier * locked[leader][0] + follower.offset,)
             leaders.append(follower.name)
-    return [_fixed(joint, locked[joint.name]) if joint.name in locked else joint for joint in joints]
+    return locked
 
 
 def _fixed(joint: Joint, value: Vector) -> Joint:
@@ -41,7 +47,8 @@ def _fixed(joint: Joint, value: Vector) -> Joint:
         _motion(joint, value),
         (scaled(joint.anchor, -1.0), NO_ROTATION),
     )
-    return Joint(joint.name, "fixed", joint.parent, joint.child, position=position, quaternion=quaternion)
+    origin: dict[str, Any] = {"position": position, "quaternion": quaternion}
+    return Joint(joint.name, "fixed", joint.parent, joint.child, **origin, _is_from_mjcf=joint._is_from_mjcf)
 
 
 def _motion(joint: Joint, value: Vector) -> Transform:

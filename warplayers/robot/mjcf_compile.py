@@ -37,6 +37,7 @@ class Compiled(NamedTuple):
     mesh_files: dict[int, MeshAsset]  # By the mesh's id.
     unshaped_geoms: dict[int, int]  # Those whose shape needs an absent mesh file, with the mesh's id.
     unweighed_bodies: set[int]  # Their inertia would have come from such geoms.
+    unread_height_fields: set[int]  # Their files are absent or unreadable.
 
 
 def compile_mjcf(mujoco: ModuleType, source: xmlfile.Source) -> Compiled:
@@ -131,7 +132,7 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
     assets = {mesh.name: _asset(mesh) for mesh in spec.meshes if mesh.file}
     _stand_in_for([mesh for mesh in spec.meshes if mesh.file and mesh.name not in needed], spec)
 
-    absent = set()
+    absent, unread = set(), set()
     while True:
         attempt = spec.copy()
         try:
@@ -139,9 +140,13 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
             break
         except ValueError as error:
             unopened = re.search(r"Error opening file '(.+)'", str(error))
-            meshes = _meshes_in(unopened[1], spec) if unopened else []
-            if not meshes:
+            meshes = _readers_of(unopened[1], [mesh for mesh in spec.meshes if _is_real(mesh)]) if unopened else []
+            fields = _height_fields_in(str(error), spec)
+            if not meshes and not fields:
                 raise
+            unread |= {field.name for field in fields}
+            for field in fields:
+                field.file, field.nrow, field.ncol, field.userdata = "", 2, 2, [0.0] * 4
             absent |= {mesh.name for mesh in meshes}
             _stand_in_for(meshes, spec)
 
@@ -150,9 +155,8 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
     if unweighed and spec.compiler.settotalmass > 0:
         unweighed = set(range(1, model.nbody))
     files = {model.mesh(name).id: asset._replace(path=_path_of(model, name)) for name, asset in assets.items()}
-    return Compiled(
-        model, spec.modelname, files, {geom.id: model.mesh(geom.meshname).id for geom in unshaped}, unweighed
-    )
+    meshes_of = {geom.id: model.mesh(geom.meshname).id for geom in unshaped}
+    return Compiled(model, spec.modelname, files, meshes_of, unweighed, {model.hfield(name).id for name in unread})
 
 
 def _asset(mesh: Any) -> MeshAsset:
@@ -167,13 +171,21 @@ def _path_of(model: Any, mesh: str) -> Path:
     return Path(path.removesuffix(_STAND_IN_SUFFIX)).absolute()
 
 
-def _meshes_in(file: str, spec: Any) -> list[Any]:
-    """The meshes that read `file`, a path to which MuJoCo may have added folders, or from which it stripped them."""
+def _readers_of(file: str, assets: list[Any]) -> list[Any]:
+    """The assets that read `file`, a path to which MuJoCo may have added folders, or from which it stripped them."""
     path = Path(file).parts
-    namesakes = [mesh for mesh in spec.meshes if _is_real(mesh) and Path(mesh.file).name == path[-1]]
-    own = [tuple(part for part in Path(os.path.normpath(mesh.file)).parts if part != "..") for mesh in namesakes]
+    namesakes = [asset for asset in assets if Path(asset.file).name == path[-1]]
+    own = [tuple(part for part in Path(os.path.normpath(asset.file)).parts if part != "..") for asset in namesakes]
     longest = max((parts for parts in own if path[-len(parts) :] == parts), key=len, default=None)
-    return [mesh for mesh, parts in zip(namesakes, own, strict=True) if longest in (parts, None)]
+    return [asset for asset, parts in zip(namesakes, own, strict=True) if longest in (parts, None)]
+
+
+def _height_fields_in(error: str, spec: Any) -> list[Any]:
+    """The height fields whose file MuJoCo's error is about. It names the field, unless the file is absent."""
+    fields = [field for field in spec.hfields if field.file]
+    if unopened := re.search(r"Error opening file '(.+)'", error):
+        return _readers_of(unopened[1], fields)
+    return [field for field in fields if f"Element name '{field.name}'" in error]
 
 
 def _is_real(mesh: Any) -> bool:
@@ -187,8 +199,6 @@ def _drop_appearance(spec: Any) -> None:
         light.texture = ""
     for element in (*spec.textures, *spec.skins):
         spec.delete(element)
-    for terrain in spec.hfields:
-        terrain.file, terrain.nrow, terrain.ncol, terrain.userdata = "", 2, 2, [0.0] * 4
 
 
 def _stand_in_for(meshes: list[Any], spec: Any) -> None:

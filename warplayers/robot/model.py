@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from importlib import resources
+from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 import jax
@@ -15,21 +16,28 @@ import numpy as np
 
 from warplayers._support import checks
 from warplayers._support.arrays import is_traced, replaced
-from warplayers._support.transforms import NO_ROTATION, ZERO, compose
+from warplayers._support.transforms import NO_ROTATION, ZERO, Vector, compose
 from warplayers.robot import attaching, pairs, xmlfile
+from warplayers.robot.actuators import Actuator, actuators_after, as_actuator, check_motors_are_actuators, motors_after
+from warplayers.robot.couplings import Equality, Tendon
 from warplayers.robot.joint_order import find_independent, independent_joints
-from warplayers.robot.locking import lock
+from warplayers.robot.keyframes import Keyframe, Layout, checked_keyframes, rearranged
+from warplayers.robot.locking_couplings import locked_arguments
 from warplayers.robot.mjcf import read_mjcf
 from warplayers.robot.parts import JOINT_SIZES, Joint, Link, Motor, Site, joint_value, neutral_value
+from warplayers.robot.qpos import gathered, qpos_sources
+from warplayers.robot.references import check_references, without_broken_references
 from warplayers.robot.sampling import random_configuration
 from warplayers.robot.srdf import read_srdf
-from warplayers.robot.tables import Tables, build_tables
+from warplayers.robot.tables import Tables, build_tables, frozen
 from warplayers.robot.topology import check_names
 from warplayers.robot.urdf import read_urdf
 from warplayers.robot.urdf_paths import checked_package_dirs
 from warplayers.shapes.collider import Collider, size_table
+from warplayers.shapes.scene import Scene
 
 _SAMPLES = ("arm", "cartpole", "hopper")
+_PARTS = {"links": Link, "joints": Joint, "sites": Site, "motors": Motor, "tendons": Tendon, "equalities": Equality}
 
 
 @jax.tree_util.register_static
@@ -46,8 +54,16 @@ class Robot:
         sites: Further named frames on the links.
         motors: The `Motor`s. Their order is that of the controls.
         joint_order: The independent joints' names in the order of `q`. Default: their order in `joints`.
-        unsupported: Phrases for what the robot's file holds and this description leaves out, such as tendons.
+        unsupported: Phrases for what the robot's file holds and this description leaves out, such as muscles.
         excluded_pairs: Pairs of links' names, whose colliders are left out of `collision_pairs`.
+        actuators: The `Actuator`s, in the order of their controls. Each motor is among them, under its own name.
+            Default: the motors.
+        tendons: The `Tendon`s.
+        equalities: The `Equality` constraints.
+        keyframes: `Keyframe`s by their names.
+        scene: The floor and the scenery that the robot moves in.
+        timestep: The time step that it was made for, in seconds.
+        gravity: (3,) the gravity that it was made for, in m/s^2.
 
     Attributes:
         joint_names: The independent joints (neither fixed nor mimic), in the order of `q`.
@@ -55,7 +71,9 @@ class Robot:
         site_names: Every site.
         colliders: Every link's colliders in turn.
         excluded_pairs: As given or read from the robot's files, sorted.
-        name, links, joints, sites, motors, unsupported: As given, with sequences as tuples.
+        keyframes: A read-only mapping, in the given order.
+        name, links, joints, sites, motors, actuators, tendons, equalities: As given, with sequences as tuples.
+        scene, timestep, gravity, unsupported: Likewise.
     """
 
     name: str
@@ -63,6 +81,13 @@ class Robot:
     joints: tuple[Joint, ...]
     sites: tuple[Site, ...]
     motors: tuple[Motor, ...]
+    actuators: tuple[Actuator, ...]
+    tendons: tuple[Tendon, ...]
+    equalities: tuple[Equality, ...]
+    keyframes: Mapping[str, Keyframe]
+    scene: Scene | None
+    timestep: float | None
+    gravity: Vector | None
     unsupported: tuple[str, ...]
     excluded_pairs: tuple[tuple[str, str], ...]
     colliders: tuple[Collider, ...]
@@ -84,24 +109,45 @@ class Robot:
         joint_order: Sequence[str] | None = None,
         unsupported: Sequence[str] = (),
         excluded_pairs: Sequence[Sequence[str]] = (),
+        actuators: Sequence[Actuator] | None = None,
+        tendons: Sequence[Tendon] = (),
+        equalities: Sequence[Equality] = (),
+        keyframes: Mapping[str, Keyframe] | None = None,
+        scene: Scene | None = None,
+        timestep: float | None = None,
+        gravity: checks.Numbers = None,
     ) -> None:
         links = checks.instances(links, Link, "Robot: 'links'")
         joints = checks.instances(joints, Joint, "Robot: 'joints'")
         sites = checks.instances(sites, Site, "Robot: 'sites'")
         motors = checks.instances(motors, Motor, "Robot: 'motors'")
         check_names(links, joints, sites, motors)
+        if actuators is None:
+            actuators = [as_actuator(motor) for motor in motors]
+        actuators = checks.instances(actuators, Actuator, "Robot: 'actuators'")
+        if scene is not None and not isinstance(scene, Scene):
+            raise TypeError(f"Robot: 'scene' must be a wl.Scene, but is {checks.brief(scene)}. Use wl.Scene([shape]).")
         independent = independent_joints(joints, joint_order)
         link_names = tuple(link.name for link in links)
-        content = {
+        content: dict[str, Any] = {
             "name": checks.name(name, "Robot: 'name'"),
             "links": links,
             "joints": joints,
             "sites": sites,
             "motors": motors,
+            "actuators": actuators,
+            "tendons": checks.instances(tendons, Tendon, "Robot: 'tendons'"),
+            "equalities": checks.instances(equalities, Equality, "Robot: 'equalities'"),
+            "keyframes": MappingProxyType(checked_keyframes(keyframes, Layout(independent, actuators))),
+            "scene": scene,
+            "timestep": _checked_timestep(timestep),
+            "gravity": None if gravity is None else checks.numbers(gravity, 3, "Robot: 'gravity'"),
             "unsupported": tuple(map(str, checks.instances(unsupported, str, "Robot: 'unsupported'"))),
             "excluded_pairs": pairs.checked_link_pairs(excluded_pairs, link_names, "Robot: 'excluded_pairs'"),
             "joint_names": tuple(joint.name for joint in independent),
         }
+        check_references(content)
+        check_motors_are_actuators(motors, actuators)
         vars(self).update(
             content,
             link_names=link_names,
@@ -109,7 +155,7 @@ class Robot:
             site_names=tuple(site.name for site in sites),
             _tables=build_tables(links, joints, sites, motors, independent),
             _joints_by_name={joint.name: joint for joint in joints},
-            _digest=hashlib.sha256(repr(content | {"links": [_identity(link) for link in links]}).encode()).digest(),
+            _digest=_digest(content),
         )
 
     @classmethod
@@ -152,8 +198,8 @@ class Robot:
         """Reads a MuJoCo file, through the `mjcf` extra. Its mesh and texture files may be absent.
 
         Bodies become links. `q` is MuJoCo's `qpos`, with quaternions in the order xyzw, and `v` is its `qvel`.
-        Equality constraints are not applied, so every joint has its entries in `q`. A mesh file is read when first
-        used, unless MuJoCo needs it for an inertia or to fit a geom.
+        The robot also holds the file's actuators, tendons, equalities, keyframes, scenery, time step and gravity.
+        A mesh file is read when first used, unless MuJoCo needs it for an inertia or to fit a geom.
 
         Args:
             path: The file's path, or an open file such as `io.StringIO(text)`.
@@ -243,6 +289,31 @@ class Robot:
         """No sphere from `with_spheres` reaches farther outside the colliders that it replaced, in metres; else 0."""
         return max((collider._overshoot for collider in self.colliders), default=0.0)
 
+    @functools.cached_property
+    def _is_from_mjcf(self) -> bool:
+        """Whether any part came from an MJCF file. Pickles of version 0.1.0 do not say."""
+        return any(joint._is_from_mjcf for joint in self.joints)
+
+    @functools.cached_property
+    def _applied_friction(self) -> np.ndarray:
+        """(nv,) marks the joints whose dry friction is simulated by default, which are those of MJCF files."""
+        is_applied = np.zeros(self.nv, bool)
+        for name, entries in self._tables.v_slices.items():
+            is_applied[entries] = self._joints_by_name[name]._is_from_mjcf
+        return frozen(is_applied, bool)
+
+    def from_qpos(self, qpos: Any) -> Any:
+        """MuJoCo's `qpos`, shape `(..., nq)`, as `q`. It is a JAX array if `qpos` is one, and else a NumPy array.
+
+        In `qpos`, quaternions are wxyz, and the joints are in the order of `joints`, which `reorder_joints` does not
+        change. Locked and mimic joints have no entries.
+        """
+        return gathered("Robot.from_qpos", "qpos", qpos, np.argsort(qpos_sources(self.joints, self._tables.q_slices)))
+
+    def to_qpos(self, q: Any) -> Any:
+        """`q`, shape `(..., nq)`, as MuJoCo's `qpos`. It is the inverse of `from_qpos`."""
+        return gathered("Robot.to_qpos", "q", q, qpos_sources(self.joints, self._tables.q_slices))
+
     def q_slice(self, joint: str) -> slice:
         """Where an independent joint's entries lie in `q`."""
         return self._tables.q_slices[self._independent(joint).name]
@@ -282,7 +353,9 @@ class Robot:
         return random_configuration([self._joints_by_name[name] for name in self.joint_names], key, shape)
 
     def lock_joints(self, joints: str | Sequence[str] | Mapping[str, Any]) -> Self:
-        """A robot in which these joints, and those that mimic them, are fixed and have no motors. It keeps every link.
+        """A robot in which these joints, and those that mimic them, are fixed and have no actuators.
+
+        It keeps every link. In tendons and equalities, a locked joint's value becomes a constant.
 
         Args:
             joints: Names, to lock the joints at neutral, or a mapping from names to values.
@@ -295,11 +368,7 @@ class Robot:
                 name for name in named & drives.keys() if (leader := drives[name].leader) != name and leader in named
             }
             joints = {name: neutral_value(self._independent(name)) for name in names if name not in followers}
-        values = self._joint_values(joints)
-        return self.replace(
-            joints=lock(self.joints, values),
-            motors=[motor for motor in self.motors if self._tables.drives[motor.joint].leader not in values],
-        )
+        return self.replace(**locked_arguments(self._arguments(), self._joint_values(joints)))
 
     def reorder_joints(self, joint_names: Sequence[str]) -> Self:
         """The same robot with `q` and `v` in this order, which must name each independent joint once."""
@@ -316,12 +385,12 @@ class Robot:
         """This robot with another one mounted on it, or beside it. `q`, `v` and the controls are this one's first.
 
         The other robot's world is fixed to the parent. So a floating base stays free, and its entries of `q` then
-        count from the mount: to fix it there, lock that joint first.
+        count from the mount: to fix it there, lock that joint first. Its scenery comes along, unless the mount moves.
 
         Args:
             other: The robot to add, with all its parts.
             parent: A link or a site of this robot, or None for the world.
-            prefix: Goes before the names of the other's links, joints, sites and motors.
+            prefix: Goes before the names of the other's parts and keyframes.
             position: (3,) the mount in the parent's frame, in metres.
             quaternion: (4,) its orientation in that frame, xyzw.
         """
@@ -360,14 +429,34 @@ class Robot:
     def replace(self, **changes: Any) -> Self:
         """A robot with some of the constructor's arguments changed, such as `sites=[*robot.sites, tool]`.
 
-        Unless `joint_order` is given, joints keep their order in `q`, and new ones come last.
+        Unless `joint_order` is given, joints keep their order in `q`, and new ones come last. Keyframes follow them,
+        and new `motors` or `actuators` change the other to match. A tendon, an equality or an actuator that loses
+        what it acts on no longer acts, and is named in `unsupported`.
         """
         arguments = self._arguments() | changes
+        for field, kind in _PARTS.items():
+            arguments[field] = checks.instances(arguments[field], kind, f"Robot: '{field}'")
+        if arguments["actuators"] is None:
+            arguments["actuators"] = [as_actuator(motor) for motor in arguments["motors"]]
+        elif "actuators" in changes:
+            arguments["actuators"] = checks.instances(arguments["actuators"], Actuator, "Robot: 'actuators'")
+            if "motors" not in changes:
+                arguments["motors"] = motors_after(self.motors, self.actuators, arguments["actuators"])
+        elif "motors" in changes:
+            arguments["actuators"] = actuators_after(self.actuators, self.motors, arguments["motors"])
+        arguments["unsupported"] = checks.instances(arguments["unsupported"], str, "Robot: 'unsupported'")
+        arguments = without_broken_references(arguments, given=changes)
+
+        joints = arguments["joints"]
         if "joint_order" not in changes:
-            joints = arguments["joints"] = checks.instances(arguments["joints"], Joint, "Robot: 'joints'")
             place = {name: index for index, name in enumerate(self.joint_names)}
             names = [joint.name for joint in independent_joints(joints, None)]
             arguments["joint_order"] = sorted(names, key=lambda name: place.get(name, len(place)))
+        if self.keyframes and "keyframes" not in changes:
+            independent = independent_joints(joints, arguments["joint_order"])
+            arguments["joint_order"] = [joint.name for joint in independent]
+            old = Layout([self._joints_by_name[name] for name in self.joint_names], self.actuators)
+            arguments["keyframes"] = rearranged(self.keyframes, old, Layout(independent, arguments["actuators"]))
         return type(self)(**arguments)
 
     def _frame(self, link: str) -> int:
@@ -387,8 +476,9 @@ class Robot:
         }
 
     def _arguments(self) -> dict[str, Any]:
-        fields = ("links", "joints", "name", "sites", "motors", "unsupported", "excluded_pairs")
-        return {field: getattr(self, field) for field in fields} | {"joint_order": self.joint_names}
+        fields = (*_PARTS, "actuators", "name", "unsupported", "excluded_pairs", "scene", "timestep", "gravity")
+        stored = {field: getattr(self, field) for field in fields}
+        return stored | {"joint_order": self.joint_names, "keyframes": dict(self.keyframes)}
 
     def __repr__(self) -> str:
         names = checks.listed(self.joint_names, most=8)
@@ -421,12 +511,29 @@ class Robot:
         return self
 
 
+def _checked_timestep(timestep: Any) -> float | None:
+    if timestep is None:
+        return None
+    seconds = checks.number(timestep, "Robot: 'timestep'")
+    if seconds <= 0:
+        raise ValueError(f"Robot: 'timestep' must be positive or None, but is {seconds}.")
+    return seconds
+
+
+def _digest(content: dict[str, Any]) -> bytes:
+    unprinted = {
+        "links": [_identity(link) for link in content["links"]],
+        "joints from MJCF": [joint._is_from_mjcf for joint in content["joints"]],
+        "scene": None if content["scene"] is None else content["scene"]._digest,
+    }
+    return hashlib.sha256(repr(content | unprinted).encode()).digest()
+
+
 def _identity(link: Link) -> list[Any]:
     """The link's fields, with digests in place of its shapes, whose reprs do not tell one mesh from another."""
     values = {field.name: getattr(link, field.name) for field in dataclasses.fields(link)}
     digests = {name: [shape._digest for shape in values[name]] for name in ("colliders", "visuals")}
-    notes = [(collider._filter, collider._overshoot) for collider in link.colliders]
-    return [*(values | digests).values(), notes]
+    return [*(values | digests).values(), [collider._overshoot for collider in link.colliders]]
 
 
 def _counted(items: Sequence, noun: str) -> str:

@@ -73,6 +73,11 @@ def collision_pairs(links: Sequence[Link], joints: Sequence[Joint], excluded: Li
     return frozen(np.concatenate(pairs), np.int32, (2,))
 
 
+def static_links(links: Sequence[Link], joints: Sequence[Joint]) -> set[str]:
+    """The names of those that no joint moves."""
+    return {name for name, body in _rigid_bodies(links, joints).items() if body.is_static}
+
+
 def _rigid_bodies(links: Sequence[Link], joints: Sequence[Joint]) -> dict[str, _Body]:
     """Each link's body."""
     bodies: dict[str, _Body] = {}

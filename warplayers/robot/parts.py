@@ -1,5 +1,6 @@
 """The parts that a robot is described by. Each checks its own values and stores them as tuples."""
 
+import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -38,6 +39,7 @@ class Link:
             diagonal matrix. It is used as given, even if no real body could have it.
         colliders: The link's `Collider`s.
         visuals: The link's `Visual`s.
+        gravity_compensation: The share of its weight that the simulation lifts, at its centre of mass.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Link:
     inertia: Numbers = ZERO
     colliders: Any = ()
     visuals: Any = ()
+    gravity_compensation: float = 0.0
 
     def __post_init__(self) -> None:
         set_fields(self, name=checks.name(self.name, "A link's name"))
@@ -58,6 +61,7 @@ class Link:
             inertia=_inertia(self.inertia, f"{owner}: 'inertia'"),
             colliders=checks.instances(self.colliders, Collider, f"{owner}: 'colliders'"),
             visuals=checks.instances(self.visuals, Visual, f"{owner}: 'visuals'"),
+            gravity_compensation=checks.number(self.gravity_compensation, f"{owner}: 'gravity_compensation'"),
         )
 
 
@@ -93,6 +97,8 @@ class Joint:
         axis: (3,) the axis of motion in the origin's frame, or a planar joint's normal. It is normalised.
         anchor: (3,) the point that the joint turns about, in the origin's frame, in metres.
         limits: `(lower, upper)` of a revolute or prismatic joint.
+        angle_limit: The largest angle by which a spherical joint turns from its origin, about any axis.
+        margin: In simulation, `limits` and `angle_limit` begin to act this much sooner.
         effort_limit: The largest effort.
         velocity_limit: The largest speed.
         reference: The value at which a one-coordinate joint has not moved from its origin.
@@ -100,7 +106,7 @@ class Joint:
         armature: Inertia added to each of the joint's velocities, in kg m^2 or kg.
         damping: Effort per unit of velocity.
         friction: The effort of dry friction.
-        stiffness: The joint spring's effort per unit of displacement.
+        stiffness: The joint spring's effort per unit of displacement. A negative one pushes away.
         spring_reference: The joint's entries of `q` at which the spring is at rest. Default: `neutral`.
         mimic: A joint to follow. This joint then has no entry in `q`, and its value is
             `multiplier * leader + offset`. Ignored on a fixed joint.
@@ -118,6 +124,8 @@ class Joint:
     axis: Numbers = (1.0, 0.0, 0.0)
     anchor: Numbers = ZERO
     limits: Numbers = UNLIMITED
+    angle_limit: float = math.inf
+    margin: float = 0.0
     effort_limit: float = math.inf
     velocity_limit: float = math.inf
     reference: float = 0.0
@@ -130,6 +138,8 @@ class Joint:
     mimic: str | None = None
     multiplier: float = 1.0
     offset: float = 0.0
+    # An MJCF joint's dry friction is simulated by default. A URDF's is too often a placeholder.
+    _is_from_mjcf: bool = dataclasses.field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         set_fields(self, name=checks.name(self.name, "A joint's name"))
@@ -150,9 +160,9 @@ class Joint:
             anchor=checks.numbers(self.anchor, 3, f"{owner}: 'anchor'"),
             limits=checks.interval(self.limits, f"{owner}: 'limits'"),
         )
-        for field in ("reference", "multiplier", "offset"):
+        for field in ("reference", "multiplier", "offset", "margin", "stiffness"):
             set_fields(self, **{field: checks.number(getattr(self, field), f"{owner}: '{field}'")})
-        for field in ("effort_limit", "velocity_limit", "armature", "damping", "friction", "stiffness"):
+        for field in ("angle_limit", "effort_limit", "velocity_limit", "armature", "damping", "friction"):
             value = checks.non_negative(getattr(self, field), f"{owner}: '{field}'", infinite=field.endswith("limit"))
             set_fields(self, **{field: value})
         for field in ("neutral", "spring_reference"):
@@ -163,6 +173,8 @@ class Joint:
 
         if self.limits != UNLIMITED and self.type not in ("revolute", "prismatic"):
             raise ValueError(f"{owner} is {self.type}, but only revolute and prismatic joints take 'limits'.")
+        if self.angle_limit != math.inf and self.type != "spherical":
+            raise ValueError(f"{owner} is {self.type}, but only spherical joints take 'angle_limit'.")
         if self.type not in SCALAR_JOINTS and (self.mimic or self.reference):
             field = "mimic" if self.mimic else "reference"
             raise ValueError(f"{owner} is {self.type}, but only joints with one coordinate take '{field}'.")

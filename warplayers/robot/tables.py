@@ -260,6 +260,8 @@ def _joint_properties(
             # Two springs on one coordinate are one spring, at rest at their weighted mean.
             rest = ((joint.spring_reference or neutral_value(joint))[0] - offset) / multiplier
             velocities.stiffness[v] += stiffness
+            if velocities.stiffness[v] == 0:
+                raise ValueError(f"joint {joint.name!r}: its spring cancels that of {leader!r}. Remove or change one.")
             coordinates.spring_reference[q] += (
                 (rest - coordinates.spring_reference[q]) * stiffness / velocities.stiffness[v]
             )

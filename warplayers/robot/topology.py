@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warplayers._support.checks import brief, listed, suggestion
 from warplayers.robot.parts import SCALAR_JOINTS, Joint, Link, Motor, Site
@@ -24,7 +24,7 @@ def check_counts(**counts: int) -> None:
             raise ValueError(f"The robot has {count:,} {kind}, and the limit is {MAX_LINKS:,}.")
 
 
-def check_unique(kind: str, parts: Sequence[Link | Joint | Site | Motor]) -> None:
+def check_unique(kind: str, parts: Sequence[Any]) -> None:
     if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
         raise ValueError(f"More than one {kind} has the name {listed(repeated)}. Names must be unique.")
 

@@ -158,6 +158,12 @@ class Collider(_PlacedShape):
             friction = checks.non_negative(friction, f"{shape} collider: 'friction'")
         set_fields(self, friction=friction, _filter=_filter, _overshoot=_overshoot)
 
+    @property
+    def _digest(self) -> bytes:
+        """Two scenes of the same shapes differ if their files let them touch different things."""
+        shape = super()._digest
+        return shape if self._filter is None else hashlib.sha256(shape + repr(self._filter).encode()).digest()
+
     def __repr__(self) -> str:
         return self._described(friction=self.friction)
 

@@ -1,0 +1,135 @@
+"""A compiled MJCF file, with the names and flags that every part of the reader needs."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from warplayers._support.extras import require
+from warplayers._support.transforms import IDENTITY, Transform, Vector, compose, from_wxyz, inverse
+from warplayers.robot import xmlfile
+from warplayers.robot.mjcf_compile import compile_mjcf
+from warplayers.robot.mjcf_meshes import centring, mesh_source
+from warplayers.robot.parts import UNLIMITED
+
+# By the value of mujoco.mjtJoint.
+_JOINT_TYPES = ("floating", "spherical", "prismatic", "revolute")
+HALF_SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (2, 2, 2)}
+GROUND_SHAPES = ("plane", "hfield")
+_KINDS_OF_CONSTRAINT = ("equality", "frictionloss", "limit")
+
+
+class MjcfFile:
+    def __init__(self, source: xmlfile.Source) -> None:
+        self.mujoco = require("mujoco", extra="mjcf", needed_by="Robot.from_mjcf")
+        self.compiled = compile_mjcf(self.mujoco, source)
+        self.model = self.compiled.model
+        self.link_names = {self.name("body", body) for body in range(1, self.model.nbody)}
+        self.mesh_source = functools.cache(functools.partial(mesh_source, self.compiled))
+
+    def name(self, kind: str, index: int) -> str:
+        name = self.mujoco.mj_id2name(self.model, getattr(self.mujoco.mjtObj, f"mjOBJ_{kind.upper()}"), index)
+        return name or f"#{kind}{index}"
+
+    def link_name(self, body: int) -> str | None:
+        return self.name("body", body) if body else None
+
+    def site_name(self, site: int) -> str:
+        name = self.name("site", site)
+        return f"site:{name}" if name in self.link_names else name
+
+    def word(self, enum: str, value: int) -> str:
+        """A value of one of MuJoCo's enums as a word: "filter" for mjDYN_FILTER."""
+        return getattr(self.mujoco, enum)(int(value)).name.partition("_")[2].lower()
+
+    def joint_type(self, joint: int) -> str:
+        return _JOINT_TYPES[self.model.jnt_type[joint]]
+
+    def is_disabled(self, flag: str) -> bool:
+        if flag in _KINDS_OF_CONSTRAINT and self.is_disabled("constraint"):
+            return True
+        return bool(self.model.opt.disableflags & getattr(self.mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}").value)
+
+    def is_enabled(self, flag: str) -> bool:
+        return bool(self.model.opt.enableflags & getattr(self.mujoco.mjtEnableBit, f"mjENBL_{flag.upper()}").value)
+
+    def unless_disabled(self, flag: str, value: float) -> float:
+        return 0.0 if self.is_disabled(flag) else value
+
+    @property
+    def has_passive_forces(self) -> bool:
+        """With neither springs nor dampers, MuJoCo also leaves out gravity compensation and fluids."""
+        return not (self.is_disabled("spring") and self.is_disabled("damper"))
+
+    def is_static(self, body: int) -> bool:
+        return self.model.body_treeid[body] < 0
+
+    def static_pose(self, body: int) -> Transform:
+        """The pose in the world of a body that no joint moves."""
+        pose = IDENTITY
+        while body:
+            pose = compose((tuple(self.model.body_pos[body].tolist()), from_wxyz(self.model.body_quat[body])), pose)
+            body = self.model.body_parentid[body]
+        return pose
+
+    def site_pose(self, site: int) -> Transform:
+        return tuple(self.model.site_pos[site].tolist()), from_wxyz(self.model.site_quat[site])
+
+    def geom_pose(self, geom: int) -> Transform:
+        return tuple(self.model.geom_pos[geom].tolist()), from_wxyz(self.model.geom_quat[geom])
+
+    def geoms_of(self, body: int) -> range:
+        first = int(self.model.body_geomadr[body])
+        return range(first, first + int(self.model.body_geomnum[body]))
+
+    def shape(self, geom: int) -> str:
+        return "mesh" if geom in self.compiled.unshaped_geoms else self.word("mjtGeom", self.model.geom_type[geom])
+
+    def geometry(self, geom: int) -> dict[str, Any]:
+        """The arguments of a `Collider` or a `Visual`, for a primitive or a geom that has a mesh."""
+        model, shape = self.model, self.shape(geom)
+        position, quaternion = self.geom_pose(geom)
+        if shape in HALF_SIZE_FACTORS:
+            size = [
+                factor * half for factor, half in zip(HALF_SIZE_FACTORS[shape], model.geom_size[geom], strict=False)
+            ]
+            return {"shape": shape, "size": size, "position": position, "quaternion": quaternion}
+        mesh = self.compiled.unshaped_geoms.get(geom, int(model.geom_dataid[geom]))
+        position, quaternion = compose((position, quaternion), inverse(centring(model, mesh)))
+        return {"shape": "mesh", "_source": self.mesh_source(mesh), "position": position, "quaternion": quaternion}
+
+    @functools.cached_property
+    def transmissions(self) -> list[str]:
+        """For each actuator, what it acts on. The two kinds of "joint" differ only for a ball or a free one."""
+        words = [self.word("mjtTrn", kind) for kind in self.model.actuator_trntype]
+        for actuator, word in enumerate(words):
+            joint = self.model.actuator_trnid[actuator, 0]
+            if word == "jointinparent" and self.joint_type(joint) in ("prismatic", "revolute"):
+                words[actuator] = "joint"
+        return words
+
+    def reflected(self, values: np.ndarray, kind: str) -> np.ndarray:
+        """For each joint or tendon, its actuators' damping or armature. These act whatever else an actuator does."""
+        model = self.model
+        total = np.zeros(model.njnt if kind == "joint" else model.ntendon)
+        acting = np.flatnonzero([word.removesuffix("inparent") == kind for word in self.transmissions])
+        gears = model.actuator_gear[model.actuator_outadr[acting], 0]
+        np.add.at(total, model.actuator_trnid[acting, 0], gears**2 * values[acting])
+        return total
+
+    @functools.cached_property
+    def joint_damping(self) -> np.ndarray:
+        """With that of their actuators. It may be negative."""
+        model = self.model
+        total = model.dof_damping[model.jnt_dofadr] + self.reflected(model.actuator_damping, "joint")
+        return np.zeros_like(total) if self.is_disabled("damper") else total
+
+    @functools.cached_property
+    def tendon_damping(self) -> np.ndarray:
+        """Likewise."""
+        total = self.model.tendon_damping + self.reflected(self.model.actuator_damping, "tendon")
+        return np.zeros_like(total) if self.is_disabled("damper") else total
+
+
+def range_if(is_limited: bool, bounds: np.ndarray) -> Vector:
+    return tuple(bounds.tolist()) if is_limited else UNLIMITED

@@ -1,0 +1,257 @@
+"""Phrases for all that changes how MuJoCo moves a model, and that the robot's description does not hold."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from warplayers._support.checks import listed
+from warplayers.robot.mjcf_actuators import FILTERS, is_switched_off, obstacle
+from warplayers.robot.mjcf_contacts import Contacts
+from warplayers.robot.mjcf_couplings import active_equalities, path_of, wraps
+from warplayers.robot.mjcf_file import MjcfFile, range_if
+from warplayers.robot.mjcf_scenery import lacks_its_file
+
+# A phrase, and a kind of element with the ids of those that it applies to.
+Finding = tuple[str, str, Iterable[int]]
+
+# At this damping ratio a ball comes back with about a quarter of its speed, and so to 6% of its height.
+_LEAST_DEAD_DAMPING_RATIO = 0.5
+_BOUNCE = "solref set to bounce"
+_NONLINEAR = "nonlinear springs or dampers"
+
+where = np.flatnonzero
+
+
+def unsupported(file: MjcfFile, contacts: Contacts) -> Iterator[str]:
+    model = file.model
+    findings = [*_bodies(file), *_joints(file), *_tendons(file), *_actuators(file), *_geoms(file, contacts)]
+    names_by_phrase: dict[str, list[str]] = defaultdict(list)
+    for phrase, kind, ids in findings:
+        names_by_phrase[phrase] += [file.name(kind, index) for index in ids]
+    for phrase, names in names_by_phrase.items():
+        if names:
+            yield f"{phrase} ({listed(names, most=4)})"
+    if (model.opt.density or model.opt.viscosity) and file.has_passive_forces:
+        yield "fluid forces"
+    if file.is_enabled("override") and contacts.solid:
+        yield "the override of contact parameters"
+    # The joints keep their limits, which inverse kinematics uses too.
+    if file.is_disabled("limit") and (model.jnt_limited & ~_is_ball(file)).any():
+        yield "the flag that disables joint limits"
+
+
+def _bodies(file: MjcfFile) -> Iterator[Finding]:
+    model = file.model
+    yield "inertias from absent mesh files", "body", sorted(file.compiled.unweighed_bodies)
+    yield "flexible bodies", "flex", range(model.nflex)
+    yield "body plugins", "body", where(model.body_plugin >= 0)
+    if file.is_enabled("sleep"):
+        starts_asleep = model.tree_sleep_policy == file.mujoco.mjtSleepPolicy.mjSLEEP_INIT.value
+        yield "bodies that start asleep", "body", model.tree_bodyadr[starts_asleep]
+    yield (
+        "keyframes' poses of mocap bodies",
+        "body",
+        filter(_moves_others(file).__getitem__, _posed_by_keyframes(model)),
+    )
+
+
+def _posed_by_keyframes(model: Any) -> Iterator[int]:
+    for body in where(model.body_mocapid >= 0).tolist():
+        mocap = model.body_mocapid[body]
+        positions = model.key_mpos[:, 3 * mocap : 3 * mocap + 3]
+        cosines = model.key_mquat[:, 4 * mocap : 4 * mocap + 4] @ model.body_quat[body]
+        if not (np.allclose(positions, model.body_pos[body]) and np.allclose(abs(cosines), 1)):
+            yield body
+
+
+def _moves_others(file: MjcfFile) -> np.ndarray:
+    """For each child of the world, whether it is more than a marker: it carries, touches or pulls something."""
+    model = file.model
+    sites = [model.wrap_objid[model.wrap_type == file.mujoco.mjtWrap.mjWRAP_SITE.value]]
+    sites += [model.actuator_trnid[i, 1:] for i, word in enumerate(file.transmissions) if word == "site"]
+    bodies = [model.jnt_bodyid, where(model.body_contype | model.body_conaffinity)]
+    bodies += [model.geom_bodyid[model.pair_geom1], model.geom_bodyid[model.pair_geom2]]
+    for equality, _, first, second in active_equalities(file):
+        kind = file.word("mjtObj", model.eq_objtype[equality])
+        if kind in ("site", "body"):
+            (sites if kind == "site" else bodies).append(np.array([first, second]))
+    bodies += [model.site_bodyid[ids[ids >= 0]] for ids in sites]
+    return np.isin(np.arange(model.nbody), model.body_rootid[np.concatenate(bodies)])
+
+
+def _is_ball(file: MjcfFile) -> np.ndarray:
+    return file.model.jnt_type == file.mujoco.mjtJoint.mjJNT_BALL.value
+
+
+def _joints(file: MjcfFile) -> Iterator[Finding]:
+    model = file.model
+    if not file.is_disabled("spring"):
+        yield _NONLINEAR, "joint", where(model.jnt_stiffnesspoly.any(1))
+        yield "springs that yield", "joint", where(model.jnt_springyield)
+    if not file.is_disabled("damper"):
+        yield _NONLINEAR, "joint", where(model.dof_dampingpoly[model.jnt_dofadr].any(1))
+    yield "negative damping", "joint", where(file.joint_damping < 0)
+    if not file.is_disabled("limit"):
+        yield _BOUNCE, "joint", where(model.jnt_limited & _bounces(model.jnt_solref))
+    if file.is_disabled("actuation"):
+        yield "actuatorgravcomp", "joint", where(model.jnt_actgravcomp & _carries_compensation(file))
+    elif (is_limited := model.jnt_actfrclimited).any():
+        yield "asymmetric effort limits", "joint", where(is_limited & (model.jnt_actfrcrange.sum(1) != 0))
+        yield "actuatorgravcomp", "joint", where(is_limited & model.jnt_actgravcomp & _carries_compensation(file))
+        direct, indirect = _greatest_efforts(file)
+        can_bind = (indirect > 0) & (direct + indirect > abs(model.jnt_actfrcrange).min(1))
+        yield "effort limits of joints that tendons or sites drive", "joint", where(is_limited & can_bind)
+
+
+def _carries_compensation(file: MjcfFile) -> np.ndarray:
+    """For each joint, whether it moves a body that has gravity compensation."""
+    compensated = where(file.model.body_gravcomp).tolist() if file.has_passive_forces else []
+    return _joints_above(file.model, compensated)
+
+
+def _joints_above(model: Any, bodies: Iterable[int]) -> np.ndarray:
+    is_above = np.zeros(model.nbody, bool)
+    for body in bodies:
+        while body and not is_above[body]:
+            is_above[body], body = True, model.body_parentid[body]
+    return is_above[model.jnt_bodyid]
+
+
+def _greatest_efforts(file: MjcfFile) -> tuple[np.ndarray, np.ndarray]:
+    """For each joint, bounds on the effort of its own actuators, and on that of those on tendons and sites."""
+    model = file.model
+    direct, indirect = np.zeros((2, model.njnt))
+    for actuator, transmission in enumerate(file.transmissions):
+        if is_switched_off(file, actuator) or obstacle(file, actuator):
+            continue
+        targets, gear = model.actuator_trnid[actuator], abs(model.actuator_gear[model.actuator_outadr[actuator], 0])
+        effort = gear * _greatest_force(file, actuator) if gear else 0.0
+        if transmission == "joint":
+            direct[targets[0]] += effort
+            continue
+        sites = targets[targets >= 0]
+        if transmission == "tendon":
+            path = path_of(file, targets[0])
+            if file.word("mjtWrap", model.wrap_type[path[0]]) == "joint":
+                rows = [row for row in path if model.wrap_prm[row]]
+                np.add.at(indirect, model.wrap_objid[rows], abs(model.wrap_prm[rows]) * effort)
+                continue
+            sites = model.wrap_objid[path]
+        # A lever arm has no bound here. A joint that carries both ends of a pull feels none of it.
+        carried = np.array([_joints_above(model, [body]) for body in model.site_bodyid[sites]])
+        indirect[carried[0] if len(sites) == 1 else carried.any(0) & ~carried.all(0)] = math.inf
+    return direct, indirect
+
+
+def _greatest_force(file: MjcfFile, actuator: int) -> float:
+    model, control = file.model, file.model.actuator_ctrladr[actuator]
+    bound = max(map(abs, range_if(model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator])))
+    gain_type = file.word("mjtGain", model.actuator_gaintype[actuator])
+    is_proportional = gain_type == "fixed" and file.word("mjtBias", model.actuator_biastype[actuator]) == "none"
+    if is_proportional and model.actuator_ctrllimited[control] and not file.is_disabled("clampctrl"):
+        return min(bound, abs(model.actuator_gainprm[actuator, 0] * model.actuator_ctrlrange[control]).max())
+    return bound
+
+
+def _tendons(file: MjcfFile) -> Iterator[Finding]:
+    model = file.model
+    none = np.zeros(model.ntendon, bool)
+    is_limited = none if file.is_disabled("limit") else model.tendon_limited
+    has_nonlinear_spring = none if file.is_disabled("spring") else model.tendon_stiffnesspoly.any(1)
+    has_nonlinear_damper = none if file.is_disabled("damper") else model.tendon_dampingpoly.any(1)
+    armature = model.tendon_armature + file.reflected(model.actuator_armature, "tendon")
+    is_wrapped = np.array([wraps(file, tendon) for tendon in range(model.ntendon)], bool)
+
+    # One that wraps and does nothing is only drawn, or measured by a sensor.
+    acts = is_limited | has_nonlinear_spring | has_nonlinear_damper
+    acts |= np.any([model.tendon_stiffness, file.tendon_damping, model.tendon_frictionloss, armature], axis=0)
+    for _, kind, first, second in active_equalities(file):
+        if kind == "tendon":
+            acts[[tendon for tendon in (first, second) if tendon >= 0]] = True
+    yield "tendons that wrap round geoms or pulleys", "tendon", where(is_wrapped & acts)
+
+    is_spatial = model.tendon_type == file.mujoco.mjtTendon.mjTENDON_SPATIAL.value
+    is_cable = is_spatial & (model.tendon_lengthspring[:, 0] == 0) & (model.tendon_lengthspring[:, 1] > 0)
+    found = {
+        _NONLINEAR: has_nonlinear_spring | has_nonlinear_damper,
+        "springs that yield": none if file.is_disabled("spring") else model.tendon_springyield != 0,
+        "negative damping": file.tendon_damping < 0,
+        _BOUNCE: is_limited & _bounces(model.tendon_solref_lim),
+        "tendon armature": armature != 0,
+        "capstan friction": none if file.is_disabled("frictionloss") else model.tendon_capnum > 0,
+        "dampers of cables that go slack": is_cable & (file.tendon_damping != 0),
+    }
+    for phrase, applies in found.items():
+        yield phrase, "tendon", where(applies & ~is_wrapped)
+
+
+def _actuators(file: MjcfFile) -> Iterator[Finding]:
+    model = file.model
+    if not file.is_disabled("damper"):
+        yield _NONLINEAR, "actuator", where(model.actuator_dampingpoly.any(1))
+    for actuator in range(model.nactuator):
+        if is_switched_off(file, actuator):
+            continue
+        if phrase := obstacle(file, actuator):
+            yield phrase, "actuator", [actuator]
+            continue
+        if file.word("mjtDyn", model.actuator_dyntype[actuator]) in FILTERS:
+            yield "the lag of actuators' activation filters", "actuator", [actuator]
+        if model.actuator_delay[actuator]:
+            yield "actuator delays", "actuator", [actuator]
+        if _can_wind_round(file, actuator):
+            yield "servo targets beyond half a turn, which MuJoCo wraps", "actuator", [actuator]
+
+
+def _can_wind_round(file: MjcfFile, actuator: int) -> bool:
+    """Whether it is a position servo on a length that is an angle on a circle, with controls that leave the circle."""
+    model, (first, second) = file.model, file.model.actuator_trnid[actuator]
+    gear, transmission = model.actuator_gear[model.actuator_outadr[actuator]], file.transmissions[actuator]
+    if transmission == "joint" and file.joint_type(first) == "spherical":
+        axis = gear[:3]
+    elif transmission == "site" and second >= 0 and not gear[:3].any():
+        axis = gear[3:]
+    else:
+        return False
+    is_servo = (
+        file.word("mjtBias", model.actuator_biastype[actuator]) == "affine" and model.actuator_biasprm[actuator, 1]
+    )
+    control = model.actuator_ctrladr[actuator]
+    reach = max(map(abs, range_if(model.actuator_ctrllimited[control], model.actuator_ctrlrange[control])))
+    return bool(is_servo) and reach > math.pi * np.linalg.norm(axis)
+
+
+def _geoms(file: MjcfFile, contacts: Contacts) -> Iterator[Finding]:
+    model = file.model
+    if not contacts.solid or file.is_disabled("constraint"):
+        return
+    geoms = [geom for geom in contacts.solid if contacts.touches_another(geom)]
+    scenery = [geom for geom in contacts.scenery if contacts.touches_a_link(geom)]
+    yield "scenery whose file is absent or unreadable", "geom", [geom for geom in scenery if lacks_its_file(file, geom)]
+    yield "signed distance fields", "geom", [geom for geom in geoms if file.shape(geom) == "sdf"]
+    yield "height fields on moving bodies", "geom", [geom for geom in contacts.grounds if geom not in contacts.scenery]
+    yield "moving surfaces", "geom", [geom for geom in geoms if model.geom_surfacevel[geom].any()]
+
+    # A pair has parameters of its own.
+    is_masked = (model.geom_contype | model.geom_conaffinity) != 0
+    is_used = is_masked & np.isin(np.arange(model.ngeom), geoms)
+    yield "adhesive surfaces", "geom", where(is_used & (model.geom_adhesion != 0))
+    yield "adhesive surfaces", "pair", where(model.pair_adhesion)
+    yield _BOUNCE, "geom", where(is_used & _bounces(model.geom_solref))
+    yield _BOUNCE, "pair", where(_bounces(model.pair_solref))
+    friction, condim = model.pair_friction, model.pair_dim
+    slides_unevenly = (condim > 1) & (friction[:, 0] != friction[:, 1])
+    rolls_unevenly = (condim == 6) & (friction[:, 3] != friction[:, 4])
+    yield "anisotropic friction", "pair", where(slides_unevenly | rolls_unevenly)
+
+
+def _bounces(solref: np.ndarray) -> np.ndarray:
+    """Each row is a time constant and a damping ratio, or else minus a stiffness and minus a damping."""
+    first, second = solref.T
+    critical_damping = 2 * np.sqrt(abs(first))
+    return np.where(
+        first > 0, second < _LEAST_DEAD_DAMPING_RATIO, -second < _LEAST_DEAD_DAMPING_RATIO * critical_damping
+    )
