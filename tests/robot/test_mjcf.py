@@ -1,5 +1,4 @@
 import dataclasses
-import io
 import re
 import sys
 
@@ -8,26 +7,11 @@ import pytest
 
 import warplayers as wl
 from tests.robot.mesh_files import saved
+from tests.robot.mjcf_texts import BALL, FLOOR, body, mjcf, mjcf_text, mujoco
 from tests.robot.oracles import assert_matches_mujoco
 from tests.robot.twin import assert_same_poses, by_name, matrix, poses
 
-mujoco = pytest.importorskip("mujoco")
-
-BALL = '<geom size="0.1"/>'
-FLOOR = '<geom type="plane" size="1 1 1"/>'
 TETRAHEDRON = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
-
-
-def body(name="a", inside=BALL, joint="", attributes=""):
-    return f'<body name="{name}" {attributes}><joint name="{name}" {joint}/>{inside}</body>'
-
-
-def mjcf_text(world, rest=""):
-    return f"<mujoco>{rest}<worldbody>{world}</worldbody></mujoco>"
-
-
-def mjcf(world, rest=""):
-    return wl.Robot.from_mjcf(io.StringIO(mjcf_text(world, rest)))
 
 
 def random_world(seed):

@@ -87,3 +87,11 @@ def test_mjcf_matches_mujoco(shared, name):
         for element in (*spec.geoms, *spec.meshes, *spec.materials, *spec.textures):
             spec.delete(element)
     assert_matches_mujoco(wl.Robot.from_mjcf(path), spec.compile())
+
+
+def test_real_scenes_leave_out_only_fluid_forces(shared):
+    pytest.importorskip("mujoco")
+    robots = {path.parent.name: wl.Robot.from_mjcf(path) for path in shared.glob("scenes/*/scene.xml")}
+    assert len(robots) == 9 and all(len(robot.scene) == 1 for robot in robots.values())
+    left_out = {name: robot.unsupported for name, robot in robots.items() if robot.unsupported}
+    assert left_out == {"robotiq_2f85": ("fluid forces",), "skydio_x2": ("fluid forces",)}

@@ -56,7 +56,7 @@ def mixed(first: np.ndarray, second: np.ndarray, rule: np.ndarray) -> tuple[np.n
     a, b = np.where(has_say[:, :1], first, second), np.where(has_say[:, 1:], second, first)
     is_used = np.maximum(a[:, 1:2], b[:, 1:2]) >= np.array([_LEAST_CONDIM])
     a, b = np.where(is_used, a[:, 2:5], 0.0), np.where(is_used, b[:, 2:5], 0.0)
-    mixtures = [np.maximum(a, b), np.sqrt(np.abs(a * b))]
+    mixtures = [np.maximum(a, b), np.sqrt(a * b)]
     frictions = np.select([rule == _GREATER, rule == _GEOMETRIC_MEAN], mixtures, default=np.minimum(a, b))
     offers = np.where(rule == _GREATER, np.column_stack([a[:, 0], b[:, 0]]), frictions[:, :1])
     return np.column_stack([frictions, first[:, 5] + second[:, 5]]), np.where(has_say, offers, 0.0)

@@ -44,7 +44,7 @@ def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
         "equalities": list(read_equalities(file)),
         "keyframes": dict(_keyframes(file)),
         "scene": read_scene(file, contacts),
-        "timestep": model.opt.timestep,
+        "timestep": model.opt.timestep if model.opt.timestep > 0 else None,
         "gravity": ZERO if file.is_disabled("gravity") else model.opt.gravity,
         "excluded_pairs": [[file.name("body", body) for body in pair] for pair in contacts.excluded_bodies],
         "unsupported": list(unsupported(file, contacts)),

@@ -55,7 +55,7 @@ class Contacts:
         model = self.model
         paired: dict[int, dict[int, Law]] = {}
         for pair, (first, second) in enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True)):
-            sliding, _, torsional, rolling, _ = model.pair_friction[pair].tolist()
+            sliding, _, torsional, rolling, _ = model.pair_friction[pair].clip(min=0).tolist()
             law = Surface(0, int(model.pair_dim[pair]), sliding, torsional, rolling, float(model.pair_margin[pair])).law
             paired.setdefault(first, {})[second] = paired.setdefault(second, {})[first] = law
         return paired
@@ -131,7 +131,7 @@ class Contacts:
 
     def _surface(self, geom: int) -> Surface:
         model = self.model
-        sliding, torsional, rolling = model.geom_friction[geom].tolist()
+        sliding, torsional, rolling = model.geom_friction[geom].clip(min=0).tolist()
         priority, condim = int(model.geom_priority[geom]), int(model.geom_condim[geom])
         return Surface(priority, condim, sliding, torsional, rolling, float(model.geom_margin[geom]))
 

@@ -17,7 +17,7 @@ from warplayers.robot.mjcf_scenery import lacks_its_file
 # A phrase, and a kind of element with the ids of those that it applies to.
 Finding = tuple[str, str, Iterable[int]]
 
-# At this damping ratio a ball comes back with about a quarter of its speed, and so to 6% of its height.
+# At this damping ratio a ball comes back with 0.3 of its speed, and so to 9% of its height.
 _LEAST_DEAD_DAMPING_RATIO = 0.5
 _BOUNCE = "solref set to bounce"
 _NONLINEAR = "nonlinear springs or dampers"
