@@ -1,0 +1,127 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
+# mypy: disable-error-code="return-value, type-var, call-arg"
+"""The corner and the face of a convex shape that lie farthest along a direction. They are not differentiated."""
+
+import warp as wp
+
+from warplayers.collision.contacts.faces import MOST_CORNERS
+from warplayers.collision.contacts.point_kernels import (
+    ANGLE_SHIFT,
+    ANGLE_STEPS,
+    LEVEL,
+    ON_RIM,
+    PARALLEL,
+    TOP,
+    corner_point,
+    rolled_part,
+)
+from warplayers.collision.convex_kernels import HULL, ZERO, Hulls, Shape, farthest_vertex
+from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER
+
+corner_row, weight_row = wp.types.vector(MOST_CORNERS, wp.int32), wp.types.vector(MOST_CORNERS, wp.float32)
+
+
+@wp.struct
+class Faces:
+    """The faces of all hulls. See faces.py."""
+
+    vertex_starts: wp.array[int]  # Where each vertex's list in `at_vertices` starts, and then where the last ends.
+    at_vertices: wp.array[int]
+    normals: wp.array[wp.vec3f]
+    starts: wp.array[int]  # Likewise, for each face's list in `corners` and `weights`.
+    corners: wp.array[int]
+    weights: wp.array[float]
+
+
+@wp.struct
+class Face:
+    """A polygon, anticlockwise as seen from outside; or a segment, or a point."""
+
+    count: int
+    corners: corner_row
+    weights: weight_row
+    rules: int  # For its corners. With LEVEL it is a cylinder's cap, whose lowest point is not among them.
+
+
+@wp.func
+def extreme_corner(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> int:
+    local = direction * shape.rotation
+    if shape.kind == HULL:
+        return farthest_vertex(hulls, shape.index, local)
+    end = wp.where(local[2] >= ZERO, TOP, 0)
+    if shape.kind == BOX:
+        return int(local[0] >= ZERO) + 2 * int(local[1] >= ZERO) + end
+    return wp.where(shape.kind == CAPSULE or shape.kind == CYLINDER, end, 0)
+
+
+@wp.func
+def core_point(shape: Shape, hulls: Hulls, corner: int, direction: wp.vec3d) -> wp.vec3d:
+    """In the world, having rolled along `direction`."""
+    return shape.position + corner_point(shape, hulls, corner) + rolled_part(shape, corner, direction)
+
+
+@wp.func(inline=False)
+def extreme_point(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> tuple[int, wp.vec3d]:
+    """The core's farthest corner, and where that is."""
+    corner = extreme_corner(shape, hulls, direction)
+    return corner, core_point(shape, hulls, corner, direction)
+
+
+@wp.func
+def box_corners(axis: int, is_upper: bool) -> wp.vec4i:
+    first, second = 1 << (axis + 1) % 3, 1 << (axis + 2) % 3
+    if is_upper:
+        return wp.vec4i(0, first, first + second, second) + wp.vec4i(1 << axis)
+    return wp.vec4i(0, second, first + second, first)
+
+
+@wp.func
+def hull_face(faces: Faces, vertex: int, direction: wp.vec3f) -> Face:
+    best, best_cosine = int(-1), float(0.0)
+    for entry in range(faces.vertex_starts[vertex], faces.vertex_starts[vertex + 1]):
+        cosine = wp.dot(faces.normals[faces.at_vertices[entry]], direction)
+        best = wp.where(cosine > best_cosine, faces.at_vertices[entry], best)
+        best_cosine = wp.max(cosine, best_cosine)
+    face = Face(1, corner_row(vertex), weight_row(1.0), 0)
+    if best >= 0:
+        start = faces.starts[best]
+        face.count = faces.starts[best + 1] - start
+        for index in range(face.count):
+            face.corners[index] = faces.corners[start + index]
+            face.weights[index] = faces.weights[start + index]
+    return face
+
+
+@wp.func(inline=False)
+def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) -> Face:
+    local = direction * shape.rotation
+    if shape.kind == HULL:
+        return hull_face(faces, farthest_vertex(hulls, shape.index, local), wp.vec3f(local))
+    face = Face(1, corner_row(), weight_row(1.0), 0)
+    if shape.kind == BOX:
+        axis = int(wp.argmax(wp.abs(local)))
+        corners = box_corners(axis, local[axis] >= ZERO)
+        face.count = 4
+        for index in range(4):
+            face.corners[index] = corners[index]
+    elif shape.kind == CYLINDER and local[0] * local[0] + local[1] * local[1] < PARALLEL * PARALLEL:
+        is_top = local[2] >= ZERO
+        face = Face(MOST_CORNERS, corner_row(), weight_row(4.0 / float(MOST_CORNERS)), LEVEL)
+        for index in range(MOST_CORNERS):
+            angle = wp.where(is_top, index, MOST_CORNERS - 1 - index) * (ANGLE_STEPS // MOST_CORNERS)
+            face.corners[index] = angle << ANGLE_SHIFT | wp.where(is_top, TOP, 0) | ON_RIM
+    elif shape.kind == CYLINDER or shape.kind == CAPSULE:
+        face.count = 2
+        face.corners[1] = TOP
+    return face
+
+
+@wp.func
+def spanning_corners(face: Face) -> wp.vec3i:
+    """Three corners of a polygon that lie far apart."""
+    return wp.vec3i(face.corners[0], face.corners[face.count // 3], face.corners[2 * face.count // 3])
+
+
+@wp.func
+def following(index: int, count: int) -> int:
+    return wp.where(index + 1 == count, 0, index + 1)

@@ -1,0 +1,203 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
+# mypy: disable-error-code="return-value, type-var, call-arg"
+"""The normal of two convex shapes, and the features at which they are nearest. It is not differentiated.
+
+Resting shapes always overlap a little, where the general search is slow. So closed forms go first, and then the
+faces of a box.
+"""
+
+import warp as wp
+
+from warplayers.collision.contacts.face_kernels import box_corners, extreme_point
+from warplayers.collision.contacts.point_kernels import (
+    ANGLE_SHIFT,
+    ANGLE_STEP,
+    ANGLE_STEPS,
+    HELD,
+    ON_RIM,
+    TOP,
+    Feature,
+    feature_of,
+)
+from warplayers.collision.convex_kernels import (
+    HULL,
+    ONE,
+    TINY,
+    ZERO,
+    Hulls,
+    Shape,
+    perpendicular,
+    side_of,
+    unit,
+    unit_or,
+)
+from warplayers.collision.feature_kernels import nearest_convex
+from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER, ELLIPSOID, SPHERE
+
+
+@wp.struct
+class Nearest:
+    distance: wp.float64  # Signed. Beyond the limit, or without a feature, it is only a lower bound.
+    normal: wp.vec3d  # From a to b.
+    feature: Feature  # Its count is 0 if it was not looked for.
+
+
+@wp.func
+def axis_of(shape: Shape, axis: int) -> wp.vec3d:
+    return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
+
+
+@wp.func
+def corner_number(shape: Shape, corner: wp.vec3f) -> int:
+    """For a corner as `convex_kernels.py` has it."""
+    if shape.kind == HULL:
+        return int(corner[0])
+    end = wp.where(corner[2] > 0.0, TOP, 0)
+    if shape.kind == BOX:
+        return int(corner[0] > 0.0) + 2 * int(corner[1] > 0.0) + end
+    if shape.kind == CYLINDER and (corner[0] != 0.0 or corner[1] != 0.0):
+        angle = int(wp.round(wp.atan2(wp.float64(corner[1]), wp.float64(corner[0])) / ANGLE_STEP))
+        return (angle & (ANGLE_STEPS - 1)) << ANGLE_SHIFT | end | ON_RIM
+    return wp.where(shape.kind == CAPSULE or shape.kind == CYLINDER, end, 0)
+
+
+@wp.func
+def corner_numbers(shape: Shape, corners: wp.mat33f, count: int) -> wp.vec3i:
+    numbers = wp.vec3i(corner_number(shape, corners[0]))
+    for row in range(1, count):
+        numbers[row] = corner_number(shape, corners[row])
+    return numbers
+
+
+@wp.func(inline=False)
+def nearest_of_any(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: wp.float64) -> Nearest:
+    found, distance = nearest_convex(a, b, hulls, guess, limit)
+    if found.count <= 0:
+        return Nearest(wp.float64(wp.inf), guess, Feature())
+    # An ellipsoid's corner always rolls here, so the normal is held where rolling has failed.
+    is_stuck = (a.kind == ELLIPSOID and not found.a[0] == wp.vec3f()) or (
+        b.kind == ELLIPSOID and not found.b[0] == wp.vec3f()
+    )
+    rules = wp.where(found.is_held != 0 or is_stuck, HELD, 0)
+    normal = unit(wp.vec3d(found.guess))
+    corners_a, corners_b = corner_numbers(a, found.a, found.count), corner_numbers(b, found.b, found.count)
+    return Nearest(distance, normal, feature_of(found.count, corners_a, corners_b, normal, rules, 1.0))
+
+
+@wp.func
+def places_on_segments(gap: wp.vec3d, first: wp.vec3d, second: wp.vec3d) -> wp.vec2d:
+    """Where two segments are nearest, each from 0 to 1. `gap` leads from the first one's start to the second's."""
+    aa, ab, bb = wp.dot(first, first) + TINY, wp.dot(first, second), wp.dot(second, second) + TINY
+    ag, bg = wp.dot(first, gap), wp.dot(second, gap)
+    s = wp.clamp((ag * bb - bg * ab) / wp.max(aa * bb - ab * ab, wp.float64(1e-14) * aa * bb), ZERO, ONE)
+    t = wp.clamp((s * ab - bg) / bb, ZERO, ONE)
+    return wp.vec2d(wp.clamp((t * ab + ag) / aa, ZERO, ONE), t)
+
+
+@wp.func
+def on_segments(places: wp.vec2d, ends_a: wp.vec2i, ends_b: wp.vec2i, normal: wp.vec3d) -> Feature:
+    """The feature at these places on two segments, whose ends are these corners."""
+    a = wp.vec3i(wp.where(places[0] >= ONE, ends_a[1], ends_a[0]))
+    b = wp.vec3i(wp.where(places[1] >= ONE, ends_b[1], ends_b[0]))
+    count = int(1)
+    if places[0] > ZERO and places[0] < ONE:
+        a[count] = ends_a[1]
+        count += 1
+    if places[1] > ZERO and places[1] < ONE:
+        b[count] = ends_b[1]
+        count += 1
+    return feature_of(count, a, b, normal, 0, 1.0)
+
+
+@wp.func
+def nearest_of_capsules(a: Shape, b: Shape) -> Nearest:
+    """A sphere is a capsule of no length."""
+    half_a, half_b = a.half[2] * axis_of(a, 2), b.half[2] * axis_of(b, 2)
+    gap = b.position - half_b - a.position + half_a
+    places = places_on_segments(gap, half_a + half_a, half_b + half_b)
+    offset = gap + places[1] * (half_b + half_b) - places[0] * (half_a + half_a)
+    length = wp.length(offset)
+    is_held = length <= wp.float64(1e-12) * (a.reach + b.reach)
+    normal = offset / wp.max(length, TINY)
+    if is_held:
+        normal = unit_or(wp.cross(half_a, half_b), perpendicular(axis_of(b, 2)))
+    feature = on_segments(places, wp.vec2i(0, TOP), wp.vec2i(0, TOP), normal)
+    feature.rules = wp.where(is_held, HELD, 0)
+    return Nearest(length - a.radius - b.radius, normal, feature)
+
+
+@wp.func
+def parting_of_boxes(a: Shape, b: Shape, limit: wp.float64) -> Nearest:
+    """The best of the 15 axes that can part two boxes."""
+    turn = wp.transpose(a.rotation) * b.rotation
+    offset = (b.position - a.position) * a.rotation
+    spread = wp.matrix_from_rows(wp.abs(turn[0]), wp.abs(turn[1]), wp.abs(turn[2]))
+    gaps_a = wp.abs(offset) - a.half - spread * b.half
+    gaps_b = wp.abs(offset * turn) - b.half - a.half * spread
+    best, normal = wp.max(wp.max(gaps_a), wp.max(gaps_b)), wp.vec3d()
+    if best > limit:
+        return Nearest(best, normal, Feature())
+    axes_b = wp.transpose(turn)
+    if wp.max(gaps_a) >= best:
+        normal[int(wp.argmax(gaps_a))] = ONE
+    else:
+        normal = axes_b[int(wp.argmax(gaps_b))]
+    # Rounding must not make two edges win over a face that they lie in.
+    slack = wp.float64(1e-6) * (a.reach + b.reach)
+    pair = int(0)
+    while pair < 9:
+        edge = wp.vec3d()
+        edge[pair // 3] = ONE
+        axis = wp.cross(edge, axes_b[pair % 3])
+        pair += 1
+        length = wp.length(axis)
+        gap = wp.abs(wp.dot(axis, offset)) - wp.dot(wp.abs(axis), a.half) - wp.dot(wp.abs(axis * turn), b.half)
+        if length > wp.float64(1e-3) and gap > (best + slack) * length:
+            best = gap / length
+            normal = axis / length
+    return Nearest(best, a.rotation * normal * side_of(wp.dot(normal, offset)), Feature())
+
+
+@wp.func
+def over_box_face(a: Shape, box: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
+    """The best of the box's faces. It has a feature only if no other normal can be better."""
+    offset = (a.centre - box.position) * box.rotation
+    best, best_axis, best_corner, best_place = wp.float64(-wp.inf), int(0), int(0), wp.vec3d()
+    axis = int(0)
+    while axis < 3 and best <= limit:
+        side = side_of(offset[axis])
+        corner, point = extreme_point(a, hulls, -side * axis_of(box, axis))
+        place = (point - box.position) * box.rotation
+        gap = side * place[axis] - box.half[axis] - a.radius
+        if gap > best:
+            best = gap
+            best_axis = axis
+            best_corner = corner
+            best_place = place
+        axis += 1
+    nearest = Nearest(best, -side_of(offset[best_axis]) * axis_of(box, best_axis), Feature())
+    # A point that has sunk in must be nearest to this face too.
+    excess = wp.abs(best_place) - box.half
+    if best <= limit and wp.max(excess[(best_axis + 1) % 3], excess[(best_axis + 2) % 3]) <= wp.min(
+        best + a.radius, ZERO
+    ):
+        if best + a.radius > -box.half[best_axis]:
+            face = box_corners(best_axis, offset[best_axis] >= ZERO)
+            nearest.feature = feature_of(
+                3, wp.vec3i(best_corner), wp.vec3i(face[0], face[1], face[2]), nearest.normal, 0, 1.0
+            )
+    return nearest
+
+
+@wp.func(inline=False)
+def nearest_features(a: Shape, b: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
+    """It has a feature, unless the shapes are farther apart than `limit`."""
+    if (a.kind == SPHERE or a.kind == CAPSULE) and (b.kind == SPHERE or b.kind == CAPSULE):
+        return nearest_of_capsules(a, b)
+    guess = unit(b.centre - a.centre)
+    if b.kind == BOX and a.kind != SPHERE:
+        nearest = over_box_face(a, b, hulls, limit)
+        if nearest.distance > limit or nearest.feature.count > 0:
+            return nearest
+        guess = nearest.normal
+    return nearest_of_any(a, b, hulls, guess, limit)

@@ -1,0 +1,239 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
+# mypy: disable-error-code="return-value, type-var, call-arg"
+"""The contacts of a shape with the *ridges* of a scene's mesh: the edges at which that falls away, and their ends.
+
+A ridge meets the shape as a capsule of no radius would. Its points count by how sharp it is, so that a flat mesh has
+none, and only if their normal is one of the whole mesh, so that nothing catches on it. They are not differentiated.
+"""
+
+import functools
+
+import warp as wp
+
+from warplayers.collision.contacts.face_kernels import Faces
+from warplayers.collision.contacts.normal_kernels import Nearest, axis_of, nearest_features
+from warplayers.collision.contacts.patch_kernels import Candidate, Pair, added, patch_of_faces
+from warplayers.collision.contacts.point_kernels import (
+    ALIKE,
+    CROSSES,
+    DEEPEST,
+    END_ZONE,
+    INSIDE_FIRST,
+    TURNS,
+    Feature,
+    excess_share,
+)
+from warplayers.collision.contacts.triangle_kernels import SHARP, Triangle, stepped, triangle_functions
+from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape, across, perpendicular, side_of, unit
+from warplayers.shapes.kernel_types import CAPSULE
+
+MOST_MARKS = 16
+"""Of one shape with one mesh. Beyond that, the two that are nearest to each other become one."""
+
+FACING = wp.float64(0.8)
+"""The cosine between the normals of a triangle and of a point, above which the shape lies on that triangle."""
+
+
+@wp.struct
+class Mark:
+    """A point on a ridge. Each triangle beside it finds it, and what they know is merged."""
+
+    candidate: Candidate
+    is_corner: bool  # Whether it is a corner of the overlap with a flat face of the shape.
+    direction: wp.vec3d  # Of the ridge; away from the point, if that is its end.
+    sides: int  # At a crossing: 1 for a triangle that the shape lies on to the left of the ridge, and -1 to the right.
+    widest: wp.float64  # At an end: the greatest sine between this ridge and another,
+    goes_on: bool  # and whether one goes on from it.
+
+
+@wp.func
+def as_capsule(start: wp.vec3d, end: wp.vec3d) -> Shape:
+    axis, middle, half = unit(end - start), HALF * (start + end), HALF * wp.length(end - start)
+    first = perpendicular(axis)
+    rotation = wp.matrix_from_cols(first, wp.cross(axis, first), axis)
+    return Shape(CAPSULE, 0, wp.vec3d(ZERO, ZERO, half), ZERO, middle, rotation, middle, half)
+
+
+@wp.func
+def is_at_end(feature: Feature) -> bool:
+    return feature.b[1] == feature.b[0] and feature.b[2] == feature.b[0]
+
+
+@wp.func
+def coincides(shape: Shape, first: Candidate, second: Candidate) -> bool:
+    near = wp.float64(1e-5) * shape.reach + END_ZONE * shape.radius
+    is_alike = wp.dot(first.point.normal, second.point.normal) > ALIKE
+    return is_alike and wp.length_sq(first.point.on_a - second.point.on_a) <= near * near
+
+
+@wp.func
+def merged(shape: Shape, old: Mark, new: Mark) -> Mark:
+    mark = old
+    cosine = wp.dot(old.direction, new.direction)
+    if is_at_end(old.candidate.feature) and is_at_end(new.candidate.feature):
+        mark.widest = wp.max(old.widest, wp.length(wp.cross(old.direction, new.direction)))
+        mark.goes_on = old.goes_on or cosine < -HALF
+    elif cosine > ALIKE:
+        mark.sides = wp.clamp(old.sides + new.sides, -1, 1)
+    if shape.kind == CAPSULE and new.candidate.point.distance < old.candidate.point.distance:
+        mark.candidate = new.candidate
+    mark.candidate.feature.factor = wp.max(old.candidate.feature.factor, new.candidate.feature.factor)
+    return mark
+
+
+@wp.func
+def factor_of(mark: Mark) -> float:
+    """A vertex in the middle of a straight ridge is no corner of the overlap."""
+    return mark.candidate.feature.factor * wp.where(mark.is_corner and mark.goes_on, stepped(mark.widest), 1.0)
+
+
+@wp.func(inline=False)
+def with_mark(shape: Shape, new: Mark, marks: wp.array[Mark], count: int) -> int:
+    """`marks` has room for one more than MOST_MARKS."""
+    for index in range(count):
+        if coincides(shape, marks[index].candidate, new.candidate):
+            marks[index] = merged(shape, marks[index], new)
+            return count
+    marks[count] = new
+    if count < MOST_MARKS:
+        return count + 1
+    kept, dropped, least = int(0), int(1), wp.float64(wp.inf)
+    for first in range(count):
+        for second in range(first + 1, count + 1):
+            one, other = marks[first].candidate.point, marks[second].candidate.point
+            apart = (
+                wp.length_sq(one.on_a - other.on_a)
+                + wp.length_sq(one.normal - other.normal) * shape.reach * shape.reach
+            )
+            if apart < least:
+                least = apart
+                kept = wp.where(one.distance <= other.distance, first, second)
+                dropped = first + second - kept
+    marks[kept].candidate.feature.factor = wp.min(factor_of(marks[kept]) + factor_of(marks[dropped]), 1.0)
+    marks[kept].goes_on = False
+    marks[dropped] = marks[count]
+    return count
+
+
+@wp.func(inline=False)
+def ridge_patch(shape: Shape, marks: wp.array[Mark], count: int, patch: wp.array[Candidate], corner_count: int) -> int:
+    """Replaces the corners' points in `patch` with the marks that are not among those, and gives their count."""
+    for index in range(count):
+        for corner in range(corner_count):
+            if coincides(shape, marks[index].candidate, patch[corner]):
+                marks[index].candidate.feature.factor = 0.0
+    kept = int(0)
+    for index in range(count):
+        mark = marks[index]
+        feature = mark.candidate.feature
+        feature.factor = factor_of(mark)
+        if mark.is_corner and not is_at_end(feature):
+            feature.rules = wp.where(mark.sides == 0, CROSSES, TURNS)
+            if mark.sides < 0:
+                feature.b = wp.vec3i(feature.b[2], feature.b[2], feature.b[0])
+        if feature.factor > 0.0:
+            patch[kept] = Candidate(feature, mark.candidate.point)
+            kept += 1
+    return kept
+
+
+@wp.func
+def comes_first(first: wp.vec3d, second: wp.vec3d) -> bool:
+    """An order of places, by which the triangles on both sides give a ridge the same direction."""
+    return wp.dot(second - first, wp.vec3d(wp.float64(0.8191725), wp.float64(0.6710436), wp.float64(0.5497005))) > ZERO
+
+
+@functools.cache
+def ridge_function(real: type) -> wp.Function:
+    Meshes, _, _, _, _, _, is_sunk, is_exposed, bend_at = triangle_functions(real)
+
+    @wp.func
+    def beside_capsule(
+        pair: Pair,
+        mesh: Shape,
+        meshes: Meshes,
+        hulls: Hulls,
+        nearest: Nearest,
+        outward: wp.vec3d,
+        patch: wp.array[Candidate],
+    ) -> int:
+        """The ridge's nearest point to what lies between the balls at the capsule's ends."""
+        feature = nearest.feature
+        if feature.a[1] == feature.a[0]:
+            return 0
+        feature.rules = feature.rules | INSIDE_FIRST | wp.where(feature.count == 3, CROSSES, 0)
+        count = added(pair, hulls, feature, -ONE, patch, 0)
+        if count > 0 and wp.dot(pair.normal, outward) > ZERO:
+            if is_sunk(meshes, mesh, patch[0].point.on_a - pair.a.radius * pair.normal):
+                feature.guess = -feature.guess
+                count = added(pair, hulls, feature, -ONE, patch, 0)
+        return count
+
+    @wp.func(inline=False)
+    def with_ridge(
+        shape: Shape,
+        mesh: Shape,
+        meshes: Meshes,
+        hulls: Hulls,
+        faces: Faces,
+        triangle: Triangle,
+        outward: wp.vec3d,
+        side: int,
+        limit: wp.float64,
+        patch: wp.array[Candidate],
+        marks: wp.array[Mark],
+        start: int,
+    ) -> int:
+        """Adds the marks on one side of a triangle whose normal is `outward`. `patch` is room to work in."""
+        ends = wp.vec2i(side, (side + 1) % 3)
+        if not comes_first(triangle.points[ends[0]], triangle.points[ends[1]]):
+            ends = wp.vec2i(ends[1], ends[0])
+        ridge = as_capsule(triangle.points[ends[0]], triangle.points[ends[1]])
+        direction = axis_of(ridge, 2)
+        onward = unit(across(ridge.position - triangle.points[(side + 2) % 3], direction))
+        sharpness = stepped(bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / SHARP)
+        if sharpness == 0.0:
+            return start
+        nearest = nearest_features(shape, ridge, hulls, limit)
+        if not nearest.distance <= limit:
+            return start
+
+        pair = Pair(shape, ridge, nearest.normal, limit)
+        if shape.kind == CAPSULE:
+            found = beside_capsule(pair, mesh, meshes, hulls, nearest, outward, patch)
+        else:
+            if wp.dot(nearest.normal, onward) > HALF:
+                # The ridge is nearest to a flank of a shape that lies on the triangle, and may still be under its face.
+                pair.normal = -outward
+                nearest.feature.count = 0
+            found = patch_of_faces(pair, hulls, faces, nearest, patch)
+
+        count = int(start)
+        for index in range(found):
+            feature, point = patch[index].feature, patch[index].point
+            mark = Mark(patch[index], feature.count == 3 and feature.rules == 0, direction, 0, ZERO, False)
+            mark.is_corner = mark.is_corner and shape.kind != CAPSULE
+            if is_at_end(feature):
+                mark.direction = wp.where(feature.b[0] == 0, direction, -direction)
+            elif feature.a[2] != feature.a[0] or feature.b[1] != feature.b[0]:
+                mark.is_corner = False
+            elif -wp.dot(point.normal, outward) > FACING:
+                mark.sides = int(side_of(wp.dot(wp.cross(direction, point.normal), onward)))
+            feature.factor = sharpness
+            if feature.rules & DEEPEST != 0:
+                feature.factor = sharpness * stepped(
+                    excess_share(shape, ridge, point.distance, patch[index - 1].point.distance)
+                )
+                feature.rules = feature.rules & ~DEEPEST
+                feature.rivals = wp.vec2i()
+            for row in range(3):
+                feature.b[row] = triangle.corners[wp.where(feature.b[row] == 0, ends[0], ends[1])]
+            mark.candidate.feature = feature
+            on_ridge = point.on_a + point.distance * point.normal
+            if wp.dot(point.normal, outward) < HALF and is_exposed(
+                meshes, mesh, triangle, on_ridge, -point.normal, shape.reach
+            ):
+                count = with_mark(shape, mark, marks, count)
+        return count
+
+    return with_ridge

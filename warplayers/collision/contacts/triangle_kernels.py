@@ -1,0 +1,303 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
+# mypy: disable-error-code="return-value, type-var, call-arg"
+"""What the contacts with a scene's mesh ask of its triangles. Only `mesh_points` is differentiated.
+
+Nothing here needs to know which triangles share an edge. A *probe*, which is a search for the closest point from just
+off the surface, tells what lies round a place, so an unwelded mesh is as smooth as a welded one.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import warp as wp
+
+from warplayers.collision.convex_kernels import ONE, TINY, ZERO, Shape, area_vector, side_of, unit_or
+from warplayers.collision.inside_kernels import ASIDE, inside_function
+from warplayers.collision.mesh_kernels import mesh_functions
+from warplayers.collision.pair_types import obstacles_struct
+from warplayers.shapes.native import WIDTH
+from warplayers.shapes.search_kernels import CAPACITY, search_functions
+
+SHEET, SOLID, ORIENTED = range(3)
+"""A mesh has no inside; or it has one; or its faces also tell which side that is."""
+
+SHARP = wp.float64(0.2)
+"""The bend, in radians, from which an edge carries a contact's whole weight."""
+
+PROBE_SHARE = wp.float64(0.01)
+"""How far a probe starts from the surface, over the size of the triangle or of the shape."""
+
+PROBE_SLACK = wp.float64(0.99)
+"""A probe finds what is nearer than this share of where it started from, which leaves a cone of 8 degrees."""
+
+
+@wp.struct
+class Triangle:
+    corners: wp.vec3i  # Its vertices.
+    points: wp.mat33d  # Where they are in the world, as rows.
+    normal: wp.vec3d  # Zero if it has no area.
+    noise: wp.float64  # What rounding may have done to them.
+
+
+@wp.struct
+class Foot:
+    """The closest point of a triangle."""
+
+    point: wp.vec3d
+    count: int  # 3 inside the triangle, 2 on an edge, and 1 at a vertex.
+    corners: wp.vec3i  # Of that, filled up with the first.
+
+
+@wp.struct
+class Region:
+    """In a mesh's frame: within `radius` of a box, and above a plane."""
+
+    lower: wp.vec3d
+    upper: wp.vec3d
+    radius: wp.float64
+    normal: wp.vec3d  # Zero, with a negative height, for no plane.
+    height: wp.float64
+
+
+@wp.struct
+class Walk:
+    """Through the triangles that may reach into a region."""
+
+    face: int  # The present one, or -1 at the end.
+    leaf: int
+    slots: int  # A bit for each of the leaf's triangles that is yet to come.
+    top: int  # Of the stack.
+    visits: int
+
+
+@wp.func
+def lowest_bit(bits: int) -> int:
+    return (wp.cast(float(bits & -bits), wp.int32) >> 23) - 127
+
+
+@wp.func
+def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
+    area = area_vector(points[1] - points[0], points[2] - points[0])
+    is_flat = not wp.dot(area, area) > TINY
+    foot, least = Foot(point, 3, corners), wp.float64(wp.inf)
+    for start in range(3):
+        end = (start + 1) % 3
+        edge, offset = points[end] - points[start], point - points[start]
+        if is_flat or wp.dot(wp.cross(edge, offset), area) < wp.float64(-1e-12) * wp.dot(area, area):
+            along = wp.clamp(wp.dot(offset, edge) / (wp.dot(edge, edge) + TINY), ZERO, ONE)
+            square = wp.length_sq(offset - along * edge)
+            if square < least:
+                least = square
+                foot = Foot(
+                    points[start] + along * edge, 1, wp.vec3i(wp.where(along < ONE, corners[start], corners[end]))
+                )
+                if along > ZERO and along < ONE:
+                    foot.count = 2
+                    foot.corners[1] = corners[end]
+    if foot.count == 3:
+        foot.point = point + area * (wp.dot(points[0] - point, area) / wp.dot(area, area))
+    return foot
+
+
+@wp.func
+def in_frame(mesh: Shape, point: wp.vec3d) -> wp.vec3d:
+    return (point - mesh.position) * mesh.rotation
+
+
+@wp.func
+def stepped(weight: wp.float64) -> float:
+    """Rounded to one of a few values up to 1, so that it is a constant of the differentiable op."""
+    if weight < wp.float64(1e-4):
+        return 0.0
+    return wp.min(wp.pow(2.0, 0.25 * wp.round(4.0 * wp.log2(float(weight)))), 1.0)
+
+
+@functools.cache
+def mesh_points_function(real: type) -> wp.Function:
+    vec3 = wp.types.vector(3, real)
+
+    @wp.func
+    def mesh_points(vertices: wp.array[vec3], mesh: Shape, corners: wp.vec3i) -> wp.mat33d:
+        """As `corner_points`, for a mesh."""
+        first, second = wp.vec3d(vertices[corners[0]]), wp.vec3d(vertices[corners[1]])
+        return wp.matrix_from_rows(first, second, wp.vec3d(vertices[corners[2]])) * wp.transpose(mesh.rotation)
+
+    return mesh_points
+
+
+class TriangleFunctions(NamedTuple):
+    Meshes: type
+    triangle_at: wp.Function
+    facing: wp.Function
+    start_walk: wp.Function
+    walked: wp.Function
+    nearest_to: wp.Function
+    is_sunk: wp.Function
+    is_exposed: wp.Function
+    bend_at: wp.Function
+
+
+@functools.cache
+def meshes_struct(real: type) -> type:
+    Obstacles = obstacles_struct(real)
+
+    @wp.struct
+    class Meshes:
+        scene: Obstacles
+        sides: wp.array[int]  # SHEET, SOLID or ORIENTED
+
+    return Meshes
+
+
+@functools.cache
+def triangle_functions(real: type) -> TriangleFunctions:
+    vec3, row = wp.types.vector(3, real), wp.types.vector(WIDTH, real)
+    boxes, triangles = wp.types.matrix((6, WIDTH), real), wp.types.matrix((9, WIDTH), real)
+    Meshes, mesh_points = meshes_struct(real), mesh_points_function(real)
+    is_inside, nearest_face = inside_function(real), search_functions(real).nearest_face
+    mesh_bound = mesh_functions(real).mesh_bound
+    epsilon = float(np.finfo(wp.dtype_to_numpy(real)).eps)
+    # Vertices in float64 have mostly been through a file in float32.
+    vertex_epsilon = float(np.finfo(np.float32).eps)
+
+    @wp.func(inline=False)
+    def triangle_at(meshes: Meshes, mesh: Shape, face: int) -> Triangle:
+        """A tree can come through `jit` as plain arrays, so nothing in it is trusted."""
+        triangle = Triangle()
+        if face >= 0 and face < meshes.scene.faces.shape[0]:
+            corners = meshes.scene.faces[face]
+            if wp.min(corners) >= 0 and wp.max(corners) < meshes.scene.vertices.shape[0]:
+                offsets = mesh_points(meshes.scene.vertices, mesh, corners)
+                triangle.corners = corners
+                triangle.points = offsets + wp.matrix_from_rows(mesh.position, mesh.position, mesh.position)
+                triangle.normal = unit_or(area_vector(offsets[1] - offsets[0], offsets[2] - offsets[0]), wp.vec3d())
+                largest = wp.max(wp.max(wp.abs(offsets[0]), wp.max(wp.abs(offsets[1]), wp.abs(offsets[2]))))
+                triangle.noise = wp.float64(vertex_epsilon) * largest
+        return triangle
+
+    @wp.func
+    def facing(meshes: Meshes, mesh: Shape, triangle: Triangle, point: wp.vec3d) -> wp.vec3d:
+        """The normal out of the mesh, or towards `point` where the faces do not tell."""
+        if meshes.sides[mesh.index] == ORIENTED:
+            return triangle.normal * wp.float64(meshes.scene.solids.orientation[mesh.index])
+        return triangle.normal * side_of(wp.dot(triangle.normal, point - triangle.points[0]))
+
+    @wp.func
+    def start_walk(meshes: Meshes, mesh: Shape, stack: wp.array[int]) -> Walk:
+        stack[0] = meshes.scene.tree.roots[mesh.index]
+        return Walk(-1, 0, 0, 1, 0)
+
+    @wp.func
+    def slots_in(region: Region, node: boxes, heights: row) -> int:
+        lower, upper = vec3(region.lower), vec3(region.upper)
+        squares = row()
+        for axis in range(3):
+            gap = wp.max(wp.max(node[axis] - row(upper[axis]), row(lower[axis]) - node[3 + axis]), row())
+            squares += wp.cw_mul(gap, gap)
+        radius = real(region.radius) + real(2.0 * epsilon) * wp.max(wp.max(wp.abs(lower), wp.abs(upper)))
+        slots = int(0)
+        for slot in range(WIDTH):
+            slots |= (int(squares[slot] <= radius * radius) & int(heights[slot] > real(region.height))) << slot
+        return slots
+
+    @wp.func
+    def node_slots(region: Region, node: boxes) -> int:
+        normal, heights = vec3(region.normal), row()
+        for axis in range(3):
+            heights += wp.where(normal[axis] > real(0.0), node[3 + axis], node[axis]) * normal[axis]
+        return slots_in(region, node, heights)
+
+    @wp.func
+    def leaf_slots(region: Region, leaf: triangles) -> int:
+        normal, node = vec3(region.normal), boxes()
+        for axis in range(3):
+            node[axis] = wp.min(leaf[axis], wp.min(leaf[3 + axis], leaf[6 + axis]))
+            node[3 + axis] = wp.max(leaf[axis], wp.max(leaf[3 + axis], leaf[6 + axis]))
+        first = leaf[0] * normal[0] + leaf[1] * normal[1] + leaf[2] * normal[2]
+        second = leaf[3] * normal[0] + leaf[4] * normal[1] + leaf[5] * normal[2]
+        third = leaf[6] * normal[0] + leaf[7] * normal[1] + leaf[8] * normal[2]
+        return slots_in(region, node, wp.max(first, wp.max(second, third)))
+
+    @wp.func(inline=False)
+    def walked(meshes: Meshes, region: Region, stack: wp.array[int], start: Walk) -> Walk:
+        """On to the next triangle."""
+        tree = meshes.scene.tree
+        nodes, leaves = tree.children.shape[0], tree.leaf_faces.shape[0]
+        leaf, slots, top, visits = int(start.leaf), int(start.slots), int(start.top), int(start.visits)
+        while slots == 0:
+            if top == 0 or visits > nodes + leaves:
+                return Walk(-1, 0, 0, 0, visits)
+            top -= 1
+            visits += 1
+            child = stack[top]
+            if child < 0 and ~child < leaves:
+                leaf = ~child
+                slots = leaf_slots(region, wp.cast(tree.corner_bits[leaf], triangles))
+            elif child >= 0 and child < nodes and top <= CAPACITY - WIDTH:
+                near, children = node_slots(region, wp.cast(tree.box_bits[child], boxes)), tree.children[child]
+                for slot in range(WIDTH):
+                    stack[top] = children[slot]
+                    top += near >> slot & 1
+        face = tree.leaf_faces[leaf, lowest_bit(slots)]
+        return Walk(wp.where(face < 0, meshes.scene.faces.shape[0], face), leaf, slots & (slots - 1), top, visits)
+
+    @wp.func(inline=False)
+    def nearest_to(meshes: Meshes, mesh: Shape, point: wp.vec3d, limit: wp.float64) -> int:
+        """The face that is nearest to a point in the world, if one is within `limit`, or -1."""
+        root = meshes.scene.tree.roots[mesh.index]
+        face, _square = nearest_face(meshes.scene.tree, root, vec3(in_frame(mesh, point)), real(limit * limit))
+        return face
+
+    @wp.func(inline=False)
+    def is_sunk(meshes: Meshes, mesh: Shape, point: wp.vec3d) -> bool:
+        local, solids = in_frame(mesh, point), meshes.scene.solids
+        if meshes.sides[mesh.index] == SHEET or mesh_bound(meshes.scene, mesh.index, local) >= ZERO:
+            return False
+        size = wp.max(wp.cast(solids.upper_bits[mesh.index], vec3) - wp.cast(solids.lower_bits[mesh.index], vec3))
+        return is_inside(meshes.scene.tree, solids, mesh.index, local, wp.float64(ASIDE) * wp.float64(size))
+
+    @wp.func
+    def probe_length(triangle: Triangle, size: wp.float64) -> wp.float64:
+        points = triangle.points
+        sides = wp.vec3d(
+            wp.length_sq(points[1] - points[0]),
+            wp.length_sq(points[2] - points[1]),
+            wp.length_sq(points[0] - points[2]),
+        )
+        least = wp.float64(200.0 * epsilon / vertex_epsilon) * triangle.noise + wp.float64(10.0) * triangle.noise
+        return wp.max(PROBE_SHARE * wp.min(wp.sqrt(wp.min(sides)), size), least)
+
+    @wp.func
+    def is_exposed(
+        meshes: Meshes, mesh: Shape, triangle: Triangle, point: wp.vec3d, outward: wp.vec3d, size: wp.float64
+    ) -> bool:
+        """Whether `outward` is a normal of the whole mesh at this point of the triangle, and not of that alone."""
+        length = probe_length(triangle, size)
+        return nearest_to(meshes, mesh, point + length * outward, PROBE_SLACK * length) < 0
+
+    @wp.func(inline=False)
+    def bend_at(
+        meshes: Meshes,
+        mesh: Shape,
+        triangle: Triangle,
+        normal: wp.vec3d,
+        point: wp.vec3d,
+        onward: wp.vec3d,
+        size: wp.float64,
+    ) -> wp.float64:
+        """The sine of the angle by which the mesh falls away, going `onward` from a point of the triangle's border.
+
+        It is negative where the mesh rises, and 1 where that ends or falls steeply.
+        """
+        step = probe_length(triangle, size) * (onward + normal)
+        face = nearest_to(meshes, mesh, point + step, PROBE_SLACK * wp.length(step))
+        if face < 0:
+            return ONE
+        other = triangle_at(meshes, mesh, face)
+        heights = other.points * normal - wp.vec3d(wp.dot(point, normal))
+        if wp.max(wp.abs(heights)) <= wp.float64(8.0) * (triangle.noise + other.noise):
+            return ZERO
+        return wp.length(wp.cross(normal, other.normal)) * side_of(-wp.max(heights) - wp.min(heights))
+
+    return TriangleFunctions(Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, is_exposed, bend_at)
