@@ -6,7 +6,15 @@ import typing as _typing
 
 from warplayers.collision import ClosestPoints, Witnesses, closest_point, shape_distance
 from warplayers.core import HashGrid, Op, check_gradients, function_op, hash_grid, kernel_op
-from warplayers.dynamics import Ground, RigidBodyState, forward_dynamics, inverse_dynamics, mass_matrix, rigid_body_step
+from warplayers.dynamics import (
+    Contacts,
+    Ground,
+    RigidBodyState,
+    forward_dynamics,
+    inverse_dynamics,
+    mass_matrix,
+    rigid_body_step,
+)
 from warplayers.kinematics import (
     Distances,
     IKResult,
@@ -36,6 +44,7 @@ __all__ = [
     "Actuator",
     "ClosestPoints",
     "Collider",
+    "Contacts",
     "DepthCamera",
     "Distances",
     "Equality",

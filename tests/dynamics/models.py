@@ -114,4 +114,4 @@ def simulate(robot, state, length, **options):
 def tangle_with_spheres(radius):
     robot, sphere = wl.Robot.from_urdf(io.StringIO(tangle())), wl.Collider("sphere", radius)
     links = [dataclasses.replace(link, colliders=[sphere] * (link.mass > 0)) for link in robot.links]
-    return wl.Robot(links, robot.joints)
+    return wl.Robot(links, robot.joints, excluded_pairs=[("i", name) for name in "abcdefgh"])

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from warplayers.dynamics.inertia import typical_diagonal
+
 
 def directional_derivative(function, point, direction, step):
     """Central differences of order eight, over pytrees of NumPy arrays."""
@@ -76,6 +78,18 @@ def check_second_derivatives(function, points, step, tolerance):
         assert abs(expected) > 1e-6
         for name, way in ways.items():
             np.testing.assert_allclose(way(*point), expected, tolerance, err_msg=f"{name}, {where}")
+
+
+def coriolis_rule(robot, bias, matrix, v, dt, trees):
+    """The manual's rule for the Coriolis forces `bias(v)`: the efforts in their place, and the joints' brakes.
+
+    `trees` numbers from 1 the tree that each velocity is in, with a minus for one that slides.
+    """
+    drift, trees = -np.linalg.solve(matrix, bias(v)), np.array(trees)
+    angles = np.array([np.sum((dt * v[(trees == abs(tree)) & (trees >= 0)]) ** 2) for tree in trees])
+    share = 30 * (trees >= 0) * (dt * dt * drift) ** 2
+    ahead = (v + dt * drift * (1 - 0.5 / (1 + angles))) / (1 + share)
+    return bias(ahead), share * typical_diagonal(robot) / dt
 
 
 def _unit(quaternion):

@@ -5,8 +5,8 @@ import pytest
 import warplayers as wl
 from tests.dynamics import models
 from tests.dynamics.models import at_rest, simulate
-from tests.dynamics.oracles import assert_close
-from warplayers.dynamics import equations, solver_kernels
+from tests.dynamics.oracles import assert_close, coriolis_rule
+from warplayers.dynamics import advance, solver_kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate", "ignore:.*settotalmass")
 
@@ -41,20 +41,20 @@ def go2(shared, height):
     return robot, q, {"kp": 60.0, "kd": 2.0, "target": q}
 
 
-def assert_at_rest_on_the_ground(robot, states):
+def assert_at_rest_on_the_ground(robot, states, margin=0.0):
     assert np.isfinite(states.q).all()
     last = states.v[-len(states.v) // 10 :]
     assert np.abs(last).max() < 5e-3, "it moves"
     assert np.abs(np.diff(last, axis=0)).max() < 2e-4, "it jitters"
-    assert -1.5e-3 < heights(robot, states.q[-1]).min() < 0
+    assert -1.5e-3 < heights(robot, states.q[-1]).min() - margin < 0
 
 
 @pytest.mark.parametrize("dt", [0.002, 0.01])
-@pytest.mark.parametrize("name", ["ant", "hopper", "half_cheetah"])
-def test_walkers_land_and_come_to_rest(shared, name, dt):
+@pytest.mark.parametrize(("name", "margin"), [("ant", 0.02), ("hopper", 0.002), ("half_cheetah", 0.0)])
+def test_walkers_land_and_come_to_rest(shared, name, margin, dt):
     pytest.importorskip("mujoco")
     robot = wl.Robot.from_mjcf(shared / "robots" / f"{name}.xml")
-    assert_at_rest_on_the_ground(robot, simulate(robot, at_rest(robot), round(10 / dt), dt=dt))
+    assert_at_rest_on_the_ground(robot, simulate(robot, at_rest(robot), round(10 / dt), dt=dt), margin)
 
 
 @pytest.mark.parametrize("dt", [0.002, 0.01])
@@ -122,21 +122,32 @@ def test_the_ground_is_there_by_default_only_for_a_robot_that_can_fall():
     assert simulate(BALL, placed(0.2), 100, dt=0.01, ground=False).q[-1, 2] < -4.0
 
 
-def test_the_solver_finds_the_forces_of_the_documented_law(x64):
+@pytest.mark.parametrize("dissipation", [0.5, 2.0, 5.0])
+def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
     """Checks the balance of forces after one step from random states, with Jacobians from the kinematics."""
-    generator, dt, ground = np.random.default_rng(0), 0.01, wl.Ground()
+    generator, dt, ground = np.random.default_rng(0), 0.01, wl.Ground(dissipation=dissipation)
     tangle = models.tangle_with_spheres(radius=0.3)
     links = [link.name for link in tangle.links if link.colliders]
     rounded = lambda x, width: np.where(x > width, x - width / 2, np.maximum(x, 0) ** 2 / (2 * width))
-    push = lambda depth, rising: (
-        3e4 * rounded(depth, ground.smoothing) * rounded(1.25 - ground.dissipation * rising, 0.5)
-    )
-    options = {"dt": dt, "ground": ground, "limits": False, "contact_stiffness": 3e4, "friction": 0.8}
+    memory = np.clip((3 - dissipation) / 2, 0, 1)
 
-    @jax.jit
+    def push(depth, before, rising):
+        start, end = depth + dt * (memory * before - 0.2 * (1 - memory) * rising), depth - dt * rising
+        # Simpson's rule is exact on each of the ramp's pieces.
+        ends = np.sort([start, end, *(np.clip(x, *np.sort([start, end], 0)) for x in (0, ground.smoothing))], 0)
+        low, middle, high = (rounded(x, ground.smoothing) for x in (ends[:-1], (ends[:-1] + ends[1:]) / 2, ends[1:]))
+        mean = (np.diff(ends, axis=0) * (low + 4 * middle + high) / 6).sum(0) / abs(end - start)
+        return 3e4 * mean * rounded(1.25 - dissipation * rising, 0.5)
+
+    options = {"dt": dt, "ground": ground, "limits": False, "contact_stiffness": 3e4, "friction": 0.8}
+    trees = np.ones(tangle.nv, int)
+    trees[[0, 1, tangle.v_slice("reach").start, *range(tangle.nv)[tangle.v_slice("loose")][:3]]] = -1
+
     def run(q, v):
-        end = wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v
-        needed = wl.inverse_dynamics(tangle, q, v, (end - v) / dt)
+        end, rest = wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v, np.zeros(tangle.nv)
+        bias = lambda v: wl.inverse_dynamics(tangle, q, v, rest, gravity=(0, 0, 0))
+        coriolis, brakes = coriolis_rule(tangle, bias, wl.mass_matrix(tangle, q), v, dt, trees)
+        needed = wl.inverse_dynamics(tangle, q, rest, (end - v) / dt) + coriolis + brakes * end
         return end, needed, wl.forward_kinematics(tangle, q, links).position, wl.link_jacobian(tangle, q, links)
 
     touching = 0
@@ -145,8 +156,9 @@ def test_the_solver_finds_the_forces_of_the_documented_law(x64):
         end, needed, position, jacobian = map(np.array, run(q, v))
         jacobian = jacobian[:, :3] + np.cross(jacobian[:, 3:], [0, 0, -0.3], axisa=1, axisc=1)
         depth, before, after = 0.3 - position[:, 2], jacobian @ v, jacobian @ end
-        drag = 0.8 * push(depth, before[:, 2]) / np.sqrt((after[:, :2] ** 2).sum(1) + ground.slip**2)
-        force = np.column_stack([-drag[:, None] * after[:, :2], push(depth - dt * after[:, 2], after[:, 2])])
+        last = push(depth + dt * before[:, 2], before[:, 2], before[:, 2])
+        drag = 0.8 * last / np.sqrt((after[:, :2] ** 2).sum(1) + (ground.slip / 10) ** 2)
+        force = np.column_stack([-drag[:, None] * after[:, :2], push(depth, before[:, 2], after[:, 2])])
         np.testing.assert_allclose(needed, np.einsum("sk,skj->j", force, jacobian), atol=1e-7 * (1 + abs(force).max()))
         touching += (force[:, 2] > 0).sum()
     assert touching > 80
@@ -175,8 +187,9 @@ def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
 
 
 def test_a_step_that_is_not_solved_gives_nan(monkeypatch):
-    monkeypatch.setattr(solver_kernels, "NEWTON_ITERATIONS", 1)
-    monkeypatch.setattr(equations, "forward_dynamics_op", solver_kernels.forward_dynamics_op.__wrapped__)
+    monkeypatch.setattr(solver_kernels, "NEWTON_ITERATIONS", 2)
+    monkeypatch.setattr(solver_kernels, "_kernels", solver_kernels._kernels.__wrapped__)
+    monkeypatch.setattr(advance, "step_dynamics_op", solver_kernels.step_dynamics_op.__wrapped__)
     robot = models.body(wl.Collider("sphere", 0.1), mass=3.0)  # One that JAX has not traced.
     flying, landing = (wl.rigid_body_step(robot, placed(z, (1, 0, -1, 0, 0, 0)), dt=0.01).v for z in (1.0, 0.099))
     assert flying[2] == pytest.approx(-1 - 0.01 * G)

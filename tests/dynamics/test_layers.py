@@ -127,9 +127,8 @@ def test_unphysical_inertias_get_a_warning_when_they_are_learned(shared):
 @pytest.mark.parametrize(
     ("file", "phrases"),
     [
-        ("panda.urdf", ["mesh colliders"]),
-        ("humanoid.xml", ["tendons", "self-collision"]),
-        ("cassie.xml", ["loop closures"]),
+        ("panda.urdf", ["meshes whose files were not found"]),
+        ("../scenes/skydio_x2/scene.xml", ["fluid forces"]),
     ],
 )
 def test_what_is_not_simulated_gets_one_warning(shared, file, phrases):

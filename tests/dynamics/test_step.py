@@ -10,9 +10,9 @@ import pytest
 import warplayers as wl
 from tests.dynamics import models
 from tests.dynamics.models import at_rest, simulate
-from tests.dynamics.oracles import MuJoCo, assert_close
+from tests.dynamics.oracles import MuJoCo, assert_close, coriolis_rule
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate")
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate", "ignore:.*has no floor")
 
 
 def slider(**options):
@@ -30,10 +30,17 @@ def test_a_trajectory_with_motors_damping_and_external_forces_matches_mujoco(x64
     model.opt.timestep, model.opt.gravity = 0.002, (1.0, 0.0, -5.0)
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT.value
     state = wl.RigidBodyState(robot.random_configuration(0), generator.standard_normal(robot.nv))
+    damping, rest = model.dof_damping.copy(), np.zeros(robot.nv)
     oracle.set_state(*state)
     for control in 2 * generator.standard_normal((30, 2)):
         torque, (on_tail, on_nose) = generator.standard_normal(robot.nv), generator.standard_normal((2, 6))
-        data.ctrl, data.qfrc_applied = control, torque
+        # MuJoCo takes the Coriolis forces at the step's start, so it is given the difference.
+        q, v = oracle.configuration(), data.qvel.copy()
+        bias = lambda v, q=q: oracle.torque(q, v, rest) - oracle.torque(q, rest, rest)
+        matrix = oracle.mass_matrix(q) + np.diag(model.dof_armature + 0.002 * damping)
+        coriolis, brakes = coriolis_rule(robot, bias, matrix, v, 0.002, [-1, -1, -1, *[1] * 7, -1, 1])
+        data.ctrl, data.qfrc_applied, model.dof_damping = control, torque + bias(v) - coriolis, damping + brakes
+        oracle.set_state(q, v)
         mujoco.mj_forward(model, data)
         tail, head, nose = data.body("tail"), data.body("head"), data.site("nose")
         mujoco.mj_applyFT(model, data, on_tail[:3], on_tail[3:], tail.xpos, tail.id, data.qfrc_applied)

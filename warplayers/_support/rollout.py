@@ -30,7 +30,8 @@ def rollout(
     length: int | None = None,
     record: Callable[[Any, Any], Any] | None = None,
     checkpoint: bool = True,
-) -> Rollout:
+    has_aux: bool = False,
+) -> Any:
     """Applies `step` again and again, over given controls or under a policy.
 
     Like `lax.scan`, it compiles at every call unless it is inside `jax.jit`.
@@ -47,10 +48,12 @@ def rollout(
             and the control that led to it. By default the state is kept.
         checkpoint: Keep about `sqrt(T)` states for the gradient and compute the others again, at the cost of one more
             forward pass. `False` keeps all `T`.
+        has_aux: Whether `step` returns `(state, aux)`, as `rigid_body_step` does `with_contacts`.
 
     Returns:
-        `final`, the last state, and `trajectory`, with a first axis of `T` that leaves out the first state. Under
-        `jax.jit`, a trajectory that is not used takes no memory.
+        A `Rollout`: `final`, the last state, and `trajectory`, with a first axis of `T` that leaves out the first
+        state. Under `jax.jit`, a trajectory that is not used takes no memory. With `has_aux`, a pair of that and the
+        `aux` of every step, which has a first axis of `T` too.
     """
     length = _length(controls, length)
 
@@ -59,7 +62,8 @@ def rollout(
         if policy is not None:
             control = policy(state) if controls is None else policy(state, given)
         state = step(state) if policy is None and controls is None else step(state, control)
-        return state, state if record is None else record(state, control)
+        state, aux = _state_and_aux(state) if has_aux else (state, None)
+        return state, (state if record is None else record(state, control), aux)
 
     def first_step(state: Any) -> Any:
         return advance(state, jax.tree.map(lambda leaf: leaf[0], controls))[0]
@@ -70,9 +74,25 @@ def rollout(
     if jax.sharding.get_abstract_mesh().manual_axes and length:
         state = _vary_like_result(first_step, state)
 
+    if checkpoint and _segment_length(length) > 1:
+        state, (trajectory, aux) = _scan_in_segments(advance, state, controls, length)
+    else:
+        state, (trajectory, aux) = lax.scan(advance, state, controls, length)
+    return (Rollout(state, trajectory), aux) if has_aux else Rollout(state, trajectory)
+
+
+def _state_and_aux(result: Any) -> tuple[Any, Any]:
+    """A state is often a named tuple of two, which must not pass for the pair."""
+    if type(result) not in (tuple, list) or len(result) != 2:
+        raise TypeError(
+            f"rollout: with has_aux=True, 'step' must return a pair (state, aux), but gave a {type(result).__name__}.\n"
+            "For a rigid body's contacts, pass with_contacts=True to its step."
+        )
+    return result[0], result[1]
+
+
+def _scan_in_segments(advance: Callable[[Any, Any], tuple[Any, Any]], state: Any, controls: Any, length: int) -> Any:
     segment = _segment_length(length)
-    if not checkpoint or segment < 2:
-        return Rollout(*lax.scan(advance, state, controls, length))
 
     def advance_segment(state: Any, given: Any) -> tuple[Any, Any]:
         return lax.scan(advance, state, given, segment)
@@ -85,7 +105,7 @@ def rollout(
     if left_over:
         state, tail = lax.scan(advance, state, jax.tree.map(lambda leaf: leaf[split:], controls), left_over)
         trajectory = jax.tree.map(lambda *parts: jnp.concatenate(parts), trajectory, tail)
-    return Rollout(state, trajectory)
+    return state, trajectory
 
 
 def _widen_like_result(step: Callable[[Any], Any], state: Any) -> Any:

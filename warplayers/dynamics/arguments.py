@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from warplayers._support import checks
-from warplayers._support.arrays import of_shape
+from warplayers._support.arrays import of_shape, replaced
 from warplayers.dynamics.ground import base_dofs, ground_colliders
 from warplayers.robot import Robot
 
@@ -82,18 +82,41 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
     return non_negative(owner, name, velocity(owner, name, value, robot))
 
 
-def per_collider(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
-    """An entry for each of `ground_colliders`, from an array for those or for all colliders, or from one number."""
+def per_collider(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> tuple[Any, tuple[int, ...]]:
+    """(C,) from one number, or an array for all colliders or for `ground_colliders`; and the colliders that it gave."""
     if value is None:
-        return default.copy()
+        return default.copy(), ()
     if _is_number(value):
         value = np.ones_like(default) * non_negative(owner, name, shaped(owner, name, value, (), "a number"))
-    array, meaning = real_array(owner, name, value), "one entry for each collider"
-    if len(default) < len(robot.colliders):
-        if array.shape == (len(robot.colliders),):
-            return non_negative(owner, name, array)[ground_colliders(robot)]
-        meaning += f" that can touch the floor. It may also have one for each of all {len(robot.colliders)}"
-    return non_negative(owner, name, of_shape(owner, name, array, default.shape, meaning))
+    array, rows, meaning = real_array(owner, name, value), ground_colliders(robot), "one entry for each collider"
+    if array.shape == default.shape:
+        return non_negative(owner, name, array), tuple(range(len(default)))
+    if len(rows) < len(default):
+        meaning += f" that can touch the floor. It may also have one for each of all {len(default)}"
+    array = non_negative(owner, name, of_shape(owner, name, array, rows.shape, meaning))
+    return with_rows(default, rows, array), tuple(rows.tolist())
+
+
+def with_rows(array: np.ndarray, rows: np.ndarray, values: Any) -> Any:
+    """A copy with these rows replaced, which is NumPy's if `values` is."""
+    if isinstance(values, jax.Array):
+        return replaced(array.copy(), rows, values) if len(rows) else array.copy()
+    array = array.copy()
+    array[rows] = values
+    return array
+
+
+def per_actuator(owner: str, name: str, value: Any, default: np.ndarray) -> Any:
+    """(A, 3) from that, or from its first column."""
+    array = real_array(owner, name, value)
+    if array.shape == default.shape[:1]:
+        is_first = np.arange(3)[None] == 0
+        array = array[:, None] * is_first + default * ~is_first
+    meaning = "a row of three for each of robot.actuators. It may also have only the first column"
+    array = of_shape(owner, name, array, default.shape, meaning)
+    if not isinstance(array, jax.core.Tracer) and not np.isfinite(array).all():
+        raise ValueError(f"{owner}: '{name}' must be finite, but holds {array[~np.isfinite(array)][0]}.")
+    return array
 
 
 def link_properties(owner: str, robot: Robot, mass: Any, center_of_mass: Any, inertia: Any) -> dict[str, Any]:

@@ -12,11 +12,9 @@ from warplayers._support.arrays import precision
 from warplayers.dynamics import arguments
 from warplayers.dynamics.aligned_tree import AlignedTree, align_tree
 from warplayers.dynamics.arguments import GRAVITY
-from warplayers.dynamics.constraints import Constraints, build_constraints
-from warplayers.dynamics.equation_kernels import inverse_dynamics_op, mass_matrix_op
+from warplayers.dynamics.equation_kernels import forward_dynamics_op, inverse_dynamics_op, mass_matrix_op
 from warplayers.dynamics.inertia import Bodies, check_inertia, merge_links
-from warplayers.dynamics.solver_kernels import forward_dynamics_op
-from warplayers.dynamics.sparsity import Sparsity, build_sparsity
+from warplayers.dynamics.sparsity import build_sparsity
 from warplayers.robot import Robot
 from warplayers.robot.tables import in_precision
 
@@ -128,53 +126,23 @@ def _as_inputs(dtype: np.dtype, bodies: Bodies, **arrays: Any) -> dict[str, Any]
     return {"bodies": Bodies(*cast(dtype, *bodies))} | {name: jnp.asarray(x, dtype) for name, x in arrays.items()}
 
 
-def solve(
-    tree: AlignedTree,
-    sparsity: Sparsity,
-    constraints: Constraints,
-    bodies: Bodies,
-    q: jax.Array,
-    v: jax.Array,
-    torque: Any,
-    *,
-    gravity: Any,
-    diagonal: Any,
-    dt: Any = 1.0,
-    slip: float = 1.0,
-    stiffness: Any = (),
-    friction: Any = (),
-    load_frames: tuple[int, ...] = (),
-    loads: Any = (),
-) -> jax.Array:
-    """Runs `forward_dynamics_op`, which defines the result, in the precision of `q`. A load is a force and a torque."""
-    dtype = q.dtype
-    load_nodes, _, load_positions = tree.stacked_mounts(load_frames)
-    model = {
-        "tree": in_precision(tree.nodes, dtype),
-        "sparsity": sparsity,
-        "constraints": in_precision(constraints.table, dtype),
-        "constraint_entries": constraints.entries,
-        "load_points": {"node": load_nodes, "position": load_positions.astype(dtype)},
-        "slip": slip,
-    }
-    settings = {"gravity": gravity[None], "dt": jnp.reshape(dt, 1), "stiffness": stiffness, "friction": friction}
-    inputs = _as_inputs(dtype, bodies, **settings, diagonal=diagonal, q=q, v=v)
-    loads = jnp.asarray(loads, dtype).reshape(len(load_frames), 2, 3)
-    inputs["loads"] = {"linear": loads[:, 0], "angular": loads[:, 1]}
-    return forward_dynamics_op(dtype)(model, inputs, jnp.asarray(torque, dtype))
-
-
 @functools.partial(jax.jit, static_argnums=0)
 def _forward_dynamics(robot: Robot, q: Any, v: Any, torque: Any, gravity: Any, armature: Any, links: dict) -> jax.Array:
-    tree, none = align_tree(robot), build_constraints(robot, None, False)
-    q, v = cast(precision(q, v, torque), q, v)
-    bodies = merge_links(robot, tree, **links)
-    return solve(tree, build_sparsity(robot), none, bodies, q, v, torque, gravity=gravity, diagonal=armature)
+    tree, dtype = align_tree(robot), precision(q, v, torque)
+    inputs = _as_inputs(dtype, merge_links(robot, tree, **links), gravity=gravity[None], q=q, v=v)
+    nodes = in_precision(tree.nodes, dtype)
+    return forward_dynamics_op(dtype)(nodes, build_sparsity(robot), inputs, *cast(dtype, armature, torque))
 
 
 def _newton_euler(tree: AlignedTree, bodies: Bodies, gravity: Any, q: jax.Array, v: Any, a: Any) -> jax.Array:
-    inputs = _as_inputs(q.dtype, bodies, gravity=gravity[None], q=q, v=v, a=a)
-    return inverse_dynamics_op(q.dtype)(in_precision(tree.nodes, q.dtype), inputs)
+    inputs = _as_inputs(q.dtype, bodies, gravity=gravity[None], q=q, v=v)
+    return inverse_dynamics_op(q.dtype)(in_precision(tree.nodes, q.dtype), inputs, jnp.asarray(a, q.dtype))
+
+
+def efforts_at_rest(tree: AlignedTree, bodies: Bodies, gravity: Any, q: jax.Array) -> jax.Array:
+    """(nv,) those that hold the bodies against gravity."""
+    still = np.zeros(tree.nodes.v_index.max() + 1)
+    return _newton_euler(tree, bodies, gravity, q, still, still)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,4 +1,4 @@
-"""The ground plane, which robots it is there for, and the defaults of their contact with it."""
+"""The ground plane, which robots it is there for, and the defaults of their contacts."""
 
 import dataclasses
 import functools
@@ -9,12 +9,12 @@ import numpy as np
 
 from warplayers._support import checks
 from warplayers._support.arguments import set_fields
-from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
+from warplayers.dynamics.aligned_tree import Z, align_tree
+from warplayers.dynamics.inertia import moving_mass
 from warplayers.robot import Robot
 from warplayers.robot.contact_filter import meets_ground
 from warplayers.robot.tables import Motion, frozen
 
-SIMULATED_SHAPES = ("sphere", "capsule", "box")
 DEFAULT_FRICTION = 1.0
 # N/m for each kilogram of the robot: one point that carries the whole weight sinks in by half a millimetre.
 STIFFNESS_PER_MASS = 2e4
@@ -23,21 +23,21 @@ STIFFNESS_PER_MASS = 2e4
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Ground:
-    """The plane `normal . x = height` that a robot's spheres, capsules and boxes rest on, and the shape of its force.
+    """The plane `normal . x = height` that a robot rests on, and the shape of the force at every contact of a step.
 
     Stiffness and friction belong to the colliders: see `contact_stiffness` and `friction` of `rigid_body_step`.
 
     Attributes:
-        height: Along the normal, in metres.
+        height: Along the normal, in metres. None sets the force's shape alone: it adds no plane, and removes none.
         normal: (3,) points out of the ground. It is normalised.
         dissipation: In s/m. The push grows by this share for each m/s of approach, so nothing rebounds faster than
             about its inverse.
         smoothing: The depth over which the stiffness rises from zero to its full value, in metres.
-        slip: The sliding speed at which friction reaches 71% of its full value, in m/s. A body that should stick
-            creeps at up to about this speed.
+        slip: The sliding speed at which friction reaches 99.5% of its full value, in m/s. A body that should stick
+            creeps at up to about this speed, and at 6% of it under half the load that friction holds.
     """
 
-    height: float = 0.0
+    height: float | None = 0.0
     normal: Any = Z
     _: dataclasses.KW_ONLY
     dissipation: float = 5.0
@@ -47,7 +47,7 @@ class Ground:
     def __post_init__(self) -> None:
         set_fields(
             self,
-            height=checks.number(self.height, "Ground: 'height'"),
+            height=None if self.height is None else checks.number(self.height, "Ground: 'height'"),
             normal=checks.unit(self.normal, 3, "Ground: 'normal'"),
             dissipation=checks.non_negative(self.dissipation, "Ground: 'dissipation'"),
         )
@@ -58,14 +58,13 @@ class Ground:
             set_fields(self, **{name: value})
 
 
-def choose_ground(owner: str, robot: Robot, ground: Ground | bool | None) -> Ground | None:
+def choose_ground(robot: Robot, ground: Ground | bool | None, *, has_scene: bool) -> tuple[Ground, bool]:
+    """The ground in force, and whether an MJCF file's own planes stay."""
     if ground is None:
-        ground = bool(_falling_dofs(robot))
+        return Ground(0.0 if _falling_dofs(robot) and not has_scene else None), True
     if isinstance(ground, bool):
-        return Ground() if ground else None
-    if not isinstance(ground, Ground):
-        raise TypeError(f"{owner}: 'ground' must be a wl.Ground, True, False or None, but is {checks.brief(ground)}.")
-    return ground
+        return Ground(0.0 if ground else None), False
+    return ground, ground.height is None
 
 
 @functools.lru_cache(maxsize=256)
@@ -93,7 +92,7 @@ def base_dofs(robot: Robot) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def ground_colliders(robot: Robot) -> np.ndarray:
-    """The indices in `robot.colliders` of those that the step knows: all but MJCF geoms that pass through the floor.
+    """The indices in `robot.colliders` of all but MJCF geoms that pass through the floor.
 
     Checkpoints hold a row of `friction` and `contact_stiffness` for each of these.
     """
@@ -102,18 +101,6 @@ def ground_colliders(robot: Robot) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def collider_defaults(robot: Robot) -> dict[str, np.ndarray]:
-    """`friction` and `contact_stiffness`, for each of `ground_colliders`."""
-    colliders = [robot.colliders[index] for index in ground_colliders(robot)]
-    friction = np.array(
-        [DEFAULT_FRICTION if collider.friction is None else collider.friction for collider in colliders]
-    )
-    mounts = align_tree(robot).mounts
-    links = robot._tables.links
-    moving_mass = sum(mass for frame, mass in zip(links.frame, links.mass, strict=True) if mounts[frame].node)
-    return {"friction": friction, "contact_stiffness": np.full(len(colliders), STIFFNESS_PER_MASS * moving_mass)}
-
-
-def grounded_tree(robot: Robot, ground: Ground | None) -> AlignedTree:
-    if ground is None or (ground.normal, ground.height) == (Z, 0.0):
-        return align_tree(robot)
-    return align_tree(robot, ground.normal, ground.height)
+    """`friction` and `contact_stiffness`, for each of `robot.colliders`."""
+    friction = np.array([DEFAULT_FRICTION if each.friction is None else each.friction for each in robot.colliders])
+    return {"friction": friction, "contact_stiffness": np.full(len(friction), STIFFNESS_PER_MASS * moving_mass(robot))}

@@ -155,6 +155,13 @@ def _diagonal(robot: Robot, bodies: Bodies) -> np.ndarray:
     return _pivots(align_tree(robot).nodes, bodies, np.zeros(robot.nv), least=np.full(robot.nv, np.inf))
 
 
+@functools.lru_cache(maxsize=256)
+def moving_mass(robot: Robot) -> float:
+    mounts, links = align_tree(robot).mounts, robot._tables.links
+    return float(sum(mass for frame, mass in zip(links.frame, links.mass, strict=True) if mounts[frame].node))
+
+
+@functools.lru_cache(maxsize=256)
 def typical_diagonal(robot: Robot) -> np.ndarray:
     """(nv,) the diagonal of the mass matrix in the typical pose."""
     return _diagonal(robot, merge_links(robot, align_tree(robot)))

@@ -8,22 +8,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from warplayers._layers import shapes
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support import checks
-from warplayers._support.arguments import normalise_timing, set_fields
-from warplayers.dynamics import step
-from warplayers.dynamics.constraints import build_constraints
-from warplayers.dynamics.ground import Ground
+from warplayers._support.arguments import set_fields
+from warplayers.dynamics import settings
+from warplayers.dynamics.arguments import with_rows
+from warplayers.dynamics.ground import Ground, ground_colliders
 from warplayers.dynamics.inertia import check_inertia, deformed_inertia, unphysical_links
+from warplayers.dynamics.row_values import actuator_defaults
+from warplayers.dynamics.world import Surroundings, find_candidates
+from warplayers.geometry import Pose
 from warplayers.robot import Robot
+from warplayers.shapes import Mesh, Scene
+from warplayers.shapes.placed import AnyScene
 
 OWNER = "RigidBodyStep"
-LEARNABLE = ("mass", "center_of_mass", "inertia", "armature", "damping", "friction", "contact_stiffness")
-_MODEL_FIELDS = ("gravity", "kp", "kd", "armature", "damping", "friction", "contact_stiffness")
+_OF_LINKS = ("mass", "center_of_mass", "inertia")
+_OF_COLLIDERS = ("friction", "contact_stiffness")
+_ALWAYS_SHOWN = (*_OF_LINKS, "armature", "damping", *_OF_COLLIDERS)
+_OF_ROBOT = (*_ALWAYS_SHOWN, "joint_friction", "actuator_gain", "actuator_bias")
+LEARNABLE = (*_OF_ROBOT, *shapes.NAMES)
+_MODEL_FIELDS = ("gravity", "kp", "kd", *_OF_ROBOT[len(_OF_LINKS) :])
 
 
 @dataclasses.dataclass(frozen=True)
 class RigidBodyStepSpec:
+    """Released pickles lack the fields that have a default."""
+
     robot: Robot
     dt: float
     substeps: int
@@ -37,69 +49,106 @@ class RigidBodyStepSpec:
     damping: Any
     friction: Any
     contact_stiffness: Any
+    scene: Mesh | Scene | None = None
+    self_collision: bool | None = None
+    saturate: bool = False
+    joint_friction: Any = None
+    actuator_gain: Any = None
+    actuator_bias: Any = None
+    max_contacts: int | None = None
 
     def __post_init__(self) -> None:
-        dt, substeps = normalise_timing(OWNER, self.dt, self.substeps)
-        set_fields(self, dt=dt, substeps=substeps)
-        settings, model = self._settings(), self._model()
-        for name, value in (model | {"dt": dt}).items():
+        dt, substeps = settings.check_timing(OWNER, self.robot, self.dt, self.substeps)
+        set_fields(self, dt=dt, substeps=substeps, learn=normalise_learn(OWNER, self.learn, LEARNABLE))
+        step, model = self._settings(), self._model()
+        for name, value in (model.values | {"dt": dt}).items():
             if isinstance(value, jax.core.Tracer):
                 raise TypeError(
                     f"{OWNER}: {name!r} is traced, but a layer's config is static.\n"
                     "To vary or differentiate it, call wl.rigid_body_step."
                 )
-            if name in model and getattr(self, name) is not None:
-                set_fields(self, **{name: checks.numbers(value, len(value), f"{OWNER}: {name!r}")})
-        set_fields(self, learn=normalise_learn(OWNER, self.learn, LEARNABLE))
-        check_inertia(OWNER, self.robot, model["armature"], {})
-        self._check_learn(settings)
-        step.warn_of_omissions(OWNER, self.robot)
+            if name in model.values and getattr(self, name) is not None:
+                value = np.asarray(value)[list(model.given_friction)] if name == "friction" else value
+                set_fields(self, **{name: _as_tuples(np.asarray(value, float), f"{OWNER}: {name!r}")})
+        check_inertia(OWNER, self.robot, model.values["armature"], {})
+        self._shapes.check()
+        self._check_learn()
+        # A call may yet bring a scene, so whether there is a floor is left for the call to say.
+        settings.warn_of_omissions(OWNER, self.robot)
+        if any(name in self.learn for name in _OF_COLLIDERS):
+            self._check_touches(settings.surroundings(step, model, self._shapes.scene, has_changes=False))
+
+    @property
+    def _shapes(self) -> shapes.LearnedShapes:
+        scene = self.robot.scene if self.scene is None else self.scene
+        return shapes.LearnedShapes(OWNER, self.robot, scene, self.learn)
 
     def initial_params(self) -> dict[str, jax.Array]:
-        shapes = {name: value.shape for name, value in self._nominal().items()}
-        shapes["inertia"] = (len(self.robot.links), 6)
-        return {name: jnp.zeros(shapes[name]) for name in self.learn}
+        sizes = {name: value.shape for name, value in self._nominal().items()} | {"inertia": (len(self.robot.links), 6)}
+        return {name: jnp.zeros(sizes[name]) for name in self.learn if name in sizes} | self._shapes.initial_params()
 
     def physical(self, params: Params) -> dict[str, jax.Array]:
-        return {name: jnp.asarray(value) for name, value in self._nominal().items()} | self._learned(params)
+        nominal = {name: jnp.asarray(value) for name, value in self._nominal().items() if name in _ALWAYS_SHOWN}
+        of_shapes = {name: value for name, value in self._shapes.physical(params).items() if name in self.learn}
+        return nominal | self._learned(params) | of_shapes
 
-    def apply(self, params: Params, *inputs: Any) -> step.RigidBodyState:
-        return step.advance(OWNER, self._settings(), self._model() | self._learned(params) | {"dt": self.dt}, *inputs)
+    def apply(
+        self, params: Params, state: Any, poses: Pose | None, scene: AnyScene | None, with_contacts: bool, **drives: Any
+    ) -> Any:
+        model, learned = self._model(), self._learned(params)
+        for name in _OF_COLLIDERS:
+            if name in learned:
+                learned[name] = with_rows(model.values[name], ground_colliders(self.robot), learned[name])
+        model = model._replace(values=model.values | learned | {"dt": self.dt})
+        given = self._shapes.scene_arguments(params, poses, scene) | self._shapes.collider_arguments(params)
+        return settings.take_step(self._settings(), model, state, drives, given, with_contacts)
 
-    def _settings(self) -> step.Settings:
-        return step.check_settings(OWNER, self.robot, self.substeps, self.ground, self.limits)
+    def _settings(self) -> settings.Settings:
+        given = {name: getattr(self, name) for name in settings.Settings._fields if name != "owner"}
+        return settings.check_settings(settings.Settings(OWNER, **given))
 
-    def _model(self) -> dict[str, Any]:
-        return step.check_model(OWNER, self.robot, **{name: getattr(self, name) for name in _MODEL_FIELDS})
+    def _model(self) -> settings.Model:
+        return settings.check_model(OWNER, self.robot, **{name: getattr(self, name) for name in _MODEL_FIELDS})
 
     def _nominal(self) -> dict[str, np.ndarray]:
-        values = self.robot._tables.links._asdict() | self._model()
-        return {name: values[name].copy() for name in LEARNABLE}
+        values = self.robot._tables.links._asdict() | actuator_defaults(self.robot) | self._model().values
+        # Checkpoints have no rows for MJCF geoms that pass through the floor.
+        values |= {name: values[name][ground_colliders(self.robot)] for name in _OF_COLLIDERS}
+        return {name: values[name].copy() for name in _OF_ROBOT}
 
     def _learned(self, params: Params) -> dict[str, jax.Array]:
         nominal = self._nominal()
         corrections: dict[str, Callable] = {"center_of_mass": jnp.add, "inertia": deformed_inertia}
-        return {name: corrections.get(name, _scaled)(nominal[name], params[name]) for name in self.learn}
+        names = [name for name in self.learn if name in nominal]
+        return {name: corrections.get(name, _scaled)(nominal[name], params[name]) for name in names}
 
-    def _check_learn(self, settings: step.Settings) -> None:
+    def _check_learn(self) -> None:
         nominal = self._nominal()
         for name in self.learn:
-            if (
-                name in ("friction", "contact_stiffness")
-                and not build_constraints(self.robot, settings.ground, False).collider.size
-            ):
-                raise ValueError(
-                    f"{OWNER}: cannot learn {name!r}, because nothing can touch the ground.\n"
-                    "It needs ground=True, and a sphere, a capsule or a box on a moving link."
-                )
-            if name in _MODEL_FIELDS and not nominal[name].any():
+            if name in _MODEL_FIELDS and nominal[name].size and not nominal[name].any():
                 raise ValueError(
                     f"{OWNER}: cannot learn {name!r}, because it is learned as a factor and is zero everywhere.\n"
-                    f"Give a first guess, such as {name}=0.1."
+                    f"Give a first guess, such as {name}={'...' if name.startswith('actuator') else 0.1}."
                 )
+            if name.startswith("actuator") and not self.robot.actuators:
+                raise ValueError(f"{OWNER}: cannot learn {name!r}, because robot {self.robot.name!r} has no actuator.")
         if "inertia" in self.learn and (links := unphysical_links(self.robot)):
             message = f"no real body has the inertia of link {checks.listed(links)}, and learning cannot mend that."
-            step.warn_once(OWNER, self.robot, message)
+            settings.warn_once(OWNER, self.robot, message)
+
+    def _check_touches(self, around: Surroundings) -> None:
+        if not find_candidates(self.robot, around).touches.any():
+            name = next(name for name in self.learn if name in _OF_COLLIDERS)
+            raise ValueError(
+                f"{OWNER}: cannot learn {name!r}, because nothing can touch the ground or anything else.\n"
+                "It needs ground=True or a scene, and a collider on a moving link."
+            )
+
+
+def _as_tuples(array: np.ndarray, what: str) -> tuple:
+    if array.ndim > 1:
+        return tuple(_as_tuples(row, what) for row in array)
+    return checks.numbers(array, len(array), what)
 
 
 def _scaled(nominal: np.ndarray, log_scale: jax.Array) -> jax.Array:

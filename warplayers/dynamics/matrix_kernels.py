@@ -48,36 +48,14 @@ def compose_mass_matrix(
 
 
 @wp.func
-def multiply(sparsity: Sparsity, matrix: wp.array[Any], x: wp.array[Any], y: wp.array[Any]):
-    """Stores the matrix times `x` in `y`."""
+def factor_and_solve(sparsity: Sparsity, matrix: wp.array[Any], x: wp.array[Any]):
+    """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`."""
     rows, entries = sparsity.rows, sparsity.entries
-    for row in range(x.shape[0]):
-        diagonal = rows[row + 1] - 1
-        dof = entries[diagonal].column
-        value = x[dof]
-        total = matrix[diagonal] * value
-        for e in range(rows[row], diagonal):
-            column = entries[e].column
-            total += matrix[e] * x[column]
-            y[column] += matrix[e] * value
-        y[dof] = total
-
-
-@wp.func
-def factor_and_solve(sparsity: Sparsity, matrix: wp.array[Any], floor: wp.array[Any], x: wp.array[Any]):
-    """Replaces `matrix` with its factors, and `x` with the matrix's inverse times `x`.
-
-    Returns the product of the old `x` and the new, and whether a pivot was below the `floor` of its degree of freedom.
-    """
-    rows, entries = sparsity.rows, sparsity.entries
-    failed = bool(False)
-    product = x.dtype(0.0)
     for row in range(x.shape[0] - 1, -1, -1):
         start = rows[row]
         diagonal = rows[row + 1] - 1
         dof = entries[diagonal].column
         inverse = x.dtype(1.0) / matrix[diagonal]
-        failed = failed or matrix[diagonal] < floor[dof]
         value = x[dof]
         for e in range(diagonal - 1, start - 1, -1):
             entry = entries[e]
@@ -88,19 +66,9 @@ def factor_and_solve(sparsity: Sparsity, matrix: wp.array[Any], floor: wp.array[
             matrix[e] = ratio
             x[entry.column] -= ratio * value
         x[dof] = value * inverse
-        product += value * value * inverse
     for row in range(x.shape[0]):
         diagonal = rows[row + 1] - 1
         known = x.dtype(0.0)
         for e in range(rows[row], diagonal):
             known += matrix[e] * x[entries[e].column]
         x[entries[diagonal].column] -= known
-    return product, failed
-
-
-@wp.func
-def dot(x: wp.array[Any], y: wp.array[Any]):
-    total = x.dtype(0.0)
-    for k in range(x.shape[0]):
-        total += x[k] * y[k]
-    return total

@@ -1,31 +1,43 @@
-# mypy: disable-error-code="index, arg-type, no-untyped-def, valid-type, attr-defined, name-defined"
-"""Forward dynamics with constraints, as an op. One thread serves one example.
+# mypy: disable-error-code="index, arg-type, no-untyped-def, valid-type, attr-defined, name-defined, operator"
+"""The accelerations of one step, as an op. One thread serves one example.
 
-It finds the accelerations `a` that zero the residual
+It finds the `a` that zeroes the residual
 
-    inverse_dynamics(q, v, a) + diagonal * a - torque - (the loads' efforts) - (the constraints' efforts at v + dt * a).
+    inverse_dynamics(q, v ahead, a) + diagonal * a - torque - (the loads' efforts)
+        - (the efforts of the brakes, the rows and the contacts at the velocity v + dt * a).
 
-By the implicit function theorem, the gradient is that of inverse dynamics and the constraints alone, taken with the
-cotangent `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
+That is the gradient of a convex function, which Newton's method minimises. A contact can outweigh a light link by more
+than float32 holds, so only the sweeps over the tree are in the state's precision, and the rest is in float64.
+
+The velocity ahead comes from a first *stage*, which solves the same equations with all but the Coriolis forces left
+out: see `midpoint_kernels.py`.
+
+By the implicit function theorem, a stage's gradient is that of its residual alone, taken with the cotangent
+`virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 import warp as wp
 
 from warplayers.core import Op, kernel_op
-from warplayers.dynamics.constraint_kernels import (
-    activate_constraints,
-    constraints_adjoint,
-    measure_change,
-    measure_constraints,
-    search_line,
-    solve_linearised,
+from warplayers.dynamics.block_kernels import block_functions, copy_mass_matrix, in_block, multiply_masses
+from warplayers.dynamics.contact_adjoint_kernels import contacts_adjoint_function
+from warplayers.dynamics.contact_kernels import contact_functions
+from warplayers.dynamics.law_kernels import HALF, ONE, ZERO
+from warplayers.dynamics.matrix_kernels import compose_mass_matrix
+from warplayers.dynamics.midpoint_kernels import look_ahead, look_ahead_adjoint
+from warplayers.dynamics.row_kernels import (
+    activate_rows,
+    advance_rows,
+    measure_rows,
+    row_functions,
+    rows_adjoint,
+    rows_along,
 )
-from warplayers.dynamics.matrix_kernels import compose_mass_matrix, dot, multiply
-from warplayers.dynamics.structs import Entry, Sparsity, types_in
+from warplayers.dynamics.solver_structs import SCRATCH, per_row, per_slot, per_velocity, solver_types
+from warplayers.dynamics.structs import types_in
 from warplayers.dynamics.tree_kernels import (
     accelerate,
     apply_loads,
@@ -33,259 +45,249 @@ from warplayers.dynamics.tree_kernels import (
     inertia_adjoint,
     loads_adjoint,
     motion_adjoint,
+    pose_adjoint,
     pose_nodes,
     power_adjoint,
     spread,
+    turn_bodies,
 )
 
 NEWTON_ITERATIONS = 200
-# The solver starts with the constraints that this much more speed would engage. That changes no result, but saves work.
-NEAR_SPEED = 0.5
-# Newton's method ends with an update that changes no constraint's velocity by more than this share, and leaves its
-# square.
+# The solver starts with what this much more speed would engage. That changes no result, but saves work.
+NEAR_SPEED = wp.float64(0.5)
+# Newton's method ends with an update that changes no row's or contact's velocity by more than this share, and leaves
+# its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
-# A constraint can outweigh a light link by more than float32 holds. A pivot below this share of the constraints' part
-# of its diagonal says so, and that linear system is then solved again in float64.
-LEAST_PIVOT = {wp.float32: 1e-4, wp.float64: 0.0}
+SEARCH_TRIES = 30
+# A line search ends where the slope has fallen to this share of its first value.
+FLAT_ENOUGH = wp.float64(0.1)
+
+FREE, ON_PLANE, LISTED = range(3)
+"""What a kernel is built for: no rows or contacts; rows, and spheres on a plane; rows, and a list of contacts."""
 
 
 @functools.cache
-def _linear_system(real: type) -> Any:
-    @wp.struct
-    class LinearSystem:
-        hessian: wp.array[real]  # In the mass matrix's layout.
-        floor: wp.array[real]  # The least pivots that can be trusted.
-        x: wp.array[real]
-
-    return LinearSystem
-
-
-@functools.cache
-def _structs(dtype: np.dtype) -> tuple[Any, ...]:
-    types = types_in(dtype)
-    real, vec3, Spatial = types.real, types.vec3, types.Spatial
-
-    @wp.struct
-    class Constraint:
-        is_limit: bool
-        node: int
-        start: int  # Its range in `constraint_entries` and in the state's `jacobian`.
-        end: int
-        point: vec3  # A sphere's centre. For a limit, (0, 0, 1) at the lower end and (0, 0, -1) at the upper.
-        radius: real  # For a limit, the bound times that sign.
-        width: real  # The depth over which its stiffness rises.
-        dissipation: real
-
-    @wp.struct
-    class Point:
-        node: int
-        position: vec3
-
-    @wp.struct
-    class Model:
-        """What has no gradient."""
-
-        tree: wp.array[types.Node]
-        sparsity: Sparsity
-        constraints: wp.array[Constraint]  # The spheres come first.
-        constraint_entries: wp.array[Entry]  # For each, what moves it: a run of one row of the mass matrix.
-        load_points: wp.array[Point]
-        slip: real
-
-    @wp.struct
-    class Inputs:
-        bodies: types.Bodies
-        gravity: wp.array[vec3]  # This and `dt` have one element: a `backward` gives a struct's numbers no gradient.
-        dt: wp.array[real]
-        stiffness: wp.array[real]  # For each constraint, as is `friction`.
-        friction: wp.array[real]
-        diagonal: wp.array[real]
-        q: wp.array[real]
-        v: wp.array[real]
-        loads: Spatial  # For each of `load_points`.
-
-    @wp.struct
-    class ConstraintState:
-        is_active: wp.array[int]
-        arm: wp.array[vec3]  # From the node's origin to the point that touches.
-        depth: wp.array[real]
-        grip: wp.array[real]
-        velocity: wp.array[vec3]
-        velocity_change: wp.array[vec3]  # By a whole Newton update.
-        jacobian: wp.array[vec3]  # The velocity that each of `constraint_entries` gives.
-
-    @wp.struct
-    class Work:
-        posed: types.Posed
-        moving: types.Moving
-        subtrees: types.Bodies
-        twist: Spatial  # Of v.
-        twist_change: Spatial  # Of a.
-        constraints: ConstraintState
-        matrix: wp.array[real]  # The mass matrix, with `diagonal`.
-        residual: wp.array[real]  # It leaves out the constraints, so it is linear in `a`.
-        residual_change: wp.array[real]  # By a whole Newton update.
-        system: _linear_system(real)
-        wide_system: _linear_system(wp.float64)
-
-    @wp.struct
-    class BackwardWork:
-        virtual_twist: Spatial
-        adj: types.Adjoints
-        adj_twist: Spatial
-        adj_twist_change: Spatial
-
-    return Model, Inputs, Work, BackwardWork
-
-
-def _per_node(model: Any) -> tuple[int, ...]:
-    return model.tree.shape
-
-
-def _per_entry(model: Any) -> tuple[int, ...]:
-    return model.sparsity.entries.shape
-
-
-def _per_velocity(inputs: Any) -> tuple[int, ...]:
-    return inputs.v.shape
-
-
-_SCRATCH = {
-    "work": _per_node,
-    "work.constraints": lambda model: model.constraints.shape,
-    "work.constraints.jacobian": lambda model: model.constraint_entries.shape,
-    "work.matrix": _per_entry,
-    "work.residual": _per_velocity,
-    "work.residual_change": _per_velocity,
-    "work.system": _per_velocity,
-    "work.system.hessian": _per_entry,
-    "work.wide_system": _per_velocity,
-    "work.wide_system.hessian": _per_entry,
-    "back": _per_node,
-}
-
-
-@functools.cache
-def forward_dynamics_op(dtype: np.dtype) -> Op:
-    real, (Model, Inputs, Work, BackwardWork) = types_in(dtype).real, _structs(dtype)
-    tolerance, least_pivot, is_single = TOLERANCE[real], LEAST_PIVOT[real], real is wp.float32
-    squared_tolerance = tolerance**2
+def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
+    real, types = types_in(dtype).real, solver_types(dtype)
+    Model, Inputs, Outputs, Work, BackwardWork = vars(types).values()
+    is_held, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
+    blocks, contacts = block_functions(has_list), contact_functions(has_list)
+    start_from_masses, factor_and_solve = blocks.start_from_masses, blocks.factor_and_solve
+    linearise_rows, contacts_adjoint = row_functions(has_list).linearise_rows, contacts_adjoint_function(has_list)
+    activate_contacts, linearise_contacts = contacts.activate_contacts, contacts.linearise_contacts
+    measure_contacts, contacts_along = contacts.measure_contacts, contacts.contacts_along
+    advance_contacts = contacts.advance_contacts
 
     @wp.func
-    def has_spheres(model: Model):
-        """Limits need no twists."""
-        return model.constraints.shape[0] > 0 and not model.constraints[0].is_limit
-
-    @wp.func
-    def prepare(model: Model, inputs: Inputs, a: wp.array[real], work: Work):
-        """Finds the nodes' own wrenches at `a` less the loads, the matrix, and where the constraints are."""
-        pose_nodes(model.tree, inputs.bodies, inputs.q, work.posed)
-        accelerate(model.tree, inputs.bodies.mass, inputs.gravity[0], inputs.v, a, work.posed, work.moving)
-        apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
+    def prepare(model: Model, inputs: Inputs, work: Work):
+        pose_nodes(model.tree, inputs.q, work.posed)
+        turn_bodies(inputs.bodies, work.posed)
         compose_mass_matrix(model.tree, model.sparsity, inputs.bodies.mass, work.posed, work.subtrees, work.matrix)
-        for k in range(a.shape[0]):
-            work.matrix[model.sparsity.address[k, k]] += inputs.diagonal[k]
-        if has_spheres(model):
-            spread(model.tree, work.posed, inputs.v, work.twist)
-        measure_constraints(model, inputs, work.posed, work.twist, work.constraints)
+        if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
+            spread(model.tree, work.posed, inputs.v, work.first_twist)
 
     @wp.func
-    def solve(model: Model, inputs: Inputs, residual: wp.array[real], with_efforts: bool, work: Work):
-        """`solve_linearised` into `work.system`, in as much precision as it takes."""
-        state, matrix = work.constraints, work.matrix
-        descent = solve_linearised(model, inputs, state, matrix, residual, with_efforts, real(least_pivot), work.system)
-        if wp.static(is_single) and descent < real(0.0):
-            descent = solve_linearised(
-                model, inputs, state, matrix, residual, with_efforts, real(0.0), work.wide_system
-            )
-            for k in range(residual.shape[0]):
-                work.system.x[k] = real(work.wide_system.x[k])
-        return descent
+    def set_up(model: Model, inputs: Inputs, is_drift: bool, work: Work):
+        """Finds the stage's masses, and the wrenches that the nodes need for `work.stage.a`."""
+        stage, share = work.stage, wp.where(is_drift, real(0.0), real(1.0))
+        for k in range(inputs.v.shape[0]):
+            stage.v[k] = wp.where(is_drift, inputs.v[k], work.ahead.v[k])
+            stage.diagonal[k] = inputs.diagonal[k] + share * inputs.dt[0] * work.ahead.brake[k]
+            stage.efforts[k] = share * (work.ahead.brake[k] * inputs.v[k] - inputs.torque[k])
+        copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
+        accelerate(model.tree, inputs.bodies.mass, share * inputs.gravity[0], stage.v, stage.a, work.posed, work.moving)
+        if not is_drift:
+            apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
 
-    @wp.kernel(enable_backward=False, module="unique")
-    def forward_dynamics(model: Model, inputs: Inputs, torque: wp.array[real], work: Work, a: wp.array[real]):
-        dt, state, update = inputs.dt[0], work.constraints, work.system.x
-        prepare(model, inputs, a, work)
-        gather(model.tree, work.posed, work.moving.wrench, work.residual)
-        for k in range(a.shape[0]):
-            work.residual[k] -= torque[k]
-        activate_constraints(model, dt, a, real(NEAR_SPEED), work.posed, work.twist_change, state)
+    @wp.func
+    def unpack(model: Model, blocked: wp.array[wp.vec3d], values: wp.array[real]):
+        for k in range(values.shape[0]):
+            place = model.blocks.places[k]
+            values[k] = real(blocked[place[0]][place[1]])
 
-        whole_updates = int(0)
-        change = real(0.0)
+    @wp.func
+    def activate(model: Model, inputs: Inputs, margin: wp.float64, work: Work):
+        """Takes in the rows and contacts that act at `work.a`, which `work.stage.a` rounds, and counts the new ones."""
+        for b in range(work.a.shape[0]):
+            first = in_block(model.blocks.dofs[b], inputs.v, ZERO)
+            work.first_velocity[b] = first
+            work.velocity[b] = first + wp.float64(inputs.dt[0]) * work.a[b]
+        if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
+            spread(model.tree, work.posed, work.stage.a, work.twist_change)
+        return activate_rows(model, inputs, margin, work) + activate_contacts(model, inputs, margin, work)
+
+    @wp.func
+    def solve_linearised(model: Model, inputs: Inputs, is_drift: bool, is_forward: bool, forces: Outputs, work: Work):
+        """Leaves `-H^-1 (residual - efforts)` in `work.system.x`, and returns the descent along that."""
+        start_from_masses(model.blocks, work.system)
+        for b in range(work.a.shape[0]):
+            work.system.x[b] = -work.residual[b]
+        if wp.static(is_held) and not is_drift:
+            linearise_rows(model, inputs, is_forward, forces.row_forces, work)
+            linearise_contacts(model, inputs, is_forward, forces.contact_forces, work)
+        return factor_and_solve(model.blocks, work.system)
+
+    @wp.func
+    def search_line(model: Model, inputs: Inputs, descent: wp.float64, work: Work):
+        """The share of a Newton update, at most 1, that about minimises the step's convex function.
+
+        The bodies' part of that is quadratic. Its slope is searched for a root by Newton's method in a bracket.
+        """
+        body_slope, body_curvature = wp.float64(0.0), wp.float64(0.0)
+        for b in range(work.a.shape[0]):
+            body_slope += wp.dot(work.system.x[b], work.residual[b])
+            body_curvature += wp.dot(work.system.x[b], work.residual_change[b])
+        low, high, length = wp.float64(0.0), wp.float64(1.0), wp.float64(1.0)
+        for attempt in range(SEARCH_TRIES):
+            held = rows_along(model, inputs, length, work) + contacts_along(model, inputs, length, work)
+            held /= wp.float64(inputs.dt[0])
+            slope = body_slope + length * body_curvature + held[0]
+            if not wp.abs(slope) > FLAT_ENOUGH * descent or (attempt == 0 and slope < ZERO):
+                return length
+            if slope < ZERO:
+                low = length
+            else:
+                high = length
+            length -= slope / (body_curvature + held[1])
+            if not (low < length and length < high):
+                length = HALF * (low + high)
+        return length
+
+    @wp.func
+    def take_update(model: Model, inputs: Inputs, descent: wp.float64, work: Work):
+        """Returns the squared relative change of a whole update, or -1 if nothing is engaged; and the share taken."""
+        multiply_masses(model.blocks, work.system.masses, work.system.x, work.residual_change)
+        change = wp.max(measure_rows(model, inputs, work), measure_contacts(model, inputs, work))
+        length = wp.float64(1.0)
+        if change > tolerance * tolerance:
+            length = search_line(model, inputs, descent, work)
+        advance_rows(model, length, work)
+        advance_contacts(model, inputs, length, work)
+        for b in range(work.a.shape[0]):
+            work.residual[b] += length * work.residual_change[b]
+        return change, length
+
+    @wp.func
+    def minimise(model: Model, inputs: Inputs, is_drift: bool, outputs: Outputs, work: Work):
+        """Leaves the stage's accelerations in `work.a`, and returns whether they solve it."""
+        # Forward mode differentiates this loop. Two whole updates at the end make two derivatives exact. The forces are
+        # those before the last update, so they need one more.
+        whole_updates, endings = int(0), int(0)
+        least_endings = 1 + int(outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0)
+        change, margin, looks_round = wp.float64(-1.0), wp.float64(NEAR_SPEED), bool(True)
         for _iteration in range(NEWTON_ITERATIONS):
-            descent = solve(model, inputs, work.residual, True, work)
-            if descent < real(0.0):
-                change = real(1.0)
-                break
-            multiply(model.sparsity, work.matrix, update, work.residual_change)
-            change = measure_change(model, dt, update, state)
-            is_small = not change > real(squared_tolerance)
-            length = real(1.0)
-            if not is_small:
-                slope, curvature = dot(update, work.residual), dot(update, work.residual_change)
-                length = search_line(model, inputs, state, -descent, slope, curvature)
-            whole_updates = wp.where(length < real(1.0), 0, whole_updates + 1)
-            for c in range(model.constraints.shape[0]):
-                if state.is_active[c] != 0:
-                    state.velocity[c] += length * state.velocity_change[c]
-            for k in range(a.shape[0]):
-                a[k] += length * update[k]
-                work.residual[k] += length * work.residual_change[k]
-
-            # Forward mode differentiates this loop. Two whole updates at the end make two derivatives exact.
-            if change < real(0.0) or (is_small and whole_updates > 1):
-                if has_spheres(model):
-                    spread(model.tree, work.posed, a, work.twist_change)
-                if activate_constraints(model, dt, a, real(0.0), work.posed, work.twist_change, state) == 0:
-                    return
-                whole_updates = 0
-
+            if wp.static(is_held) and not is_drift and looks_round:
+                unpack(model, work.a, work.stage.a)
+                if activate(model, inputs, margin, work) == 0 and endings > 0:
+                    return True
+                whole_updates, endings, margin = 0, 0, ZERO
+            descent = solve_linearised(model, inputs, is_drift, True, outputs, work)
+            length = wp.float64(1.0)
+            if wp.static(is_held) and not is_drift:
+                change, length = take_update(model, inputs, descent, work)
+            for b in range(work.a.shape[0]):
+                work.a[b] += length * work.system.x[b]
+            if wp.static(not is_held) or is_drift:
+                return True
+            whole_updates = wp.where(length < ONE, 0, whole_updates + 1)
+            has_ended = change < ZERO or (not change > tolerance * tolerance and whole_updates > 1)
+            endings = wp.where(has_ended, endings + 1, 0)
+            looks_round = endings >= least_endings
         # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
-        if change > real(tolerance):
-            for k in range(a.shape[0]):
-                a[k] *= real(wp.nan)
+        return not change > tolerance
 
     @wp.kernel(enable_backward=False, module="unique")
-    def forward_dynamics_backward(
+    def step_dynamics(model: Model, inputs: Inputs, stages: int, work: Work, outputs: Outputs):
+        prepare(model, inputs, work)
+        is_solved = bool(True)
+        for stage in range(stages):
+            is_drift = stage == 0
+            set_up(model, inputs, is_drift, work)
+            gather(model.tree, work.posed, work.moving.wrench, work.stage.efforts)
+            for b in range(work.a.shape[0]):
+                work.residual[b] = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
+                work.a[b] = wp.vec3d()
+            is_solved = minimise(model, inputs, is_drift, outputs, work)
+            if is_drift:
+                unpack(model, work.a, outputs.drift)
+                look_ahead(model.joints, inputs, outputs.drift, work.ahead)
+
+        poison = wp.where(is_solved, ONE, wp.float64(wp.nan))
+        for k in range(outputs.a.shape[0]):
+            place = model.blocks.places[k]
+            a = poison * work.a[place[0]][place[1]]
+            outputs.a[k] = real(a)
+            outputs.remainder[k] = real(a - wp.float64(real(a)))
+        if wp.static(is_held):
+            for r in range(outputs.row_forces.shape[0]):
+                outputs.row_forces[r] = real(poison * work.rows.force[r])
+            for c in range(outputs.contact_forces.shape[0]):
+                outputs.contact_forces[c] = outputs.contact_forces.dtype(poison * work.contacts.force[c])
+
+    @wp.kernel(enable_backward=False, module="unique")
+    def step_dynamics_backward(
         model: Model,
         inputs: Inputs,
+        stages: int,
         work: Work,
         back: BackwardWork,
-        a: wp.array[real],
-        adj_a: wp.array[real],
+        outputs: Outputs,
+        adj_outputs: Outputs,
         adj_inputs: Inputs,
-        adj_torque: wp.array[real],
     ):
-        tree, posed, virtual, unused = model.tree, work.posed, work.system.x, work.residual
-        prepare(model, inputs, a, work)
-        if has_spheres(model):
-            spread(tree, posed, a, work.twist_change)
-        activate_constraints(model, inputs.dt[0], a, real(0.0), posed, work.twist_change, work.constraints)
-        solve(model, inputs, adj_a, False, work)
-        spread(tree, posed, virtual, back.virtual_twist)
+        tree, posed, stage = model.tree, work.posed, work.stage
+        prepare(model, inputs, work)
+        look_ahead(model.joints, inputs, outputs.drift, work.ahead)
+        for visit in range(stages):
+            is_drift = visit == 1
+            for k in range(stage.a.shape[0]):
+                stage.a[k] = wp.where(is_drift, outputs.drift[k], outputs.a[k])
+                back.virtual_rates[k] = wp.where(is_drift, back.adj_drift[k], adj_outputs.a[k])
+            for b in range(work.a.shape[0]):
+                dofs = model.blocks.dofs[b]
+                work.residual[b] = in_block(dofs, back.virtual_rates, ZERO)
+                work.a[b] = in_block(dofs, outputs.a, ZERO) + in_block(dofs, outputs.remainder, ZERO)
+            set_up(model, inputs, is_drift, work)
+            if wp.static(is_held) and not is_drift:
+                activate(model, inputs, ZERO, work)
+            solve_linearised(model, inputs, is_drift, False, adj_outputs, work)
+            unpack(model, work.system.x, back.virtual_rates)
+            spread(tree, posed, back.virtual_rates, back.virtual_twist)
 
-        for k in range(a.shape[0]):
-            adj_torque[k] -= virtual[k]
-            adj_inputs.diagonal[k] += virtual[k] * a[k]
-        loads_adjoint(model.load_points, inputs.loads, posed, back.virtual_twist, back.adj, adj_inputs.loads)
-        constraints_adjoint(model, inputs, a, virtual, work, back, adj_inputs)
-        if has_spheres(model):
-            gather(tree, posed, back.adj_twist, adj_inputs.v)
-            power_adjoint(tree, posed, inputs.v, work.twist, back.adj_twist, back.adj)
-            gather(tree, posed, back.adj_twist_change, unused)
-            power_adjoint(tree, posed, a, work.twist_change, back.adj_twist_change, back.adj)
-        gather(tree, posed, work.moving.wrench, unused)
-        power_adjoint(tree, posed, virtual, back.virtual_twist, work.moving.wrench, back.adj)
-        inertia_adjoint(inputs.bodies.mass, posed, work.moving, back.virtual_twist, back.adj, adj_inputs.bodies)
-        motion_adjoint(tree, inputs, a, posed, work.moving, back.adj, adj_inputs, unused)
+            gather(tree, posed, work.moving.wrench, stage.efforts)
+            power_adjoint(tree, posed, back.virtual_rates, back.virtual_twist, work.moving.wrench, back.adj)
+            inertia_adjoint(inputs.bodies.mass, posed, work.moving, back.virtual_twist, back.adj, adj_inputs.bodies)
+            motion_adjoint(tree, stage.v, stage.a, posed, work.moving, back.adj, back.adj_v, stage.efforts)
+            if not is_drift:
+                adj_inputs.gravity[0] -= back.adj.acceleration[0]
+                loads_adjoint(model.load_points, inputs.loads, posed, back.virtual_twist, back.adj, adj_inputs.loads)
+                look_ahead_adjoint(model.joints, inputs, outputs, work.ahead, back, adj_inputs)
+                if wp.static(is_held):
+                    rows_adjoint(model, inputs, work.a, adj_outputs.row_forces, work, back, adj_inputs)
+                    contacts_adjoint(model, inputs, work.a, adj_outputs.contact_forces, work, back, adj_inputs)
+            for k in range(stage.a.shape[0]):
+                adj_inputs.torque[k] -= wp.where(is_drift, real(0.0), back.virtual_rates[k])
+                adj_inputs.diagonal[k] += back.virtual_rates[k] * stage.a[k]
 
+        unpack(model, back.adj_velocity, stage.efforts)
+        for k in range(stage.a.shape[0]):
+            adj_inputs.v[k] += back.adj_v[k] + stage.efforts[k]
+        pose_adjoint(tree, inputs.q, posed, back.adj, adj_inputs.q)
+
+    return step_dynamics, step_dynamics_backward
+
+
+@functools.cache
+def step_dynamics_op(dtype: np.dtype, kind: int, with_forces: bool) -> Op:
+    """Its `stages` must be 2. As a constant, that would have the loop over them written out twice."""
+    forward, backward = _kernels(dtype, kind)
+    forces = {"row_forces": per_row, "contact_forces": per_slot}
     return kernel_op(
-        forward_dynamics,
-        outputs={"a": _per_velocity},
+        forward,
+        outputs={"outputs": per_velocity} | {f"outputs.{name}": s if with_forces else 0 for name, s in forces.items()},
         dim=1,
         nondiff="model",
-        backward=forward_dynamics_backward,
-        scratch=_SCRATCH,
+        backward=backward,
+        scratch=SCRATCH,
         check_bounds=False,
     )

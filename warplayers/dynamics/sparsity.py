@@ -1,6 +1,7 @@
 """The layout of the mass matrix, which `matrix_kernels` describes. Its size is quadratic in a chain's length."""
 
 import functools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,26 +21,36 @@ class Sparsity(NamedTuple):
     rows: np.ndarray  # (nv + 1,)
     entries: Entries  # Those that are stored.
     address: np.ndarray  # (nv, nv) each one's index in `entries`.
-    node_rows: np.ndarray  # (N,) the shortest row that holds every degree of freedom that moves a node.
-
-    def shared_row(self, node: int) -> range:
-        """The entries of the node's row."""
-        row = self.node_rows[node]
-        return range(self.rows[row], self.rows[row + 1])
 
 
 @functools.lru_cache(maxsize=256)
 def build_sparsity(robot: Robot) -> Sparsity:
-    """A row of the mass matrix is that of its parent in the elimination tree, and then its own diagonal."""
     nodes = align_tree(robot).nodes
-    dofs = nodes.v_index[1:].tolist()
-    row_of = {dof: row for row, dof in enumerate(dict.fromkeys(dofs))}
-    # A node is coupled to all its ancestors. They share one row already, so the coupling to that row implies the rest.
-    node_rows = [-1]
-    later: list[list[int]] = [[] for _ in row_of]
-    for parent, dof in zip(nodes.parent[1:].tolist(), dofs, strict=True):
-        first, last = sorted((node_rows[parent], row_of[dof]))
-        node_rows.append(last)
+    dofs = list(dict.fromkeys(nodes.v_index[1:].tolist()))
+    row_of = {dof: row for row, dof in enumerate(dofs)}
+    _, couplings = tree_couplings(nodes.parent, [row_of[dof] for dof in nodes.v_index[1:].tolist()])
+    return lay_out(dofs, couplings)
+
+
+def tree_couplings(parents: np.ndarray, rows: Sequence[int]) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """Given the row of each node but the world: each node's last row of all that move it, and the tree's couplings.
+
+    A node is coupled to all its ancestors. They share their last row already, so the coupling to that implies the rest.
+    """
+    last_rows, couplings = [-1], []
+    for parent, row in zip(parents[1:].tolist(), rows, strict=True):
+        couplings.append((last_rows[parent], row))
+        last_rows.append(max(last_rows[parent], row))
+    return np.array(last_rows), couplings
+
+
+def lay_out(names: Sequence[int], couplings: Iterable[Sequence[int]]) -> Sparsity:
+    """A row is that of its parent in the elimination tree, and then its own diagonal.
+
+    `names` has the column that each row stands for. A coupling is two rows, and means nothing if either is -1.
+    """
+    later: list[list[int]] = [[] for _ in names]
+    for first, last in map(sorted, couplings):
         if 0 <= first < last:
             later[first].append(last)
     parents = _elimination_tree(later)
@@ -48,14 +59,14 @@ def build_sparsity(robot: Robot) -> Sparsity:
     for row, parent in enumerate(parents):
         lengths[row] = lengths[parent] + 1
     rows = np.cumsum([*lengths.values()], dtype=np.int32)
-    columns, address = np.empty(rows[-1], np.int32), np.zeros((robot.nv, robot.nv), np.int32)
-    for dof, row in row_of.items():
+    columns, address = np.empty(rows[-1], np.int32), np.zeros((len(names), len(names)), np.int32)
+    for row, name in enumerate(names):
         start, end, parent = rows[row], rows[row + 1], parents[row]
         if parent >= 0:
             columns[start : end - 1] = columns[rows[parent] : rows[parent + 1]]
-        columns[end - 1] = dof
-        address[dof, columns[start:end]] = address[columns[start:end], dof] = np.arange(start, end)
-    return Sparsity(rows, Entries(columns, address.diagonal()[columns]), address, np.array(node_rows))
+        columns[end - 1] = name
+        address[name, columns[start:end]] = address[columns[start:end], name] = np.arange(start, end)
+    return Sparsity(rows, Entries(columns, address.diagonal()[columns]), address)
 
 
 def _elimination_tree(later: list[list[int]]) -> list[int]:

@@ -19,8 +19,7 @@ def ball_quaternion(q: wp.array[Any], first: int):
 
 
 @wp.func
-def pose_nodes(tree: wp.array[Any], bodies: Any, q: wp.array[Any], posed: Any):
-    """Poses the nodes, and turns their first moments of mass and their inertias into the world's axes."""
+def pose_nodes(tree: wp.array[Any], q: wp.array[Any], posed: Any):
     posed.axes[0] = tree[0].origin_axes
     for i in range(1, tree.shape[0]):
         node = tree[i]
@@ -45,9 +44,16 @@ def pose_nodes(tree: wp.array[Any], bodies: Any, q: wp.array[Any], posed: Any):
                 axes = wp.transpose(wp.quat_to_matrix(turn / wp.length(turn))) * axes
             posed.spin_axis[i] = node.multiplier * axes[2]
         posed.axes[i] = axes
-        posed.inertia[i] = wp.transpose(axes) * bodies.inertia[i] * axes
         posed.offset[i] = offset
         posed.position[i] = posed.position[node.parent] + offset
+
+
+@wp.func
+def turn_bodies(bodies: Any, posed: Any):
+    """Turns the nodes' first moments of mass and their inertias into the world's axes."""
+    for i in range(1, bodies.mass.shape[0]):
+        axes = posed.axes[i]
+        posed.inertia[i] = wp.transpose(axes) * bodies.inertia[i] * axes
         posed.moment[i] = bodies.moment[i] * axes
 
 
@@ -55,7 +61,7 @@ def pose_nodes(tree: wp.array[Any], bodies: Any, q: wp.array[Any], posed: Any):
 def accelerate(
     tree: wp.array[Any], mass: wp.array[Any], gravity: Any, v: wp.array[Any], a: wp.array[Any], posed: Any, moving: Any
 ):
-    """Finds each node's motion, and adds the wrench that its own mass needs for that motion."""
+    """Finds each node's motion, and the wrench that its own mass needs for that motion."""
     moving.acceleration[0] = -gravity
     for i in range(1, tree.shape[0]):
         node = tree[i]
@@ -75,8 +81,8 @@ def accelerate(
         moving.acceleration[i] = linear
         moment = posed.moment[i]
         inertia = posed.inertia[i]
-        moving.wrench.angular[i] += inertia * alpha + wp.cross(omega, inertia * omega) + wp.cross(moment, linear)
-        moving.wrench.linear[i] += mass[i] * linear + wp.cross(alpha, moment) + wp.cross(omega, wp.cross(omega, moment))
+        moving.wrench.angular[i] = inertia * alpha + wp.cross(omega, inertia * omega) + wp.cross(moment, linear)
+        moving.wrench.linear[i] = mass[i] * linear + wp.cross(alpha, moment) + wp.cross(omega, wp.cross(omega, moment))
 
 
 @wp.func
@@ -178,19 +184,19 @@ def inertia_adjoint(mass: wp.array[Any], posed: Any, moving: Any, virtual: Any, 
 @wp.func
 def motion_adjoint(
     tree: wp.array[Any],
-    inputs: Any,
+    v: wp.array[Any],
     a: wp.array[Any],
     posed: Any,
     moving: Any,
     adj: Any,
-    adj_inputs: Any,
+    adj_v: wp.array[Any],
     adj_a: wp.array[Any],
 ):
-    """Runs `accelerate` and `pose_nodes` in reverse, from `adj` to `a` and the inputs `q`, `v` and `gravity`."""
+    """Runs `accelerate` in reverse. The gradient for gravity is then minus `adj.acceleration[0]`."""
     for i in range(tree.shape[0] - 1, 0, -1):
         node = tree[i]
         parent = node.parent
-        rate = inputs.v[node.v_index]
+        rate = v[node.v_index]
         change = a[node.v_index]
         spin = posed.spin_axis[i]
         slide = posed.slide_axis[i]
@@ -207,23 +213,30 @@ def motion_adjoint(
         adj.alpha[parent] += by_alpha + wp.cross(offset, by_linear)
         adj.omega[parent] += by_omega + wp.cross(swept, by_linear) + wp.cross(offset, by_swept)
         adj.omega[node.carrier] += wp.cross(spin * rate, by_alpha)
-        adj_inputs.v[node.v_index] += wp.dot(spin, by_spin_rate) + wp.dot(slide, by_slide_rate)
+        adj_v[node.v_index] += wp.dot(spin, by_spin_rate) + wp.dot(slide, by_slide_rate)
         adj_a[node.v_index] += wp.dot(spin, by_alpha) + wp.dot(slide, by_linear)
+        adj.offset[i] += wp.cross(by_linear, moving.alpha[parent]) + wp.cross(by_swept, omega)
+        turn = wp.cross(spin, by_spin_rate * rate + by_alpha * change)
+        adj.turn[i] += turn + wp.cross(slide, by_slide_rate * rate + by_linear * change)
 
+
+@wp.func
+def pose_adjoint(tree: wp.array[Any], q: wp.array[Any], posed: Any, adj: Any, adj_q: wp.array[Any]):
+    """Runs `pose_nodes` in reverse."""
+    for i in range(tree.shape[0] - 1, 0, -1):
+        node = tree[i]
+        parent = node.parent
+        turn = adj.turn[i]
         by_position = adj.position[i]
-        by_offset = adj.offset[i] + wp.cross(by_linear, moving.alpha[parent]) + wp.cross(by_swept, omega)
-        by_offset += by_position
-        turn = adj.turn[i] + wp.cross(spin, by_spin_rate * rate + by_alpha * change)
-        turn += wp.cross(slide, by_slide_rate * rate + by_linear * change)
+        by_offset = adj.offset[i] + by_position
         adj.position[parent] += by_position
-        adj.turn[parent] += turn + wp.cross(offset, by_offset)
+        adj.turn[parent] += turn + wp.cross(posed.offset[i], by_offset)
         if node.motion == Motion.SPHERICAL:
             # A change dq turns the child, in its own axes, by twice the vector part of conj(q) dq / |q|^2.
-            quaternion = ball_quaternion(inputs.q, node.q_index)
+            quaternion = ball_quaternion(q, node.q_index)
             local = posed.axes[i] * (turn + turn) / wp.length_sq(quaternion)
-            by_quaternion = quaternion * wp.quaternion(local, a.dtype(0.0))
+            by_quaternion = quaternion * wp.quaternion(local, q.dtype(0.0))
             for k in range(4):
-                adj_inputs.q[node.q_index + k] += by_quaternion[k]
+                adj_q[node.q_index + k] += by_quaternion[k]
         elif node.motion != Motion.FIXED:
-            adj_inputs.q[node.q_index] += wp.dot(spin, turn) + wp.dot(slide, by_offset)
-    adj_inputs.gravity[0] -= adj.acceleration[0]
+            adj_q[node.q_index] += wp.dot(posed.spin_axis[i], turn) + wp.dot(posed.slide_axis[i], by_offset)

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from warplayers._layers.shapes import NAMES, LearnedShapes
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax
 from warplayers.geometry import Pose
 from warplayers.kinematics.chain import normalise_links
 from warplayers.kinematics.distances import scene_distance, self_distance
-from warplayers.kinematics.learned_shapes import NAMES, LearnedShapes
 from warplayers.robot import Robot
 from warplayers.shapes import Mesh, Scene
 from warplayers.shapes.placed import AnyScene

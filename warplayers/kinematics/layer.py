@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from warplayers._layers import shapes as learned_shapes
+from warplayers._layers.shapes import LearnedShapes
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax, precision
 from warplayers.geometry import quaternion_from_rotation_vector, quaternion_multiply
-from warplayers.kinematics import learned_shapes
 from warplayers.kinematics.arguments import effective_offsets
 from warplayers.kinematics.chain import Links, normalise_links
 from warplayers.kinematics.forward import forward_kinematics
 from warplayers.kinematics.inverse import inverse_kinematics
-from warplayers.kinematics.learned_shapes import LearnedShapes
 from warplayers.kinematics.settings import Settings, checked_settings
 from warplayers.robot import Robot
 from warplayers.shapes import Mesh, Scene

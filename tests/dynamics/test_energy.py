@@ -1,0 +1,110 @@
+"""Nothing gains energy by itself, and a bounce has the gradient of its true motion."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import warplayers as wl
+from tests.dynamics import models
+from tests.dynamics.models import at_rest, simulate
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate")
+
+INERTIA = np.array([0.003, 0.0005, 0.0032])
+BRICK = wl.Robot([wl.Link("brick", mass=0.4, inertia=INERTIA)], [wl.Joint("free", "floating", None, "brick")])
+SPINS = np.array([[9.0, 12.0, 0.0], [1.0, 1.0, 15.0], [15.0, 1.0, 1.0], [1.0, 15.0, 1.0]])
+ALONE = {"ground": False, "gravity": (0, 0, 0), "limits": False}
+
+
+def tumbled(spin, dt, steps):
+    return simulate(BRICK, wl.RigidBodyState(BRICK.neutral, np.r_[0, 0, 0, spin]), steps, dt=dt, **ALONE).v[:, 3:]
+
+
+@pytest.mark.parametrize(("dt", "least"), [(0.002, 0.995), (0.02, 0.0), (0.1, 0.0)])
+@pytest.mark.parametrize("spin", SPINS)
+def test_a_tumbling_body_gains_no_energy(x64, spin, dt, least):
+    energy = (INERTIA * tumbled(spin, dt, 2500) ** 2).sum(1) / (INERTIA * spin**2).sum()
+    assert least < energy[-1] < 1
+    assert energy.max() < 1 + (15 * dt) ** 4
+
+
+def test_a_tumbling_body_follows_eulers_equations(x64):
+    euler = lambda _, spin: np.cross(INERTIA * spin, spin) / INERTIA
+    true = solve_ivp(euler, (0, 1), SPINS[0], rtol=1e-10, atol=1e-10).y[:, -1]
+    coarse, fine = (np.abs(tumbled(SPINS[0], 1 / steps, steps)[-1] - true).max() for steps in (1000, 2000))
+    assert coarse < 0.02 and fine < coarse / 3.5
+
+
+def test_a_balanced_wheel_keeps_any_speed():
+    np.testing.assert_allclose(tumbled([0, 0, 500.0], 0.01, 2500)[-1], [0, 0, 500], atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def g1(shared):
+    return wl.Robot.from_urdf(shared / "robots" / "g1_29dof.urdf", floating_base=True)
+
+
+@pytest.mark.parametrize(("dt", "speed"), [(0.002, 1.0), (0.002, 5.0), (0.01, 3.0), (0.01, 20.0)])
+def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
+    generator = np.random.default_rng(0)
+    q, v = g1.random_configuration(generator, 16), speed * generator.standard_normal((16, g1.nv))
+    # The velocity belongs to the middle of the step that led to q.
+    middle = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, -v), dt=dt / 2, armature=1e6, **ALONE).q
+    energy = jax.vmap(lambda q, v: v @ wl.mass_matrix(g1, middle(q, v)) @ v)
+    run = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, v), dt=500 * dt, substeps=500, **ALONE)
+    gain = np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
+    # Near the lock of a wrist's three axes, a single run's error can have either sign.
+    assert gain.mean() < 1 and gain.max() < 1.02
+    assert speed > 1 or gain.min() > 0.99
+
+
+@pytest.mark.parametrize("dt", [0.01, 0.05])
+def test_a_limp_humanoid_falls_and_lies(g1, dt):
+    start = lambda height: wl.RigidBodyState(jnp.asarray(g1.neutral).at[2].set(height), jnp.zeros(g1.nv))
+    fall = lambda height: wl.rigid_body_step(g1, start(height), dt=300 * dt, substeps=300)
+    q, v = jax.vmap(fall)(jnp.linspace(0.8, 1.1, 16))
+    assert np.isfinite(v).all() and (q[:, 2] < 0.4).all()
+
+
+def test_a_pendulum_keeps_its_swing(x64):
+    bob = wl.Link("bob", mass=1.0, center_of_mass=(0.3, 0, 0), inertia=(1e-3,) * 3)
+    robot = wl.Robot([bob], [wl.Joint("hinge", "continuous", None, "bob", axis=(0, 1, 0))])
+    assert simulate(robot, at_rest(robot), 5000, dt=0.002).q[-1000:].max() == pytest.approx(np.pi, abs=1e-3)
+
+
+BALL = models.body(wl.Collider("sphere", 0.1))
+
+
+def true_height(start, dissipation, time):
+    """By the continuous law."""
+    ramp = lambda x, width: x - width / 2 if x > width else max(x, 0) ** 2 / (2 * width)
+    motion = lambda _, y: [y[1], 2e4 * ramp(0.1 - y[0], 1e-3) * ramp(1.25 - dissipation * y[1], 0.5) - 9.81]
+    return solve_ivp(motion, (0, time), [start, 0], rtol=1e-9, atol=1e-11, max_step=1e-3).y[0, -1]
+
+
+@pytest.mark.parametrize(("dissipation", "time"), [(0.0, 0.36), (0.1, 0.4), (0.5, 0.36), (1.0, 0.34), (2.0, 0.33)])
+def test_a_bounce_has_the_true_gradient_wherever_in_a_step_it_falls(dissipation, time):
+    def height(start):
+        state = wl.RigidBodyState(jnp.asarray(BALL.neutral).at[2].set(start), jnp.zeros(6))
+        ground = wl.Ground(dissipation=dissipation)
+        return wl.rigid_body_step(BALL, state, dt=time, substeps=round(time / 0.002), ground=ground).q[2]
+
+    # These land over two whole steps.
+    heights, slopes = jax.vmap(jax.value_and_grad(height))(jnp.linspace(0.5, 0.512, 48))
+    low, high = (true_height(start, dissipation, time) for start in (0.5, 0.512))
+    np.testing.assert_allclose(heights[::47], [low, high], atol=0.005)
+    np.testing.assert_allclose(slopes, (high - low) / 0.012, rtol=0.35)
+
+
+def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):
+    start = wl.RigidBodyState(np.array([0, 0, 0.11, 0, 0, 0, 1]), np.array([20.0, 0, -3, 0, 0, 0]))
+    v = simulate(BALL, start, 100, dt=0.002, friction=0.5, gravity=(0, 0, 0)).v[-1]
+    assert v[2] > 0 and 20 - v[0] == pytest.approx(0.5 * (3 + v[2]), rel=1e-6)
+
+
+def test_a_box_at_half_its_friction_limit_hardly_creeps():
+    box = models.body(wl.Collider("box", (0.4, 0.3, 0.1)))
+    q = simulate(box, at_rest(box, [0, 0, 0.0495, 0, 0, 0, 1]), 5500, dt=0.002, external={"body": [9.81, 0, 0]}).q
+    assert 0 < q[-1, 0] - q[499, 0] < 1e-3

@@ -1,0 +1,128 @@
+# mypy: disable-error-code="index, call-overload, misc, arg-type, no-untyped-def, operator, valid-type, type-var"
+"""The step's symmetric matrix in blocks of 3 by 3, and its Cholesky factors, in float64. `blocks.py` lays it out.
+
+A contact between two bodies couples two branches of the tree, so the layout has room for every coupling that may
+arise. Marks say which of its entries are *used*, and the others are skipped. Marks, unlike lists, let all the examples
+in a vector of lanes be at the same entry.
+"""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import warp as wp
+
+from warplayers.dynamics.law_kernels import ONE, ZERO
+
+
+@wp.func
+def in_block(dofs: wp.vec3i, values: wp.array[Any], padding: wp.float64) -> wp.vec3d:
+    """The three of `values`, which has an entry for each velocity, that belong to a block."""
+    block = wp.vec3d(padding)
+    for k in range(3):
+        if dofs[k] >= 0:
+            block[k] = wp.float64(values[dofs[k]])
+    return block
+
+
+@wp.func
+def copy_mass_matrix(blocks: Any, matrix: wp.array[Any], diagonal: wp.array[Any], masses: wp.array[wp.mat33d]):
+    """From `matrix`, in the layout of `matrix_kernels` and with a zero at its end, plus `diagonal`."""
+    for e in range(masses.shape[0]):
+        place = blocks.masses[e]
+        block = wp.mat33d()
+        for i in range(3):
+            for j in range(3):
+                block[i, j] = wp.float64(matrix[place.sources[i, j]])
+        if place.row == place.column:
+            block += wp.diag(in_block(blocks.dofs[place.row], diagonal, ONE))
+        masses[e] = block
+
+
+@wp.func
+def multiply_masses(blocks: Any, masses: wp.array[wp.mat33d], x: wp.array[wp.vec3d], y: wp.array[wp.vec3d]):
+    """Stores the product in `y`. A row's diagonal comes before its other entries, and after all earlier rows."""
+    for e in range(masses.shape[0]):
+        place = blocks.masses[e]
+        block = masses[e]
+        product = block * x[place.column]
+        if place.row == place.column:
+            y[place.row] = product
+        else:
+            y[place.row] += product
+            y[place.column] += x[place.row] * block
+
+
+@wp.func
+def inverse_root(a: wp.mat33d) -> wp.mat33d:
+    """The lower triangular R for which R a R' is the identity. Rounding alone can make a pivot negative."""
+    x = ONE / wp.sqrt(wp.abs(a[0, 0]))
+    yx = a[1, 0] * x
+    zx = a[2, 0] * x
+    y = ONE / wp.sqrt(wp.abs(a[1, 1] - yx * yx))
+    zy = (a[2, 1] - zx * yx) * y
+    z = ONE / wp.sqrt(wp.abs(a[2, 2] - zx * zx - zy * zy))
+    below = -yx * x * y
+    return wp.mat33d(x, ZERO, ZERO, below, y, ZERO, -(zx * x + zy * below) * z, -zy * y * z, z)
+
+
+@functools.cache
+def block_functions(has_marks: bool) -> SimpleNamespace:
+    """Without marks, every entry is used."""
+
+    @wp.func
+    def is_used(system: Any, e: int):
+        if wp.static(has_marks):
+            return system.is_used[e] != 0
+        else:
+            return True
+
+    @wp.func
+    def use(system: Any, e: int):
+        if wp.static(has_marks):
+            system.is_used[e] = 1
+
+    @wp.func
+    def start_from_masses(blocks: Any, system: Any):
+        for e in range(system.hessian.shape[0]):
+            if is_used(system, e):
+                system.hessian[e] = wp.mat33d()
+        for k in range(system.masses.shape[0]):
+            system.hessian[blocks.masses[k].entry] = system.masses[k]
+            use(system, blocks.masses[k].entry)
+
+    @wp.func
+    def factor_and_solve(blocks: Any, system: Any):
+        """Replaces `hessian` with its factors, and `x` with its inverse times `x`. Returns the old `x` dot the new."""
+        rows, entries, hessian, x = blocks.sparsity.rows, blocks.sparsity.entries, system.hessian, system.x
+        product = wp.float64(0.0)
+        for row in range(x.shape[0] - 1, -1, -1):
+            start = rows[row]
+            diagonal = rows[row + 1] - 1
+            root = inverse_root(hessian[diagonal])
+            value = root * x[row]
+            hessian[diagonal] = root
+            x[row] = value
+            product += wp.dot(value, value)
+            for e in range(start, diagonal):
+                if is_used(system, e):
+                    entry = entries[e]
+                    scaled = root * hessian[e]
+                    hessian[e] = scaled
+                    share = -wp.transpose(scaled)
+                    x[entry.column] += share * value
+                    shift = entry.diagonal - e
+                    for k in range(start, e + 1):
+                        if is_used(system, k):
+                            hessian[k + shift] += share * hessian[k]
+                            use(system, k + shift)
+        for row in range(x.shape[0]):
+            diagonal = rows[row + 1] - 1
+            rest = x[row]
+            for e in range(rows[row], diagonal):
+                if is_used(system, e):
+                    rest -= hessian[e] * x[entries[e].column]
+            x[row] = rest * hessian[diagonal]
+        return product
+
+    return SimpleNamespace(use=use, start_from_masses=start_from_masses, factor_and_solve=factor_and_solve)

@@ -1,0 +1,82 @@
+"""Groups a robot's velocities in threes, and lays out the step's matrix in such blocks for `block_kernels.py`."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warplayers.dynamics.aligned_tree import align_tree
+from warplayers.dynamics.sparsity import build_sparsity, lay_out, tree_couplings
+from warplayers.robot import Robot
+
+
+class Grouping(NamedTuple):
+    dofs: np.ndarray  # (B, 3) indices into v, or -1 for padding.
+    places: np.ndarray  # (nv, 2) each velocity's block, and its place in that.
+    node_places: np.ndarray  # (N, 2) likewise.
+    last_blocks: np.ndarray  # (N,) the last of the blocks that move a node, or -1.
+    path_lengths: np.ndarray  # (N,) how often the way from a node to the world enters a block.
+    couplings: list[tuple[int, int]]  # Those of the tree.
+
+
+@functools.lru_cache(maxsize=256)
+def group_velocities(robot: Robot) -> Grouping:
+    """In the tree's order. A branch starts a block of its own, unless it fits whole into the one that is open."""
+    nodes = align_tree(robot).nodes
+    sizes = np.ones(len(nodes.parent), int)
+    for node in range(len(sizes) - 1, 0, -1):
+        sizes[nodes.parent[node]] += sizes[node]
+    blocks: list[list[int]] = []
+    places = np.full((robot.nv, 2), -1, np.int32)
+    for node, dof in list(enumerate(nodes.v_index.tolist()))[1:]:
+        if places[dof, 0] < 0:
+            room = 3 - len(blocks[-1]) if blocks else 0
+            if room == 0 or (nodes.parent[node] != node - 1 and sizes[node] > room):
+                blocks.append([])
+            places[dof] = len(blocks) - 1, len(blocks[-1])
+            blocks[-1].append(dof)
+    node_places = np.concatenate([[(-1, 0)], places[nodes.v_index[1:]]]).astype(np.int32)
+    lengths = np.zeros(len(sizes), np.int32)
+    for node, parent in list(enumerate(nodes.parent.tolist()))[1:]:
+        lengths[node] = lengths[parent] + (node_places[node, 0] != node_places[parent, 0])
+    last_blocks, couplings = tree_couplings(nodes.parent, node_places[1:, 0].tolist())
+    dofs = np.array([block + [-1] * (3 - len(block)) for block in blocks], np.int32)
+    return Grouping(dofs, places, node_places, last_blocks, lengths, couplings)
+
+
+def path_blocks(robot: Robot, node: int) -> list[int]:
+    """The blocks that the way from a node to the world enters, in turn."""
+    parents, node_places = align_tree(robot).nodes.parent, group_velocities(robot).node_places
+    blocks: list[int] = []
+    while node:
+        if blocks[-1:] != [node_places[node, 0]]:
+            blocks.append(node_places[node, 0])
+        node = parents[node]
+    return blocks
+
+
+def lay_out_blocks(robot: Robot, couplings: Iterable[Sequence[int]]) -> dict[str, Any]:
+    """The struct `Blocks`, with room for these pairs of blocks to be coupled too."""
+    grouping, scalar = group_velocities(robot), build_sparsity(robot)
+    count = len(grouping.dofs)
+    sparsity = lay_out(range(count), [*grouping.couplings, *couplings])
+
+    dofs_of_rows = scalar.entries.column[scalar.rows[1:] - 1]
+    row, i = grouping.places[np.repeat(dofs_of_rows, np.diff(scalar.rows))].T
+    column, j = grouping.places[scalar.entries.column].T
+    # Sorted by row, and then from the diagonal outwards.
+    keys, block = np.unique(row.astype(np.int64) * count + (row - column), return_inverse=True)
+    entries = np.arange(len(block))
+    sources = np.full((len(keys), 3, 3), len(entries), np.int32)
+    sources[block, i, j] = entries
+    is_diagonal = row == column
+    sources[block[is_diagonal], j[is_diagonal], i[is_diagonal]] = entries[is_diagonal]
+    rows, columns = (keys // count).astype(np.int32), (keys // count - keys % count).astype(np.int32)
+    return {
+        "dofs": grouping.dofs,
+        "places": grouping.places,
+        "node_places": grouping.node_places,
+        "masses": {"row": rows, "column": columns, "entry": sparsity.address[rows, columns], "sources": sources},
+        "sparsity": sparsity,
+    }

@@ -1,0 +1,137 @@
+"""All of a step that can be worked out before it runs: the solver's model, and how its contacts are found."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from warplayers.collision.contacts import ContactTables, contact_tables
+from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
+from warplayers.dynamics.blocks import group_velocities, lay_out_blocks, path_blocks
+from warplayers.dynamics.ground import Ground
+from warplayers.dynamics.inertia import typical_diagonal
+from warplayers.dynamics.rows import Choices, Rows, build_rows
+from warplayers.dynamics.solver_kernels import FREE, LISTED, ON_PLANE
+from warplayers.dynamics.sparsity import build_sparsity
+from warplayers.dynamics.world import Candidates, Surroundings, collider_mounts, find_candidates, lone_plane, spheres_of
+from warplayers.robot import Robot
+from warplayers.robot.tables import Motion
+
+STICKING = 0.1
+"""The kernels' slip, as a share of `Ground.slip`."""
+
+_ELASTIC, _DEAD = 1.0, 3.0
+"""In s/m. A law that dissipates less than the first has all its memory, and one beyond the second has none."""
+
+
+class Plan(NamedTuple):
+    kind: int  # Of the solver's kernel.
+    up: Any  # The tree's world has this direction for its z.
+    tree: AlignedTree
+    rows: Rows
+    model: dict[str, Any]  # The struct `Model`, in float64 and without its `load_points`.
+    links: np.ndarray  # (pairs, 2) the links of the model's pairs, with -1 for scenery.
+    tables: ContactTables | None  # For a list of contacts.
+    capacity: int
+
+    def model_in(self, dtype: np.dtype, load_frames: tuple[int, ...]) -> dict[str, Any]:
+        nodes, _, positions = self.tree.stacked_mounts(load_frames)
+        model = self.model | {"load_points": {"node": nodes, "position": positions}}
+        return jax.tree.map(
+            lambda x: x.astype(dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x, model
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices, max_contacts: int | None) -> Plan:
+    rows, candidates, plane = build_rows(robot, choices), find_candidates(robot, around), lone_plane(robot, around)
+    tree = align_tree(robot) if plane in (None, (Z, 0.0)) else align_tree(robot, *plane)
+    nodes, rotations, positions = collider_mounts(robot, tree)
+    grouping, count = group_velocities(robot), candidates.pair_count
+    first_nodes = nodes[candidates.first]
+    second_nodes = np.where(np.arange(len(first_nodes)) < count, nodes[candidates.second], 0).astype(np.int32)
+
+    tables, capacity = None, 0
+    if plane is None:
+        pairs = np.column_stack([candidates.first, candidates.second])[:count]
+        by_shape = (column[count:].reshape(len(nodes), -1) for column in (candidates.touches, candidates.margin))
+        mounts = nodes, positions, rotations
+        tables = contact_tables(owner, robot.colliders, *mounts, pairs, candidates.margin[:count], *by_shape)
+        capacity = min(
+            tables.most_contacts, _usual_capacity(robot, candidates) if max_contacts is None else max_contacts
+        )
+        kept = np.arange(len(first_nodes))
+        lengths = (grouping.path_lengths[first_nodes] + grouping.path_lengths[second_nodes])[candidates.touches]
+        spheres, blocks = (
+            _spheres(robot, candidates, np.arange(0), rotations, positions)[1],
+            np.zeros((0, lengths.max())),
+        )
+        spheres["block_count"] = np.zeros(0, np.int32)
+    else:
+        kept, spheres = _spheres(robot, candidates, np.flatnonzero(candidates.touches), rotations, positions)
+        spheres["block_count"] = grouping.path_lengths[first_nodes[kept]]
+        blocks = np.zeros((len(kept), spheres["block_count"].max(initial=0)))
+        for row, node in zip(blocks, first_nodes[kept], strict=True):
+            row[: grouping.path_lengths[node]] = path_blocks(robot, node)
+
+    touching = grouping.last_blocks[np.column_stack([first_nodes, second_nodes])[:count]]
+    model = _contact_law(around.ground) | {
+        "tree": tree.nodes,
+        "sparsity": build_sparsity(robot),
+        "blocks": lay_out_blocks(robot, [*rows.couplings, *np.unique(touching, axis=0).tolist()]),
+        "joints": _joints(robot),
+        "rows": rows.table,
+        "row_blocks": rows.entry_blocks,
+        "term_bounds": rows.terms.bounds,
+        "pairs": {name: getattr(candidates, name)[kept] for name in ("first", "second", "friction", "spin")}
+        | {"first_node": first_nodes[kept], "second_node": second_nodes[kept]},
+        "spheres": spheres,
+        "sphere_blocks": blocks.astype(np.int32),
+        "is_spin": np.array([False, True] if candidates.spin[candidates.touches].any() else [False]),
+    }
+    links = robot.collider_links[np.column_stack([candidates.first, candidates.second])]
+    links[count:, 1] = -1
+    kind = LISTED if plane is None else ON_PLANE if len(kept) or len(rows.is_effort) else FREE
+    return Plan(kind, Z if plane is None else plane.normal, tree, rows, model, links[kept], tables, capacity)
+
+
+def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
+    """A free body in a pile has several faces that touch, and a limb's collider seldom more than one."""
+    colliders = np.union1d(candidates.first[candidates.touches], candidates.second[candidates.touches])
+    return 32 + 3 * len(colliders) + 16 * sum(joint.type == "floating" for joint in robot.joints)
+
+
+def _spheres(
+    robot: Robot, candidates: Candidates, rows: np.ndarray, rotations: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The spheres that these rows' colliders come down to: the row of each, and most of an array of `Sphere`."""
+    owners, centres, radii = [], [], []
+    for row in rows:
+        index = candidates.first[row]
+        own, radius = spheres_of(robot.colliders[index])
+        owners += [row] * len(own)
+        centres += list(own @ rotations[index].T + positions[index])
+        radii += [radius] * len(own)
+    kept = np.array(owners, int)
+    return kept, {"centre": np.reshape(centres, (-1, 3)), "radius": np.array(radii), "margin": candidates.margin[kept]}
+
+
+def _contact_law(ground: Ground) -> dict[str, Any]:
+    memory = float(np.interp(ground.dissipation, (_ELASTIC, _DEAD), (1.0, 0.0)))
+    return {
+        "width": ground.smoothing,
+        "dissipation": ground.dissipation,
+        "memory": memory,
+        "slip": STICKING * ground.slip,
+    }
+
+
+def _joints(robot: Robot) -> dict[str, np.ndarray]:
+    nodes = align_tree(robot).nodes
+    turns, trees, roots = np.zeros(robot.nv, bool), np.zeros(robot.nv, np.int32), np.zeros(len(nodes.parent), np.int32)
+    for node in range(1, len(roots)):
+        dof, parent = nodes.v_index[node], nodes.parent[node]
+        trees[dof] = roots[node] = roots[parent] if parent else dof
+        turns[dof] |= nodes.motion[node] != Motion.PRISMATIC
+    return {"turns": turns, "tree": trees, "inertia": typical_diagonal(robot)}

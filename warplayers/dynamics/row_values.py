@@ -1,0 +1,104 @@
+"""The numbers of the rows in one step, as the solver takes them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from warplayers._support.arrays import replaced
+from warplayers.dynamics.blocks import group_velocities
+from warplayers.dynamics.inertia import summed_into
+from warplayers.dynamics.integration import taken
+from warplayers.dynamics.measures import Posture
+from warplayers.dynamics.rows import Rows
+from warplayers.robot import Robot
+
+_LEAST_INERTIA = -1e-7
+"""An actuator's negative slope acts at the step's start, as it could leave the step without a solution. Only so much of
+it as adds this inertia stays, which spares a gain of zero a kink."""
+
+
+class Terms(NamedTuple):
+    """As in `rows.Term`, with an entry for each term."""
+
+    base: Any
+    by_length: Any
+    slope: Any
+    late_slope: Any  # The part that acts at the step's start, or None.
+
+
+def clipped(value: jax.Array, lower: Any, upper: Any) -> jax.Array:
+    """Unlike `jnp.clip`, this keeps the whole gradient of a value that lies exactly on its bound."""
+    return jnp.where(value < lower, lower, jnp.where(value > upper, upper, value))
+
+
+def actuator_defaults(robot: Robot) -> dict[str, np.ndarray]:
+    return {
+        "actuator_gain": np.reshape([actuator.gain for actuator in robot.actuators], (-1, 3)),
+        "actuator_bias": np.reshape([actuator.bias for actuator in robot.actuators], (-1, 3)),
+    }
+
+
+def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt: jax.Array) -> Terms:
+    """What stays the same through a step's substeps."""
+    terms = jax.tree.map(lambda x: x.astype(dt.dtype) if x.dtype.kind == "f" else x, rows.terms)
+    base, by_length, slope, late_slope = terms.base, terms.by_length, terms.firmness + dt * terms.stiffness, None
+    if len(rubbing := np.flatnonzero(terms.rubbing >= 0)):
+        base = replaced(base, rubbing, model["joint_friction"][terms.rubbing[rubbing]])
+    if not len(driven := np.flatnonzero(terms.actuator >= 0)):
+        return Terms(base, by_length, slope, late_slope)
+
+    own = {name: value.astype(dt.dtype) for name, value in actuator_defaults(robot).items()}
+    gain, bias = (model.get(name, value) for name, value in own.items())
+    control = clipped(control, *np.array([actuator.control_range for actuator in robot.actuators], dt.dtype).T)
+    is_servo = isinstance(gain, np.ndarray) and not gain[:, 1:].any()
+    # The force is these three times 1, the actuator's length, and its velocity.
+    parts = [bias[:, k] if k and is_servo else gain[:, k] * control + bias[:, k] for k in range(3)]
+    force, per_length, per_velocity = (part[terms.actuator[driven]] for part in parts)
+    gear, shift = terms.gear[driven], terms.shift[driven]
+    own_slope = -gear * gear * (per_velocity + dt * per_length)
+    if not (is_servo and isinstance(bias, np.ndarray) and (bias[:, 1:] <= 0).all()):
+        late = jnp.minimum(own_slope - _LEAST_INERTIA / dt, 0)
+        own_slope, late_slope = own_slope - late, replaced(np.zeros_like(terms.base), driven, late)
+    return Terms(
+        replaced(base, driven, gear * (force + per_length * shift)),
+        replaced(by_length, driven, jnp.asarray(gear * gear * per_length)),
+        replaced(slope, driven, own_slope),
+        late_slope,
+    )
+
+
+def row_inputs(
+    rows: Rows, terms: Terms, posture: Posture, v: jax.Array, drive: Any, drive_slope: Any
+) -> dict[str, Any]:
+    """The struct `Rows`. A joint's own drive, if it saturates, has the effort `drive - drive_slope * v`."""
+    q, constant = posture.q, posture.constant
+    dofs = group_velocities(posture.robot).dofs[rows.entry_blocks]
+    lengths = constant(rows.constants) + (constant(rows.weights) * taken(q, rows.coordinates)).sum(1)
+    jacobian: Any = constant(rows.jacobian)
+    if rows.curved:
+        own_lengths, jacobians = zip(*(measure.evaluate(posture) for measure in rows.curved), strict=True)
+        entries = slice(len(jacobian), None)
+        # Only as much of them as their rows have room for. Padding is the index -1, and so the zero at the end.
+        dense = jnp.pad(jnp.stack(jacobians), ((0, 0), (0, 1)))
+        jacobian = jnp.concatenate([jacobian, dense[rows.entry_rows[entries, None] - len(lengths), dofs[entries]]])
+        lengths = jnp.concatenate([lengths, jnp.stack([jnp.asarray(length, q.dtype) for length in own_lengths])])
+    offset, slope = terms.base + terms.by_length * taken(lengths, rows.term_rows), terms.slope
+    if terms.late_slope is not None:
+        rates = summed_into(len(lengths), rows.entry_rows, (jacobian * (dofs >= 0) * v[dofs]).sum(1))
+        offset -= terms.late_slope * taken(rates, rows.term_rows)
+    of_terms = np.asarray(rows.terms.saturated)
+    if len(saturated := np.flatnonzero(of_terms >= 0)):
+        offset = replaced(offset, saturated, drive[of_terms[saturated]])
+        slope = replaced(slope, saturated, drive_slope[of_terms[saturated]])
+    return {"jacobian": jacobian, "offset": offset, "slope": slope}
+
+
+def row_efforts(robot: Robot, rows: Rows, jacobian: Any, forces: jax.Array) -> Any:
+    """(nv,) those of the rows that drive the robot."""
+    dofs = group_velocities(robot).dofs[rows.entry_blocks]
+    entries, places = np.nonzero((dofs >= 0) & rows.is_effort[rows.entry_rows, None])
+    if not len(entries):
+        return 0.0
+    return summed_into(robot.nv, dofs[entries, places], jacobian[entries, places] * forces[rows.entry_rows[entries]])

@@ -1,0 +1,249 @@
+"""Checks what a step is given, for the function and the layer alike, and warns of what it leaves out."""
+
+import functools
+import numbers
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from warplayers._support import checks
+from warplayers._support.arguments import normalise_timing, warn
+from warplayers._support.arrays import precision
+from warplayers.collision.tables import checked_collider_sizes
+from warplayers.dynamics import arguments
+from warplayers.dynamics.advance import Static, advance, collider_kinds
+from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults
+from warplayers.dynamics.row_values import actuator_defaults
+from warplayers.dynamics.rows import Choices
+from warplayers.dynamics.state import RigidBodyState
+from warplayers.dynamics.world import Surroundings, can_be_simulated, find_candidates
+from warplayers.robot import Robot
+from warplayers.shapes import Mesh, Scene, placed
+from warplayers.shapes.tree import MeshArrays
+
+
+class Settings(NamedTuple):
+    """The static arguments that the function and the layer share."""
+
+    owner: str
+    robot: Robot
+    substeps: int
+    ground: Ground | bool | None
+    limits: bool
+    self_collision: bool | None
+    saturate: bool
+    max_contacts: int | None
+
+
+class Model(NamedTuple):
+    values: dict[str, Any]  # Arrays, by the names of the arguments.
+    given_friction: tuple[int, ...]
+    rubbing: tuple[int, ...]
+
+
+def check_timing(owner: str, robot: Any, dt: Any, substeps: Any) -> tuple[Any, int]:
+    arguments.check_robot(owner, robot)
+    if dt is None and robot.timestep is None:
+        raise TypeError(f"{owner}: 'dt' is needed, as robot {robot.name!r} has no time step of its own. Pass dt=0.002.")
+    length, substeps = normalise_timing(owner, robot.timestep if dt is None else dt, substeps)
+    return substeps * length if dt is None else length, substeps
+
+
+def check_settings(settings: Settings) -> Settings:
+    owner, robot = settings.owner, settings.robot
+    if robot.nv == 0:
+        raise ValueError(
+            f"{owner}: robot {robot.name!r} has no joint that moves.\n"
+            "To free its base, load it with floating_base=True."
+        )
+    check_flag(owner, "limits", settings.limits)
+    check_flag(owner, "saturate", settings.saturate)
+    if settings.self_collision is not None:
+        check_flag(owner, "self_collision", settings.self_collision)
+    if not isinstance(settings.ground, Ground | bool | None):
+        given = checks.brief(settings.ground)
+        hint = " Pass a terrain as scene=." if isinstance(settings.ground, placed.AnyScene) else ""
+        raise TypeError(f"{owner}: 'ground' must be a wl.Ground, True, False or None, but is {given}.{hint}")
+    most = settings.max_contacts
+    if most is not None and (not isinstance(most, numbers.Integral) or int(most) < 1):
+        raise ValueError(
+            f"{owner}: 'max_contacts' must be a Python integer of at least 1, but is {checks.brief(most)}.\n"
+            "Under jax.jit, make it static."
+        )
+    return settings
+
+
+def check_flag(owner: str, name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{owner}: '{name}' must be True or False, but is {checks.brief(value)}.")
+
+
+def check_model(owner: str, robot: Robot, **given: Any) -> Model:
+    """Gravity, the gains that are given, and the joints' and colliders' properties."""
+    joints = robot._tables.velocities
+    gravity = robot.gravity if given["gravity"] is arguments.GRAVITY and robot.gravity else given["gravity"]
+    values = {"gravity": arguments.gravity_vector(owner, gravity)}
+    for name in ("kp", "kd"):
+        if given[name] is not None:
+            values[name] = arguments.per_velocity(owner, name, given[name], robot, np.zeros(robot.nv))
+    for name in ("armature", "damping"):
+        values[name] = arguments.per_velocity(owner, name, given[name], robot, getattr(joints, name))
+    covered = {}
+    for name, default in collider_defaults(robot).items():
+        values[name], covered[name] = arguments.per_collider(owner, name, given[name], robot, default)
+    for name, default in actuator_defaults(robot).items():
+        if given[name] is not None:
+            values[name] = arguments.per_actuator(owner, name, given[name], default)
+
+    dry, usual = given["joint_friction"], joints.friction * robot._applied_friction
+    dry = joints.friction * dry if isinstance(dry, bool) else dry
+    values["joint_friction"] = dry = arguments.per_velocity(owner, "joint_friction", dry, robot, usual)
+    rubbing = np.arange(robot.nv) if isinstance(dry, jax.core.Tracer) else np.flatnonzero(np.asarray(dry))
+    return Model(values, covered["friction"], tuple(rubbing.tolist()))
+
+
+def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: bool) -> Surroundings:
+    """`scene` is the one in force."""
+    if isinstance(scene, MeshArrays):
+        scene = len(scene.topology.roots)
+    elif isinstance(scene, Mesh):
+        scene = Scene([scene])
+    ground, has_file_planes = choose_ground(settings.robot, settings.ground, has_scene=scene is not None)
+    return Surroundings(ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.given_friction)
+
+
+def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:
+    robot = settings.robot
+    if settings.ground is None and around.ground.height is not None and robot._is_from_mjcf:
+        candidates = find_candidates(robot, around)
+        if candidates.touches[candidates.pair_count :].any():
+            message = f"the file of robot {robot.name!r} has no floor, but the step puts one at z = 0.\n"
+            warn_once(settings.owner, robot, message + "Pass ground=True to keep it, or ground=False to do without.")
+
+
+def warn_of_omissions(owner: str, robot: Robot) -> None:
+    if omitted := _omissions(robot):
+        warn_once(owner, robot, f"robot {robot.name!r} has what the step does not simulate: {omitted}.")
+
+
+_warned: weakref.WeakValueDictionary[tuple[int, str], Robot] = weakref.WeakValueDictionary()
+
+
+def warn_once(owner: str, robot: Robot, message: str) -> None:
+    """Warns once for each robot that was loaded, however often a layer is rebuilt or a function is called."""
+    if (id(robot), message) not in _warned:
+        warn(f"{owner}: {message}")
+        _warned[id(robot), message] = robot
+
+
+@functools.lru_cache(maxsize=256)
+def _omissions(robot: Robot) -> str:
+    colliders = [
+        (robot.link_names[link], each) for link, each in zip(robot.collider_links, robot.colliders, strict=True)
+    ]
+    unknown = {link: None for link, each in colliders if not can_be_simulated(each) and not each._missing_file}
+    phrases = [f"colliders whose shape is not known (on {checks.listed(unknown, 3)})"] if unknown else []
+    if missing := dict.fromkeys(each._missing_file for _, each in colliders if each._missing_file):
+        phrases.append(f"meshes whose files were not found ({checks.listed(missing, 3)})")
+    return "; ".join([*phrases, *robot.unsupported])
+
+
+def take_step(
+    settings: Settings, model: Model, state: Any, drives: dict[str, Any], shapes: dict[str, Any], with_contacts: Any
+) -> Any:
+    """Checks the inputs of one step, and takes it. `shapes` has the arguments for the scene and the colliders."""
+    owner, robot = settings.owner, settings.robot
+    check_flag(owner, "with_contacts", with_contacts)
+    if not isinstance(state, RigidBodyState):
+        hint = " With with_contacts=True a step gives a pair: pass on its first." if _is_pair(state) else ""
+        raise TypeError(f"{owner}: 'state' must be a wl.RigidBodyState(q, v), but is a {type(state).__name__}.{hint}")
+    state = RigidBodyState(
+        arguments.configuration(owner, "state.q", state.q, robot), arguments.velocity(owner, "state.v", state.v, robot)
+    )
+    load_frames, loads = _check_external(owner, robot, drives["external"])
+    drives, values = _check_drives(owner, robot, model.values, drives) | {"loads": loads}, model.values
+    if (sizes := checked_collider_sizes(owner, collider_kinds(robot), shapes.get("collider_sizes"))) is not None:
+        values = values | {"collider_sizes": sizes}
+    scene, changes = _check_scene(owner, robot, shapes)
+    around = surroundings(settings, model, scene, has_changes=bool(jax.tree.leaves((changes, sizes))))
+    warn_of_omissions(owner, robot)
+    _warn_of_made_up_floor(settings, around)
+    choices = Choices(settings.limits, "control" in drives, settings.saturate, model.rubbing)
+    static = Static(owner, robot, settings.substeps, around, choices, settings.max_contacts, load_frames, with_contacts)
+    if scene is None or static.plan.tables is None:
+        return advance(static, values, state, drives, None)
+    return advance(static, values, state, drives, (placed.arrays_of(scene, changes, precision(state)), changes))
+
+
+def _is_pair(state: Any) -> bool:
+    return isinstance(state, tuple) and len(state) == 2 and isinstance(state[0], RigidBodyState)
+
+
+def _check_scene(owner: str, robot: Robot, shapes: dict[str, Any]) -> tuple[Any, Any]:
+    scene = robot.scene if shapes.get("scene") is None else shapes["scene"]
+    if scene is None:
+        if given := [name for name in ("poses", "vertices", "sizes") if shapes.get(name) is not None]:
+            raise ValueError(f"{owner}: '{given[0]}' changes the shapes of a scene, but there is none. Pass scene=.")
+        return None, None
+    scene, poses = placed.with_poses(scene, shapes.get("poses"))
+    changes = placed.checked_changes(owner, "scene", scene, shapes.get("vertices"), poses, shapes.get("sizes"))
+    placed.check_sides(owner, "scene", scene)
+    return scene, changes
+
+
+def _check_drives(owner: str, robot: Robot, model: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    drives = {}
+    if given["torque"] is not None:
+        torque = arguments.real_array(owner, "torque", given["torque"])
+        for noun, drivers in (("motor", robot.motors), ("actuator", robot.actuators)):
+            if drivers and torque.shape == (len(drivers),) != (robot.nv,):
+                raise ValueError(
+                    f"{owner}: 'torque' has one entry for each {noun}, but needs one for each of {robot.nv} "
+                    f"velocities.\nTo drive the {noun}s, pass it as control=..."
+                )
+        drives["torque"] = arguments.velocity(owner, "torque", torque, robot)
+    drives |= _check_control(owner, robot, model, given["control"])
+    if (given["target"] is None) == ("kp" in model):
+        raise ValueError(f"{owner}: a PD drive needs both the gain 'kp' and a 'target', but only one is given.")
+    if given["target"] is not None:
+        drives["target"] = arguments.configuration(owner, "target", given["target"], robot)
+    if given["target_velocity"] is not None:
+        if "kd" not in model:
+            raise ValueError(f"{owner}: 'target_velocity' has no effect without the gain 'kd'.")
+        drives["target_velocity"] = arguments.velocity(owner, "target_velocity", given["target_velocity"], robot)
+    return drives
+
+
+def _check_control(owner: str, robot: Robot, model: dict[str, Any], control: Any) -> dict[str, Any]:
+    """Motors alone need no rows of the solver's, so their control has a name of its own."""
+    gains = [name for name in ("actuator_gain", "actuator_bias") if name in model]
+    motors, actuators = len(robot.motors), len(robot.actuators)
+    if control is not None:
+        control = arguments.real_array(owner, "control", control)
+        if control.shape == (motors,) and not (gains and motors == actuators):
+            if not gains:
+                return {"motor_control": control}
+        else:
+            meaning = "one for each motor" if motors == actuators else "one for each of robot.actuators"
+            meaning += f". It may also have one for each of the {motors} motors" if 0 < motors < actuators else ""
+            return {"control": arguments.shaped(owner, "control", control, (actuators,), meaning)}
+    if gains:
+        raise ValueError(f"{owner}: '{gains[0]}' has no effect without a 'control' for each of robot.actuators.")
+    return {}
+
+
+def _check_external(owner: str, robot: Robot, external: Any) -> tuple[tuple[int, ...], list[Any]]:
+    if external is None:
+        return (), []
+    if not isinstance(external, Mapping):
+        raise TypeError(f"{owner}: 'external' must map link names to forces, but is a {type(external).__name__}.")
+    loads = []
+    for link, load in external.items():
+        name = f"external[{link!r}]"
+        load = arguments.real_array(owner, name, load)
+        size = 3 if load.shape[-1:] == (3,) else 6
+        loads.append(arguments.shaped(owner, name, load, (size,), "a force, and optionally a torque"))
+    return tuple(map(robot._frame, external)), loads

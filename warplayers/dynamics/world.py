@@ -1,0 +1,168 @@
+"""What can touch what in a step, and by which law."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warplayers._support.transforms import Vector, rotate
+from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
+from warplayers.dynamics.ground import Ground, collider_defaults
+from warplayers.robot import Collider, Robot
+from warplayers.robot.contact_laws import ground_laws, pair_laws, scenery_laws
+from warplayers.robot.topology import depth_first
+from warplayers.shapes import Scene
+
+_HULLS_OF_SPHERES = ("sphere", "capsule", "box")
+_NO_FRICTION_OFFERED = 1e30
+
+
+class Surroundings(NamedTuple):
+    """The static part of a step's world."""
+
+    ground: Ground  # Its law holds for every contact. Its height is None if there is no such plane.
+    scene: Scene | int  # Of a scene that is given as arrays, only the number of shapes is known. 0 is no scene.
+    has_file_planes: bool
+    self_collision: bool | None
+    has_changes: bool  # Whether any pose, size or vertex is replaced.
+    given_friction: tuple[int, ...]  # The colliders whose friction the caller gave.
+
+
+class Candidates(NamedTuple):
+    """A row for each pair of colliders that may touch; then, for each collider, for each shape and for the ground."""
+
+    pair_count: int
+    touches: np.ndarray
+    first: np.ndarray
+    second: np.ndarray  # A collider; against scenery, the first again.
+    friction: np.ndarray  # (R, 5) as in the struct `Pairs`.
+    spin: np.ndarray  # (R, 2)
+    margin: np.ndarray
+
+
+class Plane(NamedTuple):
+    normal: Vector
+    height: float
+
+
+def has_geometry(collider: Collider) -> bool:
+    return collider.shape != "other" and not (collider.shape == "mesh" and collider._source is None)
+
+
+def can_be_simulated(collider: Collider) -> bool:
+    return has_geometry(collider) and not collider._missing_file
+
+
+@functools.lru_cache(maxsize=64)
+def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
+    count = len(robot.colliders)
+    is_known = np.array([can_be_simulated(collider) for collider in robot.colliders], bool)
+    default = collider_defaults(robot)["friction"]
+    is_given = np.isin(np.arange(count), around.given_friction)
+
+    def offer(colliders: np.ndarray, nominal: np.ndarray, counts: Any = True) -> list[np.ndarray]:
+        """A share and a base. What a layer learns scales the nominal friction, and what is given replaces it."""
+        own = default[colliders]
+        share = np.where(is_given[colliders], counts, nominal / np.where(own > 0, own, np.inf))
+        return [share, np.where(is_given[colliders] | (own > 0), 0.0, nominal)]
+
+    laws, chosen = _chosen_pairs(robot, around.self_collision)
+    chosen &= is_known[robot.collision_pairs].all(axis=1)
+    laws = type(laws)(*(column[chosen] for column in laws))
+    first, second = robot.collision_pairs[chosen].T
+    # In a file, a side that loses on priority offers nothing.
+    first_counts = ~laws.is_from_file | (laws.first_sliding > 0) | (laws.second_sliding == 0)
+    second_counts = ~laws.is_from_file | (laws.second_sliding > 0) | (laws.first_sliding == 0)
+    sides = [*offer(first, laws.first_sliding, first_counts), *offer(second, laws.second_sliding, second_counts)]
+    friction = np.column_stack([*sides, np.where(laws.is_from_file, 1.0, -1.0)])
+
+    outer = _outer_laws(robot, around)
+    owners = np.repeat(np.arange(count), outer.touches.shape[1])
+    outer = type(outer)(*(column.ravel() for column in outer))
+    is_moving = collider_mounts(robot, align_tree(robot))[0] > 0
+    own_side = offer(owners, np.where(outer.is_from_file, outer.sliding, outer.first_sliding))
+    other_side = np.minimum(np.where(outer.is_from_file, np.inf, outer.second_sliding), _NO_FRICTION_OFFERED)
+    outer_friction = np.column_stack([*own_side, np.zeros(len(owners)), other_side, np.full(len(owners), -1.0)])
+    return Candidates(
+        pair_count=len(first),
+        touches=np.concatenate([np.ones(len(first), bool), outer.touches & (is_known & is_moving)[owners]]),
+        first=np.concatenate([first, owners]).astype(np.int32),
+        second=np.concatenate([second, owners]).astype(np.int32),
+        friction=np.concatenate([friction, outer_friction]),
+        spin=np.concatenate([np.column_stack([each.torsional, each.rolling]) for each in (laws, outer)]),
+        margin=np.concatenate([laws.margin, outer.margin]),
+    )
+
+
+def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Any, np.ndarray]:
+    """The laws of `robot.collision_pairs`, and which of those count."""
+    laws = pair_laws(robot)
+    bodies: dict[str, str] = {}
+    for link, series in depth_first(robot.links, robot.joints):
+        joints = [robot.joints[index] for index in series]
+        is_apart = not joints or joints[0].parent is None or any(joint.type == "floating" for joint in joints)
+        bodies[link] = link if is_apart else bodies[joints[0].parent or link]
+    _, numbers = np.unique([bodies[link] for link in robot.link_names], return_inverse=True)
+    first, second = numbers[robot.collider_links[robot.collision_pairs]].T
+    return laws, laws.touches & ((first != second) | (laws.is_from_file if self_collision is None else self_collision))
+
+
+def _outer_laws(robot: Robot, around: Surroundings) -> Any:
+    """(C, M + 1) against the scene's shapes and the ground."""
+    scene = around.scene
+    if isinstance(scene, int):
+        scene = Scene([Collider("sphere", 0.0)] * max(scene, 1))
+    laws = scenery_laws(robot, scene)
+    if not around.has_file_planes:
+        laws = laws._replace(touches=laws.touches & ~np.array([is_file_plane(shape) for shape in scene.meshes]))
+    on_ground = ground_laws(robot)
+    on_ground = on_ground._replace(
+        touches=on_ground.touches & (around.ground.height is not None), is_from_file=np.ones_like(on_ground.touches)
+    )
+    shapes = slice(0 if around.scene == 0 else None)
+    return type(laws)(*(np.column_stack([own[:, shapes], last]) for own, last in zip(laws, on_ground, strict=True)))
+
+
+def is_file_plane(shape: Any) -> bool:
+    return isinstance(shape, Collider) and shape.shape == "plane" and shape._filter is not None
+
+
+def collider_mounts(robot: Robot, tree: AlignedTree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The colliders' nodes (C,), and their rotations (C, 3, 3) and positions (C, 3) on those."""
+    frames = robot._tables.links.frame[robot.collider_links]
+    mounts = {
+        index: tree.mounts[frame].moved(collider.position, collider.quaternion)
+        for index, (frame, collider) in enumerate(zip(frames, robot.colliders, strict=True))
+    }
+    return AlignedTree(tree.nodes, mounts).stacked_mounts(mounts)
+
+
+def lone_plane(robot: Robot, around: Surroundings) -> Plane | None:
+    """The plane, if nothing can happen but that spheres, capsules and boxes meet one. Any, if nothing touches."""
+    candidates = find_candidates(robot, around)
+    rows = np.flatnonzero(candidates.touches)
+    if not len(rows):
+        return Plane(Z, 0.0)
+    are_simple = all(robot.colliders[index].shape in _HULLS_OF_SPHERES for index in candidates.first[rows])
+    if candidates.pair_count or around.has_changes or candidates.spin[rows].any() or not are_simple:
+        return None
+    shape_count = len(candidates.touches) // len(robot.colliders) - 1
+    shapes = set((rows % (shape_count + 1)).tolist())
+    if shapes == {shape_count}:
+        assert around.ground.height is not None
+        return Plane(around.ground.normal, around.ground.height)
+    shape = around.scene.meshes[shapes.pop()] if isinstance(around.scene, Scene) else None
+    if shapes or not isinstance(shape, Collider) or shape.shape != "plane":
+        return None
+    normal = rotate(shape.quaternion, Z)
+    return Plane(normal, float(np.dot(normal, shape.position)))
+
+
+def spheres_of(collider: Collider) -> tuple[np.ndarray, float]:
+    """The centres and the radius of the spheres whose convex hull the collider is. A plane meets those first."""
+    if collider.shape == "box":
+        return np.array(list(itertools.product((-0.5, 0.5), repeat=3))) * collider.size, 0.0
+    if collider.shape == "capsule":
+        return np.outer((-0.5, 0.5), Z) * collider.size[1], collider.size[0]
+    return np.zeros((1, 3)), collider.size[0]
