@@ -46,10 +46,14 @@ def squeezing(ball: Shape) -> wp.mat33d:
     return wp.diag(wp.cw_div(wp.vec3d(wp.min(half)), half)) * wp.transpose(ball.rotation)
 
 
+@wp.func
+def squeezed(triangle: Triangle, centre: wp.vec3d, squeeze: wp.mat33d) -> wp.mat33d:
+    return (triangle.points - wp.matrix_from_rows(centre, centre, centre)) * wp.transpose(squeeze)
+
+
 @wp.func(inline=False)
 def touch_on(triangle: Triangle, outward: wp.vec3d, centre: wp.vec3d, squeeze: wp.mat33d) -> Touch:
-    points = (triangle.points - wp.matrix_from_rows(centre, centre, centre)) * wp.transpose(squeeze)
-    foot = foot_on(points, triangle.corners, wp.vec3d())
+    foot = foot_on(squeezed(triangle, centre, squeeze), triangle.corners, wp.vec3d())
     distance = wp.length(foot.point)
     if distance > wp.float64(1e-6) * triangle.noise:
         return Touch(foot, foot.point / distance, distance)
@@ -65,7 +69,7 @@ def is_shadowed(touch: Touch, other: Touch, noise: wp.float64) -> bool:
 @wp.func
 def with_touch(touches: wp.array[Touch], count: int, new: Touch, noise: wp.float64) -> int:
     for index in range(count):
-        if is_shadowed(new, touches[index], noise):
+        if new.distance >= touches[index].distance and is_shadowed(new, touches[index], noise):
             return count
     kept, farthest = int(0), int(0)
     for index in range(count):
@@ -78,6 +82,27 @@ def with_touch(touches: wp.array[Touch], count: int, new: Touch, noise: wp.float
         return kept + 1
     if new.distance < touches[farthest].distance:
         touches[farthest] = new
+    return kept
+
+
+@wp.func
+def has_border(touches: wp.array[Touch], count: int) -> bool:
+    for index in range(count):
+        if touches[index].foot.count < 3:
+            return True
+    return False
+
+
+@wp.func
+def without_borders_of(points: wp.mat33d, own: Touch, noise: wp.float64, touches: wp.array[Touch], count: int) -> int:
+    """Drops the points that lie on this triangle, and are not its closest."""
+    kept = int(0)
+    for index in range(count):
+        touch = touches[index]
+        is_farther = touch.foot.count < 3 and touch.distance > own.distance + noise
+        if not is_farther or wp.length(foot_on(points, wp.vec3i(), touch.foot.point).point - touch.foot.point) > noise:
+            touches[kept] = touch
+            kept += 1
     return kept
 
 
@@ -144,14 +169,21 @@ def ball_function(real: type) -> wp.Function:
                 region.normal = -first.direction * mesh.rotation
                 region.height = wp.dot(region.normal, local) - first.distance + wp.float64(4.0) * triangle.noise
             stack = wp.zeros(CAPACITY, dtype=int)
-            walk = walked(meshes, region, stack, start_walk(meshes, mesh, stack))
-            while walk.face >= 0:
-                other = triangle_at(meshes, mesh, walk.face)
-                if not other.normal == wp.vec3d():
-                    touch = touch_on(other, facing(meshes, mesh, other, centre), centre, squeeze)
-                    if touch.distance <= reach:
-                        count = with_touch(touches, count, touch, wp.float64(4.0) * other.noise)
-                walk = walked(meshes, region, stack, walk)
+            # A point on a border may have outlived the neighbour that shadows it, which a second walk finds.
+            turn = int(0)
+            while turn == 0 or (turn == 1 and count > 1 and has_border(touches, count)):
+                walk = walked(meshes, region, stack, start_walk(meshes, mesh, stack))
+                while walk.face >= 0:
+                    other = triangle_at(meshes, mesh, walk.face)
+                    if not other.normal == wp.vec3d():
+                        points, noise = squeezed(other, centre, squeeze), wp.float64(4.0) * other.noise
+                        touch = touch_on(other, facing(meshes, mesh, other, centre), centre, squeeze)
+                        if turn == 1:
+                            count = without_borders_of(points, touch, noise, touches, count)
+                        elif touch.distance <= reach:
+                            count = with_touch(touches, count, touch, noise)
+                    walk = walked(meshes, region, stack, walk)
+                turn += 1
 
         for index in range(count):
             foot = touches[index].foot

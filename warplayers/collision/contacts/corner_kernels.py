@@ -12,7 +12,7 @@ import warp as wp
 
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate
 from warplayers.collision.contacts.point_kernels import ALIKE, is_rolling
-from warplayers.collision.contacts.triangle_kernels import SHARP, Triangle, foot_on, triangle_functions
+from warplayers.collision.contacts.triangle_kernels import SHEET, Triangle, foot_on, sharp_bend, triangle_functions
 from warplayers.collision.convex_kernels import ZERO, Shape, across, unit
 
 MOST_OFFERS = 40
@@ -20,7 +20,7 @@ MOST_OFFERS = 40
 SAME = wp.float64(1.0 - 1e-6)
 """The cosine between the normals of one plane. A corner that rolls touches each other plane at another place."""
 
-SHALLOW = wp.float64(0.1)
+SHALLOW = wp.float64(0.02)
 """A depth, over the shape's reach, up to which a corner may be behind a face that is not its nearest."""
 
 
@@ -64,36 +64,56 @@ def with_offer(
 
 @functools.cache
 def corner_function(real: type) -> wp.Function:
-    Meshes, triangle_at, _, _, _, _, _, _, bend_at = triangle_functions(real)
+    Meshes, triangle_at, facing, _, _, nearest_to, is_sunk, _, bend_at = triangle_functions(real)
 
     @wp.func
-    def is_taken(shape: Shape, mesh: Shape, meshes: Meshes, offers: wp.array[Offer], count: int, index: int) -> bool:
-        offer = offers[index]
+    def is_outdone(shape: Shape, mesh: Shape, meshes: Meshes, offer: Offer, other: Offer) -> bool:
+        """By another offer to the same corner."""
+        point, noise = offer.candidate.point, wp.float64(1e-9) * shape.reach
+        is_behind_other = other.candidate.point.distance < ZERO
+        if not offer.is_over and other.is_over and is_rival(offer, other, ALIKE):
+            return is_behind_other or other.distance <= offer.distance + noise
+        if not is_behind_other or other.distance >= -point.distance - noise:
+            return False
+        # The corner has come through the nearer face, and through this too only if that stands in front of it.
+        lead = wp.dot(offer.foot, point.normal) - wp.min(triangle_at(meshes, mesh, other.face).points * point.normal)
+        return -point.distance > SHALLOW * shape.reach or lead < wp.float64(1e-4) * shape.reach
+
+    @wp.func
+    def is_taken(shape: Shape, mesh: Shape, meshes: Meshes, offer: Offer) -> bool:
         point = offer.candidate.point
-        noise = wp.float64(1e-9) * shape.reach
-        for each in range(count):
-            other = offers[each]
-            if each == index or not is_rival(offer, other, wp.float64(-2.0)):
-                continue
-            is_nearer = other.distance <= offer.distance + noise or other.candidate.point.distance < ZERO
-            if not offer.is_over and other.is_over and is_nearer and is_rival(offer, other, ALIKE):
-                return False
-            # A corner that is nearer to another face has not come through this one, unless that stands in front of it.
-            if other.distance < -point.distance - noise:
-                points = triangle_at(meshes, mesh, other.face).points
-                lead = wp.dot(offer.foot, point.normal) - wp.min(points * point.normal)
-                if -point.distance > SHALLOW * shape.reach or lead < wp.float64(1e-4) * shape.reach:
-                    return False
-        if offer.is_over:
+        if offer.is_over and -point.distance <= SHALLOW * shape.reach:
             return True
-        # The plane goes on behind a face that rises from it. For a rim that rolls, it also bridges a gentle ridge.
-        aside = across(point.on_a - offer.foot, point.normal)
-        bend = bend_at(
-            meshes, mesh, triangle_at(meshes, mesh, offer.face), -point.normal, offer.foot, unit(aside), shape.reach
-        )
-        if bend >= ZERO and bend < SHARP and is_rolling(shape, offer.candidate.feature.a[0]):
-            return wp.length(aside) <= bend * shape.half[0] + noise
-        return bend < ZERO and wp.length(aside) <= shape.reach
+        if not offer.is_over:
+            aside = across(point.on_a - offer.foot, point.normal)
+            triangle = triangle_at(meshes, mesh, offer.face)
+            bend = bend_at(meshes, mesh, triangle, -point.normal, offer.foot, unit(aside), shape.reach)
+            # Over a gentle ridge, a corner or a rim that rolls is over neither side.
+            span = wp.max(point.distance, ZERO) + wp.where(
+                is_rolling(shape, offer.candidate.feature.a[0]), shape.half[0], ZERO
+            )
+            if (
+                bend >= ZERO
+                and bend < sharp_bend(shape)
+                and wp.length(aside) <= bend * span + wp.float64(16.0) * triangle.noise
+            ):
+                return True
+            if bend > ZERO:
+                return False
+
+        # The plane goes on inside the mesh, as a floor does behind a wall, but the corner must be in there.
+        within = point.on_a + wp.float64(1e-6) * (shape.centre - point.on_a)
+        if meshes.sides[mesh.index] != SHEET and not is_sunk(meshes, mesh, within):
+            return False
+        nearest = triangle_at(meshes, mesh, nearest_to(meshes, mesh, point.on_a, wp.float64(0.999) * offer.distance))
+        if nearest.normal == wp.vec3d():
+            return point.distance < ZERO
+        outward = facing(meshes, mesh, nearest, shape.centre)
+        if wp.dot(outward, point.on_a - nearest.points[0]) > nearest.noise:
+            return False
+        is_turned_away = wp.dot(outward, shape.centre - nearest.points[0]) < ZERO
+        distance = wp.length(foot_on(nearest.points, nearest.corners, point.on_a).point - point.on_a)
+        return (offer.is_over and is_turned_away) or -point.distance <= wp.float64(1.001) * distance + nearest.noise
 
     @wp.func(inline=False)
     def corner_patch(
@@ -102,7 +122,11 @@ def corner_function(real: type) -> wp.Function:
         """Fills `patch` with the offers that are taken, and gives its count."""
         taken = int(0)
         for index in range(count):
-            if is_taken(shape, mesh, meshes, offers, count, index):
+            is_open = bool(True)
+            for other in range(count):
+                if is_open and other != index and is_rival(offers[index], offers[other], wp.float64(-2.0)):
+                    is_open = not is_outdone(shape, mesh, meshes, offers[index], offers[other])
+            if is_open and is_taken(shape, mesh, meshes, offers[index]):
                 place = int(taken)
                 if taken == MOST_POINTS:
                     place = int(0)

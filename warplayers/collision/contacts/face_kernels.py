@@ -15,8 +15,11 @@ from warplayers.collision.contacts.point_kernels import (
     corner_point,
     rolled_part,
 )
-from warplayers.collision.convex_kernels import HULL, ZERO, Hulls, Shape, farthest_vertex
+from warplayers.collision.convex_kernels import HULL, TINY, ZERO, Hulls, Shape, farthest_vertex, hull_vertex
 from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER
+
+TILT_COST = wp.float64(0.15)
+"""What a face's tilt counts, beside the slope of its most level edge, in the choice among a hull's faces."""
 
 corner_row, weight_row = wp.types.vector(MOST_CORNERS, wp.int32), wp.types.vector(MOST_CORNERS, wp.float32)
 
@@ -76,19 +79,35 @@ def box_corners(axis: int, is_upper: bool) -> wp.vec4i:
 
 
 @wp.func
-def hull_face(faces: Faces, vertex: int, direction: wp.vec3f) -> Face:
-    best, best_cosine = int(-1), float(0.0)
+def least_slope(hulls: Hulls, faces: Faces, face: int, vertex: int, direction: wp.vec3d) -> wp.float64:
+    """Of the lines from the farthest vertex to the face's corners."""
+    origin, least = hull_vertex(hulls, vertex), wp.float64(1.0)
+    for entry in range(faces.starts[face], faces.starts[face + 1]):
+        offset = hull_vertex(hulls, faces.corners[entry]) - origin
+        drop = wp.dot(offset, direction)
+        least = wp.min(least, (drop * drop + TINY) / (wp.length_sq(offset) + TINY))
+    return wp.sqrt(least)
+
+
+@wp.func
+def hull_face(hulls: Hulls, faces: Faces, index: int, direction: wp.vec3d) -> Face:
+    """A hull that lies on an edge needs a face with that edge, whichever of its ends is the farther."""
+    vertex, best, least = farthest_vertex(hulls, index, direction), int(-1), wp.float64(wp.inf)
     for entry in range(faces.vertex_starts[vertex], faces.vertex_starts[vertex + 1]):
-        cosine = wp.dot(faces.normals[faces.at_vertices[entry]], direction)
-        best = wp.where(cosine > best_cosine, faces.at_vertices[entry], best)
-        best_cosine = wp.max(cosine, best_cosine)
+        each = faces.at_vertices[entry]
+        normal = wp.vec3d(faces.normals[each])
+        cost = TILT_COST * wp.length(normal - direction)
+        if cost < least and wp.dot(normal, direction) > ZERO:
+            cost += least_slope(hulls, faces, each, vertex, direction)
+            best = wp.where(cost < least, each, best)
+            least = wp.min(cost, least)
     face = Face(1, corner_row(vertex), weight_row(1.0), 0)
     if best >= 0:
         start = faces.starts[best]
         face.count = faces.starts[best + 1] - start
-        for index in range(face.count):
-            face.corners[index] = faces.corners[start + index]
-            face.weights[index] = faces.weights[start + index]
+        for place in range(face.count):
+            face.corners[place] = faces.corners[start + place]
+            face.weights[place] = faces.weights[start + place]
     return face
 
 
@@ -96,7 +115,7 @@ def hull_face(faces: Faces, vertex: int, direction: wp.vec3f) -> Face:
 def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) -> Face:
     local = direction * shape.rotation
     if shape.kind == HULL:
-        return hull_face(faces, farthest_vertex(hulls, shape.index, local), wp.vec3f(local))
+        return hull_face(hulls, faces, shape.index, local)
     face = Face(1, corner_row(), weight_row(1.0), 0)
     if shape.kind == BOX:
         axis = int(wp.argmax(wp.abs(local)))

@@ -11,6 +11,9 @@ from warplayers.collision.convex_kernels import ZERO
 SPARE_SPEED = 0.5
 """What a step may add to a point's speed of approach, in m/s."""
 
+LIKELY_SPEED = 0.2
+"""What it may add with no impact."""
+
 
 @wp.struct
 class Encounter:

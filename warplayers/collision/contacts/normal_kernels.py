@@ -17,7 +17,11 @@ from warplayers.collision.contacts.point_kernels import (
     ON_RIM,
     TOP,
     Feature,
+    axis_of,
+    corner_points,
     feature_of,
+    point_between,
+    rolled_part,
 )
 from warplayers.collision.convex_kernels import (
     HULL,
@@ -34,17 +38,18 @@ from warplayers.collision.convex_kernels import (
 from warplayers.collision.feature_kernels import nearest_convex
 from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER, ELLIPSOID, SPHERE
 
+MOST_ROUNDS = 4
+"""Of trying the edges and corners of a box. One or two are the rule."""
+
+SHALLOW = wp.float64(0.2)
+"""A depth, over an ellipsoid's least semi-axis, up to which a normal that is best nearby counts as the best."""
+
 
 @wp.struct
 class Nearest:
     distance: wp.float64  # Signed. Beyond the limit, or without a feature, it is only a lower bound.
     normal: wp.vec3d  # From a to b.
     feature: Feature  # Its count is 0 if it was not looked for.
-
-
-@wp.func
-def axis_of(shape: Shape, axis: int) -> wp.vec3d:
-    return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
 
 
 @wp.func
@@ -189,6 +194,61 @@ def over_box_face(a: Shape, box: Shape, hulls: Hulls, limit: wp.float64) -> Near
     return nearest
 
 
+@wp.func
+def gap_from_box(point: wp.vec3d, normal: wp.vec3d, box: Shape) -> wp.float64:
+    """Along a normal that points towards the box."""
+    return wp.dot(normal, box.position - point) - wp.dot(wp.abs(normal * box.rotation), box.half)
+
+
+@wp.func
+def on_box_border(a: Shape, box: Shape, hulls: Hulls, over_face: Nearest, limit: wp.float64) -> Nearest:
+    """For an ellipsoid whose nearest point is not over the face. It has a feature only if that has proved right.
+
+    `sides` has 1 or -1 for each axis along which the box's point is at its end. Each round frees an axis on which the
+    normal pulls, or fixes one on which the point has gone past the end.
+    """
+    normal, sides = wp.vec3d(over_face.normal), wp.vec3d()
+    place = (a.position + rolled_part(a, 0, normal) - box.position) * box.rotation
+    pushes = -normal * box.rotation
+    sides[int(wp.argmax(wp.abs(pushes)))] = side_of(pushes[int(wp.argmax(wp.abs(pushes)))])
+    slack = wp.float64(1e-9) * (a.reach + box.reach)
+    axes, centre = wp.transpose(box.rotation) * a.rotation * wp.diag(a.half), (a.position - box.position) * box.rotation
+    spread, rounds = axes * wp.transpose(axes), int(0)
+    while rounds < MOST_ROUNDS:
+        rounds += 1
+        corner, free, free_count = int(0), int(0), int(0)
+        for axis in range(3):
+            if sides[axis] == ZERO and wp.abs(place[axis]) > box.half[axis]:
+                sides[axis] = side_of(place[axis])
+            elif sides[axis] * pushes[axis] < wp.float64(-1e-9):
+                sides[axis] = ZERO
+            corner |= int(sides[axis] > ZERO) << axis
+            free |= int(sides[axis] == ZERO) << axis
+            free_count += int(sides[axis] == ZERO)
+        if free_count > 1:
+            break
+        # At exact touching this is the normal, as squeezing the ellipsoid into a ball shows.
+        fixed = wp.diag(wp.abs(sides))
+        pull = wp.inverse(fixed * spread * fixed + wp.identity(3, wp.float64) - fixed) * fixed
+        normal = unit(box.rotation * (pull * (wp.cw_mul(sides, box.half) - centre)))
+        gap = gap_from_box(a.position + rolled_part(a, 0, normal), normal, box)
+        if gap > limit:
+            return Nearest(gap, normal, Feature())
+        feature = feature_of(1 + free_count, wp.vec3i(), wp.vec3i(corner, corner | free, corner), normal, 0, 1.0)
+        point = point_between(a, box, feature, wp.mat33d(), corner_points(box, hulls, feature.b))
+        normal = point.normal
+        pushes = -normal * box.rotation
+        place = (point.on_a + point.distance * normal - box.position) * box.rotation
+        gap = gap_from_box(point.on_a, normal, box)
+        if gap > limit:
+            return Nearest(gap, normal, Feature())
+        is_best = gap >= wp.max(point.distance, over_face.distance) - slack and gap > -SHALLOW * wp.min(a.half)
+        if is_best and wp.max(wp.abs(place) - box.half) <= slack:
+            feature.guess = wp.vec3f(normal)
+            return Nearest(gap, normal, feature)
+    return over_face
+
+
 @wp.func(inline=False)
 def nearest_features(a: Shape, b: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
     """It has a feature, unless the shapes are farther apart than `limit`."""
@@ -197,6 +257,8 @@ def nearest_features(a: Shape, b: Shape, hulls: Hulls, limit: wp.float64) -> Nea
     guess = unit(b.centre - a.centre)
     if b.kind == BOX and a.kind != SPHERE:
         nearest = over_box_face(a, b, hulls, limit)
+        if a.kind == ELLIPSOID and nearest.distance <= limit and nearest.feature.count == 0:
+            nearest = on_box_border(a, b, hulls, nearest, limit)
         if nearest.distance > limit or nearest.feature.count > 0:
             return nearest
         guess = nearest.normal

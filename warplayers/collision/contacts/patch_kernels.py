@@ -18,7 +18,7 @@ from warplayers.collision.contacts.face_kernels import (
     spanning_corners,
 )
 from warplayers.collision.contacts.faces import MOST_CORNERS
-from warplayers.collision.contacts.normal_kernels import Nearest, axis_of, nearest_features, parting_of_boxes
+from warplayers.collision.contacts.normal_kernels import Nearest, nearest_features, parting_of_boxes
 from warplayers.collision.contacts.point_kernels import (
     CROSSES,
     DEEPEST,
@@ -30,12 +30,13 @@ from warplayers.collision.contacts.point_kernels import (
     TURNS,
     Feature,
     Point,
+    axis_of,
     corner_points,
     excess_share,
     feature_of,
     point_between,
 )
-from warplayers.collision.convex_kernels import ONE, ZERO, Hulls, Shape, perpendicular
+from warplayers.collision.convex_kernels import HULL, ONE, ZERO, Hulls, Shape, perpendicular
 from warplayers.shapes.kernel_types import BOX, CAPSULE, ELLIPSOID, PLANE, SPHERE
 
 MOST_POINTS = 2 * MOST_CORNERS + 4
@@ -319,7 +320,11 @@ def with_deepest(pair: Pair, hulls: Hulls, nearest: Nearest, patch: wp.array[Can
 @wp.func(inline=False)
 def patch_of_faces(pair: Pair, hulls: Hulls, faces: Faces, nearest: Nearest, patch: wp.array[Candidate]) -> int:
     count = int(0)
-    if pair.a.kind != SPHERE and pair.a.kind != ELLIPSOID and pair.b.kind != ELLIPSOID:
+    is_smooth = pair.a.kind == SPHERE or pair.a.kind == ELLIPSOID or pair.b.kind == ELLIPSOID
+    # A vertex that is nearest to an edge across a gap is seen right on that, so rounding would decide their overlap.
+    is_flat = pair.a.kind == BOX or pair.a.kind == HULL
+    is_grazing = is_flat and nearest.distance > ZERO and nearest.feature.count > 0 and nearest.feature.count < 3
+    if not is_smooth and not is_grazing:
         face_a = extreme_face(pair.a, hulls, faces, pair.normal)
         face_b = extreme_face(pair.b, hulls, faces, -pair.normal)
         if pair.a.kind == CAPSULE:
@@ -383,8 +388,13 @@ def patch_on_plane(
 
 
 @wp.func
-def convex_patch(a: Shape, b: Shape, hulls: Hulls, faces: Faces, limit: wp.float64, patch: wp.array[Candidate]) -> int:
-    """Fills `patch`, and gives its count. The shapes must be in the order of `rank_of`."""
+def convex_patch(
+    a: Shape, b: Shape, hulls: Hulls, faces: Faces, likely: wp.float64, limit: wp.float64, patch: wp.array[Candidate]
+) -> int:
+    """Fills `patch`, and gives its count. The shapes must be in the order of `rank_of`.
+
+    Beyond the distance `likely`, they meet only if something else knocks them together, and one point will do for that.
+    """
     if b.kind == PLANE:
         normal = -axis_of(b, 2)
         return patch_on_plane(
@@ -400,4 +410,11 @@ def convex_patch(a: Shape, b: Shape, hulls: Hulls, faces: Faces, limit: wp.float
     nearest = nearest_features(a, b, hulls, limit)
     if not nearest.distance <= limit:
         return 0
-    return patch_of_faces(Pair(a, b, nearest.normal, limit), hulls, faces, nearest, patch)
+    if a.kind == SPHERE or a.kind == ELLIPSOID:
+        on_a = core_point(a, hulls, 0, nearest.normal) + a.radius * nearest.normal
+        patch[0] = Candidate(nearest.feature, Point(nearest.distance, nearest.normal, on_a, wp.vec2d(), ONE))
+        return 1
+    pair = Pair(a, b, nearest.normal, limit)
+    if nearest.distance > likely:
+        return added(pair, hulls, nearest.feature, -ONE, patch, 0)
+    return patch_of_faces(pair, hulls, faces, nearest, patch)

@@ -119,6 +119,11 @@ def feature_of(count: int, a: wp.vec3i, b: wp.vec3i, guess: wp.vec3d, rules: int
 
 
 @wp.func
+def axis_of(shape: Shape, axis: int) -> wp.vec3d:
+    return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
+
+
+@wp.func
 def sign_of_bit(corner: int, bit: int) -> wp.float64:
     return wp.where(corner & bit != 0, ONE, -ONE)
 
@@ -250,6 +255,14 @@ def point_between(a: Shape, b: Shape, feature: Feature, on_a: wp.mat33d, on_b: w
     if feature.rules & (TURNS | CROSSES | INSIDE_FIRST | INSIDE_SECOND | LEVEL | TILTED) != 0:
         point.weight = point.weight * faded(a, b, feature, point, first, second)
     return point
+
+
+@wp.func(inline=True)
+def point_on_plane(a: Shape, plane: Shape, hulls: Hulls, feature: Feature) -> Point:
+    """`point_between` for the most common case, which has no rule that fades."""
+    normal = -unit(wp.cross(axis_of(plane, 0), axis_of(plane, 1)))
+    place = a.position + corner_point(a, hulls, feature.a[0]) + rolled_part(a, feature.a[0], normal) + a.radius * normal
+    return Point(wp.dot(normal, plane.position - place), normal, place, wp.vec2d(), wp.float64(feature.factor))
 
 
 @wp.func

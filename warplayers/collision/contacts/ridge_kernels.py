@@ -11,7 +11,7 @@ import functools
 import warp as wp
 
 from warplayers.collision.contacts.face_kernels import Faces
-from warplayers.collision.contacts.normal_kernels import Nearest, axis_of, nearest_features
+from warplayers.collision.contacts.normal_kernels import Nearest, nearest_features
 from warplayers.collision.contacts.patch_kernels import Candidate, Pair, added, patch_of_faces
 from warplayers.collision.contacts.point_kernels import (
     ALIKE,
@@ -21,14 +21,18 @@ from warplayers.collision.contacts.point_kernels import (
     INSIDE_FIRST,
     TURNS,
     Feature,
+    axis_of,
     excess_share,
 )
-from warplayers.collision.contacts.triangle_kernels import SHARP, Triangle, stepped, triangle_functions
+from warplayers.collision.contacts.triangle_kernels import Triangle, sharp_bend, stepped, triangle_functions
 from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape, across, perpendicular, side_of, unit
 from warplayers.shapes.kernel_types import CAPSULE
 
 MOST_MARKS = 16
 """Of one shape with one mesh. Beyond that, the two that are nearest to each other become one."""
+
+EXTENSION = wp.float64(0.1)
+"""How much longer a ridge is made at each end, over the shape's reach, to find a normal across it."""
 
 FACING = wp.float64(0.8)
 """The cosine between the normals of a triangle and of a point, above which the shape lies on that triangle."""
@@ -138,6 +142,37 @@ def ridge_patch(shape: Shape, marks: wp.array[Mark], count: int, patch: wp.array
 
 
 @wp.func
+def mark_of(
+    pair: Pair,
+    vertices: wp.vec2i,
+    outward: wp.vec3d,
+    onward: wp.vec3d,
+    sharpness: float,
+    patch: wp.array[Candidate],
+    index: int,
+) -> Mark:
+    """For a point of the patch with a ridge between these vertices. Its triangle lies against `onward` from that."""
+    feature, point, direction = patch[index].feature, patch[index].point, axis_of(pair.b, 2)
+    is_crossing = feature.a[2] == feature.a[0] and feature.b[1] == feature.b[0] and feature.b[2] != feature.b[0]
+    is_corner = pair.a.kind != CAPSULE and feature.count == 3 and feature.rules == 0
+    mark = Mark(patch[index], is_corner and (is_crossing or is_at_end(feature)), direction, 0, ZERO, False)
+    if is_at_end(feature):
+        mark.direction = wp.where(feature.b[0] == 0, direction, -direction)
+    elif -wp.dot(point.normal, outward) > FACING:
+        mark.sides = int(side_of(wp.dot(wp.cross(direction, point.normal), onward)))
+    feature.factor = sharpness
+    if feature.rules & DEEPEST != 0:  # Its rival may not be kept.
+        excess = excess_share(pair.a, pair.b, point.distance, patch[index - 1].point.distance)
+        feature.factor = sharpness * stepped(excess)
+        feature.rules = feature.rules & ~DEEPEST
+        feature.rivals = wp.vec2i()
+    for row in range(3):
+        feature.b[row] = wp.where(feature.b[row] == 0, vertices[0], vertices[1])
+    mark.candidate.feature = feature
+    return mark
+
+
+@wp.func
 def comes_first(first: wp.vec3d, second: wp.vec3d) -> bool:
     """An order of places, by which the triangles on both sides give a ridge the same direction."""
     return wp.dot(second - first, wp.vec3d(wp.float64(0.8191725), wp.float64(0.6710436), wp.float64(0.5497005))) > ZERO
@@ -191,49 +226,43 @@ def ridge_function(real: type) -> wp.Function:
         ridge = as_capsule(triangle.points[ends[0]], triangle.points[ends[1]])
         direction = axis_of(ridge, 2)
         onward = unit(across(ridge.position - triangle.points[(side + 2) % 3], direction))
-        sharpness = stepped(bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / SHARP)
+        sharpness = stepped(
+            bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / sharp_bend(shape)
+        )
         if sharpness == 0.0:
             return start
         nearest = nearest_features(shape, ridge, hulls, limit)
         if not nearest.distance <= limit:
             return start
 
-        pair = Pair(shape, ridge, nearest.normal, limit)
-        if shape.kind == CAPSULE:
-            found = beside_capsule(pair, mesh, meshes, hulls, nearest, outward, patch)
-        else:
-            if wp.dot(nearest.normal, onward) > HALF:
-                # The ridge is nearest to a flank of a shape that lies on the triangle, and may still be under its face.
-                pair.normal = -outward
+        count, has_marks = int(start), bool(False)
+        for attempt in range(wp.where(shape.kind != CAPSULE and nearest.distance < ZERO, 2, 1)):
+            if has_marks:
+                break
+            if attempt == 1:
+                # The ridge alone would leave the shape soonest by its end, which the rest of the mesh forbids.
+                longer = EXTENSION * shape.reach * direction
+                line = as_capsule(triangle.points[ends[0]] - longer, triangle.points[ends[1]] + longer)
+                nearest = nearest_features(shape, line, hulls, limit)
                 nearest.feature.count = 0
-            found = patch_of_faces(pair, hulls, faces, nearest, patch)
-
-        count = int(start)
-        for index in range(found):
-            feature, point = patch[index].feature, patch[index].point
-            mark = Mark(patch[index], feature.count == 3 and feature.rules == 0, direction, 0, ZERO, False)
-            mark.is_corner = mark.is_corner and shape.kind != CAPSULE
-            if is_at_end(feature):
-                mark.direction = wp.where(feature.b[0] == 0, direction, -direction)
-            elif feature.a[2] != feature.a[0] or feature.b[1] != feature.b[0]:
-                mark.is_corner = False
-            elif -wp.dot(point.normal, outward) > FACING:
-                mark.sides = int(side_of(wp.dot(wp.cross(direction, point.normal), onward)))
-            feature.factor = sharpness
-            if feature.rules & DEEPEST != 0:
-                feature.factor = sharpness * stepped(
-                    excess_share(shape, ridge, point.distance, patch[index - 1].point.distance)
-                )
-                feature.rules = feature.rules & ~DEEPEST
-                feature.rivals = wp.vec2i()
-            for row in range(3):
-                feature.b[row] = triangle.corners[wp.where(feature.b[row] == 0, ends[0], ends[1])]
-            mark.candidate.feature = feature
-            on_ridge = point.on_a + point.distance * point.normal
-            if wp.dot(point.normal, outward) < HALF and is_exposed(
-                meshes, mesh, triangle, on_ridge, -point.normal, shape.reach
-            ):
-                count = with_mark(shape, mark, marks, count)
+            pair = Pair(shape, ridge, nearest.normal, limit)
+            if shape.kind == CAPSULE:
+                found = beside_capsule(pair, mesh, meshes, hulls, nearest, outward, patch)
+            else:
+                if wp.dot(nearest.normal, onward) > HALF:
+                    # It is nearest to a flank of a shape that lies on the triangle, but may be under its face too.
+                    pair.normal = -outward
+                    nearest.feature.count = 0
+                found = patch_of_faces(pair, hulls, faces, nearest, patch)
+            vertices = wp.vec2i(triangle.corners[ends[0]], triangle.corners[ends[1]])
+            for index in range(found):
+                point = patch[index].point
+                on_ridge = point.on_a + point.distance * point.normal
+                is_in_front = wp.dot(point.normal, outward) < HALF
+                if is_in_front and is_exposed(meshes, mesh, triangle, on_ridge, -point.normal, shape.reach):
+                    mark = mark_of(pair, vertices, outward, onward, sharpness, patch, index)
+                    count = with_mark(shape, mark, marks, count)
+                    has_marks = True
         return count
 
     return with_ridge

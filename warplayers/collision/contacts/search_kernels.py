@@ -14,13 +14,14 @@ from typing import Any
 import warp as wp
 
 from warplayers.collision.contacts.face_kernels import Faces
-from warplayers.collision.contacts.list_kernels import SPARE_SPEED, Encounter, listed
+from warplayers.collision.contacts.list_kernels import LIKELY_SPEED, SPARE_SPEED, Encounter, listed
 from warplayers.collision.contacts.mesh_kernels import mesh_function
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate, convex_patch
 from warplayers.collision.contacts.point_kernels import SWAPPED, words
 from warplayers.collision.contacts.shape_kernels import shape_functions
-from warplayers.collision.contacts.triangle_kernels import lowest_bit, meshes_struct
-from warplayers.collision.convex_kernels import HULL, Shape
+from warplayers.collision.contacts.slot_kernels import lowest_bit, slots_function
+from warplayers.collision.contacts.triangle_kernels import meshes_struct
+from warplayers.collision.convex_kernels import HULL, INFINITY, Shape
 from warplayers.core import kernel_op
 from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER, ELLIPSOID, MESH, PLANE, SPHERE
 
@@ -42,13 +43,11 @@ def rank_of(shape: Shape) -> int:
 @functools.cache
 def search_op(real: type, triangles: int) -> Callable[..., Any]:
     vec3, vec4, mat33 = wp.types.vector(3, real), wp.types.vector(4, real), wp.types.matrix((3, 3), real)
-    lanes, box_rows, frame = (
-        wp.types.vector(BLOCK, real),
-        wp.types.matrix((6, BLOCK), real),
-        wp.types.matrix((5, 4), real),
-    )
+    box_corners, box_rows = wp.types.matrix((2, 3), real), wp.types.matrix((6, BLOCK), real)
+    frame = wp.types.matrix((5, 4), real)
     Shapes, Nodes, numbers_in, placed_shape = shape_functions(real)
     Meshes, with_mesh = meshes_struct(real), mesh_function(real, triangles == ANY_ON_TRIANGLES)
+    slots_in = slots_function(real, BLOCK, 2, False)
     rounding = 1e-6 if real is wp.float32 else 1e-14
 
     @wp.struct
@@ -75,7 +74,8 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
 
     @wp.struct
     class Work:
-        boxes: wp.array[box_rows]  # The lower corners, and then the upper ones.
+        corners: wp.array[box_corners]  # Of each slot's box: the lower, and then the upper.
+        boxes: wp.array[box_rows]  # The same, with a column for each slot of a block.
         # Each bound's axes, with its half extents; its centre, with its radius; and how far the centre goes in the
         # step, with how far turning takes any other point.
         frames: wp.array[frame]
@@ -109,23 +109,18 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         extent += vec3(extents[3] + swing + bounds.margins[slot] + dt * real(SPARE_SPEED))
         lower, upper = centre - extent + wp.min(travel, vec3()), centre + extent + wp.max(travel, vec3())
         total = centre + extent + travel
-        if not wp.isfinite(total[0] + total[1] + total[2]):
+        if not wp.abs(total[0] + total[1] + total[2]) < real(wp.inf):
             lower = vec3(real(wp.nan))
             upper = vec3(real(wp.nan))
+        work.corners[slot] = wp.matrix_from_rows(lower, upper)
         for axis in range(3):
             work.boxes[slot // BLOCK][axis, slot % BLOCK] = lower[axis]
             work.boxes[slot // BLOCK][3 + axis, slot % BLOCK] = upper[axis]
 
-    @wp.func
-    def meeting(block: box_rows, lower: vec3, upper: vec3) -> int:
+    @wp.func(inline=True)
+    def meeting(block: box_rows, box: box_corners) -> int:
         """A bit for each of the block's boxes that meets this one. A NaN meets none."""
-        gaps = wp.max(block[0] - lanes(upper[0]), lanes(lower[0]) - block[3])
-        gaps = wp.max(gaps, wp.max(block[1] - lanes(upper[1]), lanes(lower[1]) - block[4]))
-        gaps = wp.max(gaps, wp.max(block[2] - lanes(upper[2]), lanes(lower[2]) - block[5]))
-        bits = int(0)
-        for index in range(BLOCK):
-            bits |= int(gaps[index] <= real(0.0)) << index
-        return bits
+        return slots_in(block, box[0], box[1], real(0.0), vec3(), real(0.0))
 
     @wp.func
     def half_of(bound: frame) -> vec3:
@@ -173,11 +168,12 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         first, second = placed_shape(shapes, nodes, numbers[0]), placed_shape(shapes, nodes, numbers[1])
         is_swapped = rank_of(first) > rank_of(second)
         a, b = wp.where(is_swapped, second, first), wp.where(is_swapped, first, second)
-        if a.kind == PLANE or not wp.isfinite(limit + wp.dot(a.position, b.position)):
+        if a.kind == PLANE or not limit + wp.abs(wp.dot(a.position, b.position)) < INFINITY:
             return start
         count = int(0)
         if b.kind != MESH:
-            count = convex_patch(a, b, shapes.hulls, faces, limit, patch)
+            likely = limit - wp.float64(dt) * wp.float64(SPARE_SPEED - LIKELY_SPEED)
+            count = convex_patch(a, b, shapes.hulls, faces, likely, limit, patch)
             if count == 0:
                 return start
         linear_a, angular_a = twist_of(shapes, nodes, velocities, wp.where(is_swapped, numbers[1], numbers[0]))
@@ -216,13 +212,10 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         patch, total = wp.zeros(MOST_POINTS, dtype=Candidate), int(0)
         for entry in range(partners.entries.shape[0]):
             slot, block, allowed = partners.entries[entry][0], partners.entries[entry][1], partners.entries[entry][2]
-            own, place = slot // BLOCK, slot % BLOCK
-            lower = vec3(work.boxes[own][0, place], work.boxes[own][1, place], work.boxes[own][2, place])
-            upper = vec3(work.boxes[own][3, place], work.boxes[own][4, place], work.boxes[own][5, place])
             if block >= 0:
-                near = allowed & meeting(work.boxes[block], lower, upper)
+                near = allowed & meeting(work.boxes[block], work.corners[slot])
             else:
-                near = allowed & meeting(scene_boxes[~block], lower, upper)
+                near = allowed & meeting(scene_boxes[~block], work.corners[slot])
             while near != 0:
                 index = lowest_bit(near)
                 near &= near - 1
@@ -260,7 +253,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         outputs={"records": lambda room: room.shape, "rows": lambda room: room.shape, "count": 1},
         scratch={
             "work.boxes": lambda bounds: -(-bounds.colliders.shape[0] // BLOCK),
-            "work.frames": lambda bounds: bounds.colliders.shape,
+            "work": lambda bounds: bounds.colliders.shape,
         },
         check_bounds=False,
         vectorize=False,

@@ -54,7 +54,7 @@ def shape_functions(real: type) -> ShapeFunctions:
         place, width = row - shapes.pairs.shape[0], shapes.scene.kinds.shape[0]
         return wp.vec2i(place // width, shapes.nodes.shape[0] + place % width)
 
-    @wp.func(inline=False)
+    @wp.func(inline=True)
     def placed_shape(shapes: Shapes, nodes: Nodes, number: int) -> Shape:
         """A collider's mesh gives a HULL, and a scene's a MESH, whose `index` is its place in the scene."""
         index = number - shapes.nodes.shape[0]

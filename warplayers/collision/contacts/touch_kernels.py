@@ -10,13 +10,16 @@ import warp as wp
 
 from warplayers.collision.contacts.point_kernels import (
     DEEPEST,
+    LEVEL,
     SWAPPED,
+    TILTED,
     Feature,
     Point,
     claim_against,
     corner_points,
     excess_share,
     point_between,
+    point_on_plane,
     unpacked,
     words,
 )
@@ -24,7 +27,7 @@ from warplayers.collision.contacts.shape_kernels import shape_functions
 from warplayers.collision.contacts.triangle_kernels import mesh_points_function
 from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape
 from warplayers.core import kernel_op
-from warplayers.shapes.kernel_types import MESH
+from warplayers.shapes.kernel_types import MESH, PLANE
 
 
 @functools.cache
@@ -65,7 +68,10 @@ def touch_op(real: type) -> Callable[..., Any]:
             b = placed_shape(shapes, nodes, wp.where(is_swapped, numbers[0], numbers[1]))
             if b.kind == MESH:
                 b.reach = a.reach
-            point = point_of(a, b, shapes.hulls, vertices, feature)
+            if b.kind == PLANE and feature.rules & (LEVEL | TILTED) == 0:
+                point = point_on_plane(a, b, shapes.hulls, feature)
+            else:
+                point = point_of(a, b, shapes.hulls, vertices, feature)
 
             claims = wp.float64(0.0)
             for j in range(i - feature.rivals[0], wp.min(i + feature.rivals[1] + 1, listed)):

@@ -12,18 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import warp as wp
 
+from warplayers.collision.contacts.slot_kernels import lowest_bit, slots_function
 from warplayers.collision.convex_kernels import ONE, TINY, ZERO, Shape, area_vector, side_of, unit_or
 from warplayers.collision.inside_kernels import ASIDE, inside_function
 from warplayers.collision.mesh_kernels import mesh_functions
 from warplayers.collision.pair_types import obstacles_struct
+from warplayers.shapes.kernel_types import CYLINDER
 from warplayers.shapes.native import WIDTH
 from warplayers.shapes.search_kernels import CAPACITY, search_functions
 
 SHEET, SOLID, ORIENTED = range(3)
 """A mesh has no inside; or it has one; or its faces also tell which side that is."""
-
-SHARP = wp.float64(0.2)
-"""The bend, in radians, from which an edge carries a contact's whole weight."""
 
 PROBE_SHARE = wp.float64(0.01)
 """How far a probe starts from the surface, over the size of the triangle or of the shape."""
@@ -71,12 +70,7 @@ class Walk:
     visits: int
 
 
-@wp.func
-def lowest_bit(bits: int) -> int:
-    return (wp.cast(float(bits & -bits), wp.int32) >> 23) - 127
-
-
-@wp.func
+@wp.func(inline=False)
 def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
     area = area_vector(points[1] - points[0], points[2] - points[0])
     is_flat = not wp.dot(area, area) > TINY
@@ -103,6 +97,15 @@ def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
 @wp.func
 def in_frame(mesh: Shape, point: wp.vec3d) -> wp.vec3d:
     return (point - mesh.position) * mesh.rotation
+
+
+@wp.func
+def sharp_bend(shape: Shape) -> wp.float64:
+    """The bend, in radians, from which an edge carries a contact's whole weight.
+
+    Below it, a cylinder rolls on the planes of the faces as if those went on, which is out by `radius * bend**2 / 8`.
+    """
+    return wp.where(shape.kind == CYLINDER, wp.float64(0.05), wp.float64(0.2))
 
 
 @wp.func
@@ -152,11 +155,12 @@ def meshes_struct(real: type) -> type:
 
 @functools.cache
 def triangle_functions(real: type) -> TriangleFunctions:
-    vec3, row = wp.types.vector(3, real), wp.types.vector(WIDTH, real)
+    vec3 = wp.types.vector(3, real)
     boxes, triangles = wp.types.matrix((6, WIDTH), real), wp.types.matrix((9, WIDTH), real)
     Meshes, mesh_points = meshes_struct(real), mesh_points_function(real)
     is_inside, nearest_face = inside_function(real), search_functions(real).nearest_face
     mesh_bound = mesh_functions(real).mesh_bound
+    node_slots, leaf_slots = slots_function(real, WIDTH, 2, True), slots_function(real, WIDTH, 3, True)
     epsilon = float(np.finfo(wp.dtype_to_numpy(real)).eps)
     # Vertices in float64 have mostly been through a file in float32.
     vertex_epsilon = float(np.finfo(np.float32).eps)
@@ -188,43 +192,14 @@ def triangle_functions(real: type) -> TriangleFunctions:
         stack[0] = meshes.scene.tree.roots[mesh.index]
         return Walk(-1, 0, 0, 1, 0)
 
-    @wp.func
-    def slots_in(region: Region, node: boxes, heights: row) -> int:
-        lower, upper = vec3(region.lower), vec3(region.upper)
-        squares = row()
-        for axis in range(3):
-            gap = wp.max(wp.max(node[axis] - row(upper[axis]), row(lower[axis]) - node[3 + axis]), row())
-            squares += wp.cw_mul(gap, gap)
-        radius = real(region.radius) + real(2.0 * epsilon) * wp.max(wp.max(wp.abs(lower), wp.abs(upper)))
-        slots = int(0)
-        for slot in range(WIDTH):
-            slots |= (int(squares[slot] <= radius * radius) & int(heights[slot] > real(region.height))) << slot
-        return slots
-
-    @wp.func
-    def node_slots(region: Region, node: boxes) -> int:
-        normal, heights = vec3(region.normal), row()
-        for axis in range(3):
-            heights += wp.where(normal[axis] > real(0.0), node[3 + axis], node[axis]) * normal[axis]
-        return slots_in(region, node, heights)
-
-    @wp.func
-    def leaf_slots(region: Region, leaf: triangles) -> int:
-        normal, node = vec3(region.normal), boxes()
-        for axis in range(3):
-            node[axis] = wp.min(leaf[axis], wp.min(leaf[3 + axis], leaf[6 + axis]))
-            node[3 + axis] = wp.max(leaf[axis], wp.max(leaf[3 + axis], leaf[6 + axis]))
-        first = leaf[0] * normal[0] + leaf[1] * normal[1] + leaf[2] * normal[2]
-        second = leaf[3] * normal[0] + leaf[4] * normal[1] + leaf[5] * normal[2]
-        third = leaf[6] * normal[0] + leaf[7] * normal[1] + leaf[8] * normal[2]
-        return slots_in(region, node, wp.max(first, wp.max(second, third)))
-
     @wp.func(inline=False)
     def walked(meshes: Meshes, region: Region, stack: wp.array[int], start: Walk) -> Walk:
         """On to the next triangle."""
         tree = meshes.scene.tree
         nodes, leaves = tree.children.shape[0], tree.leaf_faces.shape[0]
         leaf, slots, top, visits = int(start.leaf), int(start.slots), int(start.top), int(start.visits)
+        lower, upper, normal, height = vec3(region.lower), vec3(region.upper), vec3(region.normal), real(region.height)
+        radius = real(region.radius) + real(2.0 * epsilon) * (wp.length(lower) + wp.length(upper))
         while slots == 0:
             if top == 0 or visits > nodes + leaves:
                 return Walk(-1, 0, 0, 0, visits)
@@ -233,9 +208,10 @@ def triangle_functions(real: type) -> TriangleFunctions:
             child = stack[top]
             if child < 0 and ~child < leaves:
                 leaf = ~child
-                slots = leaf_slots(region, wp.cast(tree.corner_bits[leaf], triangles))
+                slots = leaf_slots(wp.cast(tree.corner_bits[leaf], triangles), lower, upper, radius, normal, height)
             elif child >= 0 and child < nodes and top <= CAPACITY - WIDTH:
-                near, children = node_slots(region, wp.cast(tree.box_bits[child], boxes)), tree.children[child]
+                near = node_slots(wp.cast(tree.box_bits[child], boxes), lower, upper, radius, normal, height)
+                children = tree.children[child]
                 for slot in range(WIDTH):
                     stack[top] = children[slot]
                     top += near >> slot & 1
