@@ -66,7 +66,7 @@ class World:
         rotation = np.broadcast_to(rotation, (*position.shape, 3)).astype(dtype)
         velocity = np.broadcast_to(0.0 if velocity is None else velocity, position.shape).astype(dtype)
         found = jax.tree.map(np.asarray, self._batched(position, rotation, velocity, sizes))
-        assert (found.count <= self.capacity).all()
+        assert (found.count <= min(self.capacity, self.tables.most_contacts)).all()
         return found
 
 

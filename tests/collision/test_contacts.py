@@ -11,6 +11,8 @@ from scipy.spatial.transform import Rotation
 import warplayers as wl
 from tests.collision import convex
 from tests.collision.contact_worlds import FLOOR, World, deepest, load_of, turned
+from warplayers.collision.contacts import contact_tables
+from warplayers.collision.contacts.list_kernels import SPARE_SPEED
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -131,6 +133,47 @@ def test_a_cylinder_tips_from_its_cap_to_its_rim_without_a_jump():
     assert np.abs(np.diff(on_ground, axis=0)).max() < 0.05e-3
 
 
+def test_a_fine_hull_loses_at_most_a_fifth_of_a_millimetre_but_none_of_a_large_face():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(4000, 3))
+    points *= 0.1 / np.linalg.norm(points, axis=1, keepdims=True)
+    points[:, 2] = np.maximum(points[:, 2], -0.06)
+    rotation = np.concatenate([np.eye(3)[None], Rotation.random(500, rng=rng).as_matrix()])
+    position = np.outer(-(rotation[:, 2] @ points.T).min(axis=1) - 1e-3, (0, 0, 1))
+    found = World([wl.Collider("mesh", mesh=wl.Mesh(points, []))], ground=FLOOR).many(position, rotation)
+    assert (deepest(found) <= 1e-3 + 1e-12).all() and (deepest(found) > 0.75e-3).all()
+    assert np.isclose(found.depth[0], 1e-3, atol=1e-12).sum() == 8
+
+
+@pytest.mark.parametrize(
+    "floor", [{"ground": FLOOR}, {"scene": [wl.Collider("box", (1, 1, 1), position=(0, 0, -0.5))]}]
+)
+def test_a_hull_rocks_from_face_to_face_without_a_jump(floor):
+    ball = wl.Mesh.sphere(0.1, 2)
+    rotation = turned(*np.outer((0.8, 0.5, 0.1), np.linspace(0, 1, 4001)))
+    position = np.outer(-(rotation[:, 2] @ ball.vertices.T).min(axis=1) - 1e-3, (0, 0, 1))
+    force = load_of(World([wl.Collider("mesh", mesh=ball)], **floor).many(position, rotation)).force
+    assert np.ptp(force[:, 2]) > 1e-3 and np.abs(np.diff(force, axis=0)).max() < 0.03e-3
+
+
+def test_a_plane_is_a_collider_only_on_the_world():
+    def tables(node):
+        poses = np.zeros((2, 3)), np.tile(np.eye(3), (2, 1, 1))
+        nothing = np.zeros((2, 1))
+        return contact_tables(
+            "test", [wl.Collider("plane"), CUBE], [node, 1], *poses, [(0, 1)], [0.0], nothing, nothing
+        )
+
+    world = World([CUBE])
+    world.tables = tables(0)
+    found = world.many([[0, 0, 0.099]])
+    np.testing.assert_allclose(load_of(found).force[0], (0, 0, -4e-3), atol=1e-12)
+    np.testing.assert_allclose(found.point[0, :4, 2], -0.5e-3)
+    assert world.tables.most_contacts == 4
+    with pytest.raises(ValueError, match="collider 0 is a plane on a link that moves"):
+        tables(1)
+
+
 def test_only_points_that_the_step_can_reach_are_listed():
     wall = wl.Collider("box", (0.001, 1, 1))
     world = World([wl.Collider("sphere", (0.005,))], [wall])
@@ -154,7 +197,7 @@ def test_a_crowd_has_a_point_for_each_pair_of_balls_that_overlap():
     depths = radii[:, None] + radii - np.linalg.norm(centres[:, None] - centres, axis=2)
     by_row = np.concatenate([depths[*world.pairs.T], np.c_[depths[:60, 60:], radii[:60] - centres[:60, 2]].ravel()])
     rows = found.row[0, : found.count[0, 0]]
-    assert len(rows) > 20 and sorted(rows) == np.flatnonzero(by_row > -1e-3).tolist()
+    assert len(rows) > 20 and sorted(rows) == np.flatnonzero(by_row > -0.002 * SPARE_SPEED).tolist()
     np.testing.assert_allclose(found.depth[0, : len(rows)], by_row[rows], atol=1e-12)
 
 

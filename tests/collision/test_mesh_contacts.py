@@ -141,6 +141,14 @@ def test_a_sheet_pushes_from_both_sides(name):
     np.testing.assert_allclose(force, [expected, -expected], atol=1e-12)
 
 
+def test_a_capsule_crosses_rough_ground_with_no_jump_in_force():
+    rng = np.random.default_rng(0)
+    mesh = terrain(lambda x, y: 0.002 * rng.normal(size=x.shape))
+    position = np.linspace((-0.1, -0.03, 0.051), (0.1, 0.04, 0.051), 8001)
+    force = load_of(World([RESTING["capsule"][0]], [mesh]).many(position, turned(0, 0, 0.3) @ LYING)).force
+    assert np.abs(np.diff(force, axis=0)).max() < 0.03 * force[:, 2].mean()
+
+
 def test_a_cube_on_a_fine_dome_has_few_points_that_still_carry_it():
     dome = terrain(lambda x, y: -(x * x + y * y) / 4, cells=80, spacing=0.004)
     found = World([CUBE], [dome]).many([[0, 0, 0.0995]])

@@ -21,6 +21,10 @@ from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER
 TILT_COST = wp.float64(0.15)
 """What a face's tilt counts, beside the slope of its most level edge, in the choice among a hull's faces."""
 
+MOST_NEIGHBOURS = 10
+"""If more are near, the hull is so flat there that its face alone will do."""
+
+neighbour_row = wp.types.vector(MOST_NEIGHBOURS, wp.int32)
 corner_row, weight_row = wp.types.vector(MOST_CORNERS, wp.int32), wp.types.vector(MOST_CORNERS, wp.float32)
 
 
@@ -30,10 +34,13 @@ class Faces:
 
     vertex_starts: wp.array[int]  # Where each vertex's list in `at_vertices` starts, and then where the last ends.
     at_vertices: wp.array[int]
+    edge_starts: wp.array[int]  # Likewise, for the vertices that each has an edge to.
+    edge_ends: wp.array[int]
     normals: wp.array[wp.vec3f]
     starts: wp.array[int]  # Likewise, for each face's list in `corners` and `weights`.
     corners: wp.array[int]
     weights: wp.array[float]
+    vertex_weights: wp.array[float]
 
 
 @wp.struct
@@ -44,6 +51,15 @@ class Face:
     corners: corner_row
     weights: weight_row
     rules: int  # For its corners. With LEVEL it is a cylinder's cap, whose lowest point is not among them.
+    number: int  # Of a hull's face, or -1.
+
+
+@wp.struct
+class Neighbours:
+    """Vertices of a hull beside one of its faces."""
+
+    count: int
+    vertices: neighbour_row
 
 
 @wp.func
@@ -101,9 +117,10 @@ def hull_face(hulls: Hulls, faces: Faces, index: int, direction: wp.vec3d) -> Fa
             cost += least_slope(hulls, faces, each, vertex, direction)
             best = wp.where(cost < least, each, best)
             least = wp.min(cost, least)
-    face = Face(1, corner_row(vertex), weight_row(1.0), 0)
+    face = Face(1, corner_row(vertex), weight_row(1.0), 0, -1)
     if best >= 0:
         start = faces.starts[best]
+        face.number = best
         face.count = faces.starts[best + 1] - start
         for place in range(face.count):
             face.corners[place] = faces.corners[start + place]
@@ -116,7 +133,7 @@ def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) 
     local = direction * shape.rotation
     if shape.kind == HULL:
         return hull_face(hulls, faces, shape.index, local)
-    face = Face(1, corner_row(), weight_row(1.0), 0)
+    face = Face(1, corner_row(), weight_row(1.0), 0, -1)
     if shape.kind == BOX:
         axis = int(wp.argmax(wp.abs(local)))
         corners = box_corners(axis, local[axis] >= ZERO)
@@ -125,7 +142,7 @@ def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) 
             face.corners[index] = corners[index]
     elif shape.kind == CYLINDER and local[0] * local[0] + local[1] * local[1] < PARALLEL * PARALLEL:
         is_top = local[2] >= ZERO
-        face = Face(MOST_CORNERS, corner_row(), weight_row(4.0 / float(MOST_CORNERS)), LEVEL)
+        face = Face(MOST_CORNERS, corner_row(), weight_row(4.0 / float(MOST_CORNERS)), LEVEL, -1)
         for index in range(MOST_CORNERS):
             angle = wp.where(is_top, index, MOST_CORNERS - 1 - index) * (ANGLE_STEPS // MOST_CORNERS)
             face.corners[index] = angle << ANGLE_SHIFT | wp.where(is_top, TOP, 0) | ON_RIM
@@ -133,6 +150,44 @@ def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) 
         face.count = 2
         face.corners[1] = TOP
     return face
+
+
+@wp.func
+def is_on_face(faces: Faces, vertex: int, face: int) -> bool:
+    for entry in range(faces.vertex_starts[vertex], faces.vertex_starts[vertex + 1]):
+        if faces.at_vertices[entry] == face:
+            return True
+    return False
+
+
+@wp.func(inline=False)
+def neighbours_of(
+    shape: Shape, hulls: Hulls, faces: Faces, face: Face, direction: wp.vec3d, height: wp.float64
+) -> Neighbours:
+    """The vertices off a hull's face that reach beyond `height` along `direction`.
+
+    They touch too. Without them the force would jump whenever the hull rocks on to its next face.
+    """
+    local, least = direction * shape.rotation, height - wp.dot(direction, shape.position)
+    found, visited = Neighbours(0, neighbour_row(-1)), int(-face.count)
+    while visited < found.count:
+        vertex = wp.where(visited < 0, face.corners[wp.max(~visited, 0)], found.vertices[wp.max(visited, 0)])
+        visited += 1
+        if wp.dot(hull_vertex(hulls, vertex), local) < least:
+            continue
+        for entry in range(faces.edge_starts[vertex], faces.edge_starts[vertex + 1]):
+            other = faces.edge_ends[entry]
+            if wp.dot(hull_vertex(hulls, other), local) < least:
+                continue
+            is_known = int(0)
+            for index in range(MOST_NEIGHBOURS):
+                is_known |= int(found.vertices[index] == other)
+            if is_known == 0 and not is_on_face(faces, other, face.number):
+                if found.count == MOST_NEIGHBOURS:
+                    return Neighbours()
+                found.vertices[found.count] = other
+                found.count += 1
+    return found
 
 
 @wp.func

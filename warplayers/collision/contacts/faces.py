@@ -1,8 +1,9 @@
 """The flat faces of convex hulls, as polygons of a few corners."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,10 @@ class HullFaces(NamedTuple):
     normals: np.ndarray  # (F, 3)
     counts: np.ndarray  # (F,) how many corners each has
     corners: np.ndarray  # Vertices, one face after another, anticlockwise as seen from outside.
-    weights: np.ndarray  # The exterior angle at each of those, in right angles, and at most 1.
+    weights: np.ndarray  # Of each of those: its vertex's, unless the face has lost corners.
+    vertex_weights: np.ndarray  # (V,) the exterior angle in the vertex's largest face, in right angles, and at most 1
     at_vertices: np.ndarray  # (N, 2) a vertex and a face that it lies on, in the order of the vertices
+    edges: np.ndarray  # (N, 2) likewise, a vertex and one that is next to it round a face
 
 
 @functools.lru_cache(maxsize=256)
@@ -34,23 +37,47 @@ def faces_of(mesh: Mesh) -> HullFaces:
     """The vertices are those of `hull_of(mesh)`."""
     hull = hull_of(mesh)
     points = hull.vertices - hull.centre
-    normals, members = _flat_parts(points, _FLATNESS * hull.outer_radius)
-    outlines = [_outline(points, normal, vertices) for normal, vertices in zip(normals, members, strict=True)]
-    kept = [face for face, outline in enumerate(outlines) if len(outline) >= 3]
-    counts = np.array([len(outlines[face]) for face in kept], np.int64)
-    corners = np.array([vertex for face in kept for vertex in outlines[face]], np.int64)
-    at_vertices = sorted((vertex, number) for number, face in enumerate(kept) for vertex in members[face])
-    weights = np.minimum(_exterior_angles(points[corners], counts) / (np.pi / 2), 1.0)
-    return HullFaces(normals[kept], counts, corners, weights, np.array(at_vertices, np.int64).reshape(-1, 2))
+    parts = [(normal, vertices, _outline(points, normal, vertices)) for normal, vertices in _flat_parts(points)]
+    parts = [part for part in parts if len(part[2]) >= 3]
+    outlines = [outline for _, _, outline in parts]
+    short = [_shortened(points, outline) for outline in outlines]
+
+    # A vertex has one weight in all its faces, so that the force does not jump as the hull rocks from one to the next.
+    vertices, firsts = np.unique(_joined(outlines), return_index=True)
+    vertex_weights = np.zeros(len(points))
+    vertex_weights[vertices] = _right_angles(points, outlines)[firsts]
+    counts = np.array([len(outline) for outline in short], np.int64)
+    is_whole = np.repeat(counts == [len(outline) for outline in outlines], counts)
+    weights = np.where(is_whole, vertex_weights[_joined(short)], _right_angles(points, short))
+
+    at_vertices = sorted((vertex, face) for face, (_, members, _) in enumerate(parts) for vertex in members)
+    normals = np.array([normal for normal, _, _ in parts]).reshape(-1, 3)
+    edges = np.column_stack([_joined(outlines), _joined([[*outline[1:], outline[0]] for outline in outlines])])
+    edges = np.unique(np.concatenate([edges, edges[:, ::-1]]), axis=0)
+    return HullFaces(
+        normals, counts, _joined(short), weights, vertex_weights, np.array(at_vertices).reshape(-1, 2), edges
+    )
 
 
-def _flat_parts(points: np.ndarray, tolerance: float) -> tuple[np.ndarray, list[list[int]]]:
+def largest_outlines(points: np.ndarray, count: int) -> np.ndarray:
+    """The corners of that many of the largest faces of the points' hull."""
+    parts = itertools.islice(_flat_parts(points), count)
+    return _joined([_shortened(points, _outline(points, *part)) for part in parts])
+
+
+def _joined(outlines: list[list[int]]) -> np.ndarray:
+    return np.array([vertex for outline in outlines for vertex in outline], np.int64)
+
+
+def _flat_parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
     """The normal and the vertices of each. Parts grow from the largest triangles, and a triangle stays in order."""
     try:
         solid = ConvexHull(points)
     except QhullError:  # It has no volume, so it is one polygon with two sides.
         normal = np.linalg.eigh(points.T @ points)[1][:, 0]
-        return np.array([normal, -normal]), [list(range(len(points)))] * 2
+        yield from ((side, list(range(len(points)))) for side in (normal, -normal))
+        return
+    tolerance = _FLATNESS * float(np.linalg.norm(points, axis=1).max())
     a, b, c = points[solid.simplices.T]
     areas = np.cross(b - a, c - a)
     is_outward = np.sum(areas * solid.equations[:, :3], axis=1) >= 0
@@ -65,7 +92,7 @@ def _flat_parts(points: np.ndarray, tolerance: float) -> tuple[np.ndarray, list[
         corners = (places[vertex] for vertex in triangles[triangle])
         return all(x * p[0] + y * p[1] + z * p[2] + offset >= -tolerance for p in corners)
 
-    is_taken, seeds, members = [False] * len(triangles), [], []
+    is_taken = [False] * len(triangles)
     for seed in np.argsort(-np.linalg.norm(areas, axis=1), kind="stable").tolist():
         if is_taken[seed]:
             continue
@@ -75,16 +102,14 @@ def _flat_parts(points: np.ndarray, tolerance: float) -> tuple[np.ndarray, list[
                 if not is_taken[neighbour] and lies_in(neighbour, planes[seed]):
                     is_taken[neighbour] = True
                     part.append(neighbour)
-        seeds.append(seed)
-        members.append(list(dict.fromkeys(vertex for triangle in part for vertex in triangles[triangle])))
-    return solid.equations[seeds, :3], members
+        yield solid.equations[seed, :3], list(dict.fromkeys(vertex for each in part for vertex in triangles[each]))
 
 
 def _outline(points: np.ndarray, normal: np.ndarray, vertices: list[int]) -> list[int]:
-    """The convex polygon round these vertices, less the corners that add the least area."""
+    """The convex polygon round these vertices."""
     if len(vertices) == 3 and len(points) > 3:
         return vertices
-    # Leaving out the normal's largest coordinate projects the polygon, which keeps the ratios of its areas.
+    # Leaving out the normal's largest coordinate projects the polygon.
     axis = int(np.abs(normal).argmax())
     axes = [(axis + 1) % 3, (axis + 2) % 3] if normal[axis] > 0 else [(axis + 2) % 3, (axis + 1) % 3]
     places = dict(zip(vertices, points[vertices][:, axes].tolist(), strict=True))
@@ -102,22 +127,29 @@ def _outline(points: np.ndarray, normal: np.ndarray, vertices: list[int]) -> lis
         return kept[:-1]
 
     from_left = sorted(vertices, key=lambda vertex: places[vertex])
-    outline = chain(from_left) + chain(from_left[::-1])
-    while len(outline) > 3:
-        gains = [area(outline[i - 1], vertex, outline[(i + 1) % len(outline)]) for i, vertex in enumerate(outline)]
-        is_straight = min(gains) < _FLATNESS * max(gains)
-        if len(outline) <= MOST_CORNERS and not is_straight:
+    return chain(from_left) + chain(from_left[::-1])
+
+
+def _shortened(points: np.ndarray, outline: list[int]) -> list[int]:
+    """Less the corners that add the least area, while there are too many or one is nearly straight."""
+    kept = list(outline)
+    while len(kept) > 3:
+        corners = points[kept]
+        sides = corners - np.roll(corners, 1, axis=0)
+        gains = np.linalg.norm(np.cross(sides, np.roll(sides, -1, axis=0)), axis=1)
+        if len(kept) <= MOST_CORNERS and gains.min() >= _FLATNESS * gains.max():
             break
-        del outline[gains.index(min(gains))]
-    return outline
+        del kept[gains.argmin()]
+    return kept
 
 
-def _exterior_angles(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    starts, lengths = np.repeat(np.cumsum(counts) - counts, counts), np.repeat(counts, counts)
-    place = np.arange(len(corners)) - starts
-    arriving = corners - corners[starts + (place - 1) % lengths]
-    leaving = corners[starts + (place + 1) % lengths] - corners
-    return np.arctan2(np.linalg.norm(np.cross(arriving, leaving), axis=1), np.sum(arriving * leaving, axis=1))
+def _right_angles(points: np.ndarray, outlines: list[list[int]]) -> np.ndarray:
+    """The exterior angle at each corner, one outline after another, in right angles and at most 1."""
+    corners = points[_joined(outlines)]
+    arriving = corners - points[_joined([[outline[-1], *outline[:-1]] for outline in outlines])]
+    leaving = points[_joined([[*outline[1:], outline[0]] for outline in outlines])] - corners
+    angles = np.arctan2(np.linalg.norm(np.cross(arriving, leaving), axis=1), np.sum(arriving * leaving, axis=1))
+    return np.minimum(angles / (np.pi / 2), 1.0)
 
 
 def face_tables(meshes: Sequence[Mesh]) -> dict[str, np.ndarray]:
@@ -126,15 +158,22 @@ def face_tables(meshes: Sequence[Mesh]) -> dict[str, np.ndarray]:
     for mesh in meshes:
         own = faces_of(mesh)
         first = np.array([vertex_count, face_count])
-        parts.append(own._replace(corners=own.corners + vertex_count, at_vertices=own.at_vertices + first))
+        parts.append(
+            own._replace(
+                corners=own.corners + vertex_count, at_vertices=own.at_vertices + first, edges=own.edges + vertex_count
+            )
+        )
         vertex_count, face_count = vertex_count + len(hull_of(mesh).vertices), face_count + len(own.counts)
-    nothing = HullFaces(np.zeros((0, 3)), np.zeros(0), np.zeros(0), np.zeros(0), np.zeros((0, 2)))
+    nothing = (np.zeros((0, 3)), *np.zeros((4, 0)), *np.zeros((2, 0, 2)))
     faces = HullFaces(*map(np.concatenate, zip(nothing, *parts, strict=True)))
     return {
         "vertex_starts": np.searchsorted(faces.at_vertices[:, 0], np.arange(vertex_count + 1)).astype(np.int32),
         "at_vertices": faces.at_vertices[:, 1].astype(np.int32),
+        "edge_starts": np.searchsorted(faces.edges[:, 0], np.arange(vertex_count + 1)).astype(np.int32),
+        "edge_ends": faces.edges[:, 1].astype(np.int32),
         "normals": faces.normals.astype(np.float32),
         "starts": np.cumsum([0, *faces.counts]).astype(np.int32),
         "corners": faces.corners.astype(np.int32),
         "weights": faces.weights.astype(np.float32),
+        "vertex_weights": faces.vertex_weights.astype(np.float32),
     }

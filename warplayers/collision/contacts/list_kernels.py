@@ -6,12 +6,12 @@ import warp as wp
 
 from warplayers.collision.contacts.patch_kernels import Candidate
 from warplayers.collision.contacts.point_kernels import DEEPEST, SHARES, Point, packed, words
-from warplayers.collision.convex_kernels import ZERO
+from warplayers.collision.convex_kernels import ZERO, Shape
 
-SPARE_SPEED = 0.5
+SPARE_SPEED = 0.3
 """What a step may add to a point's speed of approach, in m/s."""
 
-LIKELY_SPEED = 0.2
+LIKELY_SPEED = 0.15
 """What it may add with no impact."""
 
 
@@ -25,6 +25,16 @@ class Encounter:
     dt: wp.float64
     linear: wp.vec3d  # The velocity of a relative to b, at the world's origin.
     angular: wp.vec3d
+
+
+@wp.func
+def greatest_approach(encounter: Encounter, a: Shape, b: Shape) -> wp.float64:
+    """A bound on the speed of approach of any contact point, which lies on the smaller shape as on the other."""
+    centre, arm = (
+        wp.where(a.reach < b.reach, a.centre, b.centre),
+        wp.where(a.reach < b.reach, a.reach - a.radius, b.reach - b.radius),
+    )
+    return wp.length(encounter.linear + wp.cross(encounter.angular, centre)) + wp.length(encounter.angular) * arm
 
 
 @wp.func

@@ -83,7 +83,7 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
             meshes.sides[mesh.index] == ORIENTED, -ONE, ONE
         )
         height = wp.dot(inward, triangle.points[0])
-        return patch_on_plane(Pair(shape, mesh, inward, limit), hulls, faces, triangle.corners, height, patch)
+        return patch_on_plane(Pair(shape, mesh, inward, limit, limit), hulls, faces, triangle.corners, height, patch)
 
     @wp.func(inline=False)
     def with_triangles(
@@ -123,7 +123,14 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
                 continue
             if shape.kind != CAPSULE:
                 offer_count = with_offers(
-                    Pair(shape, mesh, -outward, limit), hulls, faces, triangle, walk.face, patch, offers, offer_count
+                    Pair(shape, mesh, -outward, limit, limit),
+                    hulls,
+                    faces,
+                    triangle,
+                    walk.face,
+                    patch,
+                    offers,
+                    offer_count,
                 )
             side = int(0)
             while side < 3:

@@ -11,10 +11,13 @@ import warp as wp
 from warplayers.collision.contacts.face_kernels import (
     Face,
     Faces,
+    Neighbours,
     core_point,
     extreme_corner,
     extreme_face,
+    extreme_point,
     following,
+    neighbours_of,
     spanning_corners,
 )
 from warplayers.collision.contacts.faces import MOST_CORNERS
@@ -40,7 +43,7 @@ from warplayers.collision.convex_kernels import HULL, ONE, ZERO, Hulls, Shape, p
 from warplayers.shapes.kernel_types import BOX, CAPSULE, ELLIPSOID, PLANE, SPHERE
 
 MOST_POINTS = 2 * MOST_CORNERS + 4
-"""Of a patch: the corners of an overlap, the lowest points of two caps, and the deepest point."""
+"""Of a patch. It has room for the corners of any overlap, and for the deepest point."""
 
 LEAST_COSINE = wp.float64(0.9)
 """Between the normals of a pair and of one of its points. A point that is more askew belongs to other faces."""
@@ -69,6 +72,7 @@ class Pair:
     b: Shape
     normal: wp.vec3d  # From a to b.
     limit: wp.float64  # The greatest distance that is of interest.
+    likely: wp.float64  # Beyond this one, points meet only if something else knocks them together.
 
 
 @wp.func(inline=False)
@@ -230,7 +234,9 @@ def with_segment_on_face(
             cuts[1] = index
     count = int(start)
     for end in range(wp.where(span[0] <= span[1], segment.count, 0)):
-        feature = vertex_on(pair, is_of_a, segment.corners[end], spanning_corners(face), segment.rules, 1.0)
+        feature = vertex_on(
+            pair, is_of_a, segment.corners[end], spanning_corners(face), segment.rules, segment.weights[end]
+        )
         if cuts[end] >= 0:
             own, other = edge_of(segment, 0), edge_of(face, cuts[end])
             feature = crossing(pair, wp.where(is_of_a, own, other), wp.where(is_of_a, other, own), 0)
@@ -246,13 +252,39 @@ def with_segment_on_face(
 
 
 @wp.func
-def rim_of(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> Face:
-    """The point of a cap that is farthest along `direction`."""
-    rim = Face()
-    rim.count = 1
-    rim.corners[0] = extreme_corner(shape, hulls, direction)
-    rim.rules = TILTED
-    return rim
+def as_face(corner: int, rules: int, weight: float) -> Face:
+    face = Face()
+    face.count = 1
+    face.corners[0] = corner
+    face.weights[0] = weight
+    face.rules = rules
+    return face
+
+
+@wp.func(inline=False)
+def with_points_off_face(
+    pair: Pair,
+    hulls: Hulls,
+    faces: Faces,
+    is_of_a: bool,
+    own: Face,
+    other: Face,
+    gap: wp.float64,
+    patch: wp.array[Candidate],
+    start: int,
+) -> int:
+    """Adds what else of one shape lies over the other's face: the lowest point of a cap, or more vertices of a hull."""
+    shape, direction = wp.where(is_of_a, pair.a, pair.b), wp.where(is_of_a, pair.normal, -pair.normal)
+    corner, point = extreme_point(shape, hulls, direction)
+    if own.rules == LEVEL:
+        return with_segment_on_face(pair, hulls, is_of_a, as_face(corner, TILTED, 1.0), other, patch, start)
+    near = neighbours_of(shape, hulls, faces, own, direction, wp.dot(direction, point) + gap - pair.likely)
+    count = int(start)
+    for index in range(near.count):
+        if count < MOST_POINTS - 1:
+            vertex = as_face(near.vertices[index], 0, faces.vertex_weights[near.vertices[index]])
+            count = with_segment_on_face(pair, hulls, is_of_a, vertex, other, patch, count)
+    return count
 
 
 @wp.func
@@ -273,10 +305,23 @@ def with_two_segments(pair: Pair, hulls: Hulls, side_a: Face, side_b: Face, patc
     return count
 
 
+@wp.func(inline=False)
+def with_shaft(pair: Pair, hulls: Hulls, face: Face, patch: wp.array[Candidate], start: int) -> int:
+    """Adds the corners and edges of b's face that lie beside a capsule's *shaft*, between the balls at its ends."""
+    count, axis = int(start), wp.vec3i(0, TOP, 0)
+    for index in range(face.count):
+        beside = vertex_on(pair, False, face.corners[index], axis, INSIDE_FIRST, face.weights[index])
+        count = added(pair, hulls, beside, ZERO, patch, count)
+        if face.count > 2 or index == 1:
+            over = crossing(pair, axis, edge_of(face, index), CROSSES | INSIDE_FIRST | INSIDE_SECOND)
+            count = added(pair, hulls, over, ZERO, patch, count)
+    return count
+
+
 @wp.func
 def with_capsule(pair: Pair, hulls: Hulls, face: Face, gap: wp.float64, patch: wp.array[Candidate]) -> int:
-    """The balls at the ends of a, and the corners and edges of b's face that lie beside what is between them."""
-    count, axis = int(0), wp.vec3i(0, TOP, 0)
+    """The balls at the ends of a, and then its shaft."""
+    count = int(0)
     half = pair.a.half[2] * axis_of(pair.a, 2)
     end = int(0)
     while end < 2:
@@ -286,16 +331,10 @@ def with_capsule(pair: Pair, hulls: Hulls, face: Face, gap: wp.float64, patch: w
             ball = Shape(SPHERE, 0, wp.vec3d(), pair.a.radius, centre, pair.a.rotation, centre, pair.a.radius)
             nearest = nearest_features(ball, pair.b, hulls, pair.limit)
             if nearest.distance <= pair.limit:
-                nearest.feature.a = wp.vec3i(axis[end])
+                nearest.feature.a = wp.vec3i(end * TOP)
                 count = added(pair, hulls, nearest.feature, -ONE, patch, count)
         end += 1
-    for index in range(face.count):
-        beside = vertex_on(pair, False, face.corners[index], axis, INSIDE_FIRST, face.weights[index])
-        count = added(pair, hulls, beside, ZERO, patch, count)
-        if face.count > 2 or index == 1:
-            over = crossing(pair, axis, edge_of(face, index), CROSSES | INSIDE_FIRST | INSIDE_SECOND)
-            count = added(pair, hulls, over, ZERO, patch, count)
-    return count
+    return with_shaft(pair, hulls, face, patch, count)
 
 
 @wp.func
@@ -331,14 +370,10 @@ def patch_of_faces(pair: Pair, hulls: Hulls, faces: Faces, nearest: Nearest, pat
             count = with_capsule(pair, hulls, face_b, nearest.distance, patch)
         elif face_a.count > 2 and face_b.count > 2:
             count = with_overlap(pair, hulls, face_a, face_b, patch)
-            if face_a.rules == LEVEL:
-                count = with_segment_on_face(
-                    pair, hulls, True, rim_of(pair.a, hulls, pair.normal), face_b, patch, count
-                )
-            if face_b.rules == LEVEL:
-                count = with_segment_on_face(
-                    pair, hulls, False, rim_of(pair.b, hulls, -pair.normal), face_a, patch, count
-                )
+            if pair.a.kind != BOX:
+                count = with_points_off_face(pair, hulls, faces, True, face_a, face_b, nearest.distance, patch, count)
+            if pair.b.kind != BOX:
+                count = with_points_off_face(pair, hulls, faces, False, face_b, face_a, nearest.distance, patch, count)
         elif face_b.count > 2:
             count = with_segment_on_face(pair, hulls, True, face_a, face_b, patch, 0)
         elif face_a.count > 2:
@@ -361,18 +396,25 @@ def patch_on_plane(
     count, rival = int(0), int(-1)
     # A cap that is quite level has no lowest point.
     has_lowest = face.rules == LEVEL and wp.length_sq(wp.cross(pair.normal, axis_of(a, 2))) < wp.float64(1e-8)
-    for index in range(face.count + 1):
+    near = Neighbours()
+    if a.kind == HULL:
+        near = neighbours_of(a, hulls, faces, face, pair.normal, height - pair.likely)
+    last_index = face.count + near.count
+    for index in range(last_index + 1):
         feature = vertex_on(pair, True, lowest, corners_b, wp.where(face.rules == LEVEL, TILTED, 0), 1.0)
         if index < face.count:
             feature = vertex_on(pair, True, face.corners[index], corners_b, face.rules, face.weights[index])
-            has_lowest = has_lowest or face.corners[index] == lowest
+        elif index < last_index:
+            vertex = near.vertices[index - face.count]
+            feature = vertex_on(pair, True, vertex, corners_b, 0, faces.vertex_weights[vertex])
         elif has_lowest:
             break
+        has_lowest = has_lowest or feature.a[0] == lowest
         on_a = core_point(a, hulls, feature.a[0], pair.normal) + a.radius * pair.normal
         point = Point(height - wp.dot(pair.normal, on_a), pair.normal, on_a, wp.vec2d(), ONE)
         if not point.distance <= pair.limit:
             continue
-        if index == face.count and face.rules != LEVEL and count > 0:
+        if index == last_index and face.rules != LEVEL and count > 0:
             if excess_share(a, a, point.distance, patch[rival].point.distance) < LEAST_WEIGHT:
                 break
             last = patch[count - 1]
@@ -389,22 +431,25 @@ def patch_on_plane(
 
 @wp.func
 def convex_patch(
-    a: Shape, b: Shape, hulls: Hulls, faces: Faces, likely: wp.float64, limit: wp.float64, patch: wp.array[Candidate]
+    a: Shape,
+    b: Shape,
+    hulls: Hulls,
+    faces: Faces,
+    likely: wp.float64,
+    limit: wp.float64,
+    patch: wp.array[Candidate],
 ) -> int:
-    """Fills `patch`, and gives its count. The shapes must be in the order of `rank_of`.
-
-    Beyond the distance `likely`, they meet only if something else knocks them together, and one point will do for that.
-    """
+    """Fills `patch`, and gives its count. The shapes must be in the order of `rank_of`."""
     if b.kind == PLANE:
         normal = -axis_of(b, 2)
         return patch_on_plane(
-            Pair(a, b, normal, limit), hulls, faces, wp.vec3i(0, 1, 2), wp.dot(normal, b.position), patch
+            Pair(a, b, normal, limit, likely), hulls, faces, wp.vec3i(0, 1, 2), wp.dot(normal, b.position), patch
         )
     if a.kind == BOX:
         parting = parting_of_boxes(a, b, limit)
         if parting.distance > limit:
             return 0
-        count = patch_of_faces(Pair(a, b, parting.normal, limit), hulls, faces, parting, patch)
+        count = patch_of_faces(Pair(a, b, parting.normal, limit, likely), hulls, faces, parting, patch)
         if count > 0:
             return count
     nearest = nearest_features(a, b, hulls, limit)
@@ -414,7 +459,7 @@ def convex_patch(
         on_a = core_point(a, hulls, 0, nearest.normal) + a.radius * nearest.normal
         patch[0] = Candidate(nearest.feature, Point(nearest.distance, nearest.normal, on_a, wp.vec2d(), ONE))
         return 1
-    pair = Pair(a, b, nearest.normal, limit)
-    if nearest.distance > likely:
+    pair = Pair(a, b, nearest.normal, limit, likely)
+    if nearest.distance > likely:  # Then one point will do.
         return added(pair, hulls, nearest.feature, -ONE, patch, 0)
     return patch_of_faces(pair, hulls, faces, nearest, patch)

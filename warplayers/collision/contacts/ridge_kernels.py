@@ -10,14 +10,13 @@ import functools
 
 import warp as wp
 
-from warplayers.collision.contacts.face_kernels import Faces
+from warplayers.collision.contacts.face_kernels import Faces, extreme_face
 from warplayers.collision.contacts.normal_kernels import Nearest, nearest_features
-from warplayers.collision.contacts.patch_kernels import Candidate, Pair, added, patch_of_faces
+from warplayers.collision.contacts.patch_kernels import Candidate, Pair, added, patch_of_faces, with_shaft
 from warplayers.collision.contacts.point_kernels import (
     ALIKE,
     CROSSES,
     DEEPEST,
-    END_ZONE,
     INSIDE_FIRST,
     TURNS,
     Feature,
@@ -65,13 +64,13 @@ def is_at_end(feature: Feature) -> bool:
 
 @wp.func
 def coincides(shape: Shape, first: Candidate, second: Candidate) -> bool:
-    near = wp.float64(1e-5) * shape.reach + END_ZONE * shape.radius
+    near = wp.float64(1e-5) * shape.reach
     is_alike = wp.dot(first.point.normal, second.point.normal) > ALIKE
     return is_alike and wp.length_sq(first.point.on_a - second.point.on_a) <= near * near
 
 
 @wp.func
-def merged(shape: Shape, old: Mark, new: Mark) -> Mark:
+def merged(old: Mark, new: Mark) -> Mark:
     mark = old
     cosine = wp.dot(old.direction, new.direction)
     if is_at_end(old.candidate.feature) and is_at_end(new.candidate.feature):
@@ -79,8 +78,6 @@ def merged(shape: Shape, old: Mark, new: Mark) -> Mark:
         mark.goes_on = old.goes_on or cosine < -HALF
     elif cosine > ALIKE:
         mark.sides = wp.clamp(old.sides + new.sides, -1, 1)
-    if shape.kind == CAPSULE and new.candidate.point.distance < old.candidate.point.distance:
-        mark.candidate = new.candidate
     mark.candidate.feature.factor = wp.max(old.candidate.feature.factor, new.candidate.feature.factor)
     return mark
 
@@ -96,7 +93,7 @@ def with_mark(shape: Shape, new: Mark, marks: wp.array[Mark], count: int) -> int
     """`marks` has room for one more than MOST_MARKS."""
     for index in range(count):
         if coincides(shape, marks[index].candidate, new.candidate):
-            marks[index] = merged(shape, marks[index], new)
+            marks[index] = merged(marks[index], new)
             return count
     marks[count] = new
     if count < MOST_MARKS:
@@ -188,21 +185,20 @@ def ridge_function(real: type) -> wp.Function:
         mesh: Shape,
         meshes: Meshes,
         hulls: Hulls,
+        faces: Faces,
         nearest: Nearest,
         outward: wp.vec3d,
         patch: wp.array[Candidate],
     ) -> int:
-        """The ridge's nearest point to what lies between the balls at the capsule's ends."""
+        """The points of the capsule's shaft; or the crossing alone, turned round, if its axis has sunk in there."""
         feature = nearest.feature
-        if feature.a[1] == feature.a[0]:
-            return 0
-        feature.rules = feature.rules | INSIDE_FIRST | wp.where(feature.count == 3, CROSSES, 0)
-        count = added(pair, hulls, feature, -ONE, patch, 0)
-        if count > 0 and wp.dot(pair.normal, outward) > ZERO:
-            if is_sunk(meshes, mesh, patch[0].point.on_a - pair.a.radius * pair.normal):
-                feature.guess = -feature.guess
-                count = added(pair, hulls, feature, -ONE, patch, 0)
-        return count
+        if feature.count == 3 and wp.dot(pair.normal, outward) > ZERO:
+            feature.rules = CROSSES | INSIDE_FIRST
+            feature.guess = -feature.guess
+            if added(pair, hulls, feature, -ONE, patch, 0) > 0:
+                if is_sunk(meshes, mesh, patch[0].point.on_a + pair.a.radius * pair.normal):
+                    return 1
+        return with_shaft(pair, hulls, extreme_face(pair.b, hulls, faces, -pair.normal), patch, 0)
 
     @wp.func(inline=False)
     def with_ridge(
@@ -245,9 +241,9 @@ def ridge_function(real: type) -> wp.Function:
                 line = as_capsule(triangle.points[ends[0]] - longer, triangle.points[ends[1]] + longer)
                 nearest = nearest_features(shape, line, hulls, limit)
                 nearest.feature.count = 0
-            pair = Pair(shape, ridge, nearest.normal, limit)
+            pair = Pair(shape, ridge, nearest.normal, limit, limit)
             if shape.kind == CAPSULE:
-                found = beside_capsule(pair, mesh, meshes, hulls, nearest, outward, patch)
+                found = beside_capsule(pair, mesh, meshes, hulls, faces, nearest, outward, patch)
             else:
                 if wp.dot(nearest.normal, onward) > HALF:
                     # It is nearest to a flank of a shape that lies on the triangle, but may be under its face too.
@@ -259,7 +255,11 @@ def ridge_function(real: type) -> wp.Function:
                 point = patch[index].point
                 on_ridge = point.on_a + point.distance * point.normal
                 is_in_front = wp.dot(point.normal, outward) < HALF
-                if is_in_front and is_exposed(meshes, mesh, triangle, on_ridge, -point.normal, shape.reach):
+                # A point inside a capsule is real whatever its normal, and dropping it would make the force jump.
+                is_real = shape.kind == CAPSULE and point.distance < ZERO and point.distance > -shape.radius
+                if is_in_front and (
+                    is_real or is_exposed(meshes, mesh, triangle, on_ridge, -point.normal, shape.reach)
+                ):
                     mark = mark_of(pair, vertices, outward, onward, sharpness, patch, index)
                     count = with_mark(shape, mark, marks, count)
                     has_marks = True

@@ -14,7 +14,7 @@ from typing import Any
 import warp as wp
 
 from warplayers.collision.contacts.face_kernels import Faces
-from warplayers.collision.contacts.list_kernels import LIKELY_SPEED, SPARE_SPEED, Encounter, listed
+from warplayers.collision.contacts.list_kernels import LIKELY_SPEED, SPARE_SPEED, Encounter, greatest_approach, listed
 from warplayers.collision.contacts.mesh_kernels import mesh_function
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate, convex_patch
 from warplayers.collision.contacts.point_kernels import SWAPPED, words
@@ -158,7 +158,6 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         dt: real,
         row: int,
         bound: frame,
-        limit: wp.float64,
         patch: wp.array[Candidate],
         records: wp.array[words],
         start: int,
@@ -168,18 +167,14 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         first, second = placed_shape(shapes, nodes, numbers[0]), placed_shape(shapes, nodes, numbers[1])
         is_swapped = rank_of(first) > rank_of(second)
         a, b = wp.where(is_swapped, second, first), wp.where(is_swapped, first, second)
-        if a.kind == PLANE or not limit + wp.abs(wp.dot(a.position, b.position)) < INFINITY:
-            return start
-        count = int(0)
-        if b.kind != MESH:
-            likely = limit - wp.float64(dt) * wp.float64(SPARE_SPEED - LIKELY_SPEED)
-            count = convex_patch(a, b, shapes.hulls, faces, likely, limit, patch)
-            if count == 0:
-                return start
         linear_a, angular_a = twist_of(shapes, nodes, velocities, wp.where(is_swapped, numbers[1], numbers[0]))
         linear_b, angular_b = twist_of(shapes, nodes, velocities, wp.where(is_swapped, numbers[0], numbers[1]))
         margin, rules = wp.float64(shapes.margins[row]), wp.where(is_swapped, SWAPPED, 0)
         encounter = Encounter(row, rules, margin, wp.float64(dt), linear_a - linear_b, angular_a - angular_b)
+        speed = greatest_approach(encounter, a, b)
+        limit = margin + encounter.dt * (speed + wp.float64(SPARE_SPEED))
+        if a.kind == PLANE or not limit + wp.abs(wp.dot(a.position, b.position)) < INFINITY:
+            return start
         if wp.static(triangles != NO_TRIANGLES):
             if b.kind == MESH:
                 centre, rotation = wp.vec3d(part(bound, 3)), wp.mat33d(wp.transpose(axes_of(bound)))
@@ -188,6 +183,10 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
                 )
                 b.reach = a.reach
                 return with_mesh(encounter, a, box, b, meshes, shapes.hulls, faces, limit, patch, records, start)
+        if b.kind == MESH:  # It has no triangles.
+            return start
+        likely = margin + encounter.dt * (speed + wp.float64(LIKELY_SPEED))
+        count = convex_patch(a, b, shapes.hulls, faces, likely, limit, patch)
         return listed(encounter, patch, count, records, start)
 
     @wp.kernel
@@ -220,29 +219,12 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
                 index = lowest_bit(near)
                 near &= near - 1
                 row, bound = partners.rows[entry, index], work.frames[slot]
-                travel, limit = part(bound, 4), shapes.margins[row] + dt * real(SPARE_SPEED) + bound[4, 3]
-                gap = real(-wp.inf)
                 if block >= 0:
                     other = work.frames[block * BLOCK + index]
-                    travel -= part(other, 4)
-                    limit += other[4, 3]
-                    gap = gap_between(bound, other)
-                limit += wp.length(travel)
-                if gap <= limit:
-                    total = with_row(
-                        shapes,
-                        faces,
-                        meshes,
-                        nodes,
-                        velocities,
-                        dt,
-                        row,
-                        bound,
-                        wp.float64(limit),
-                        patch,
-                        records,
-                        total,
-                    )
+                    closing = wp.length(part(bound, 4) - part(other, 4)) + bound[4, 3] + other[4, 3]
+                    if gap_between(bound, other) > shapes.margins[row] + closing + dt * real(SPARE_SPEED):
+                        continue
+                total = with_row(shapes, faces, meshes, nodes, velocities, dt, row, bound, patch, records, total)
         count[0] = total
         for index in range(wp.min(total, records.shape[0])):
             rows[index] = records[index][0]

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from warplayers._support.transforms import NO_ROTATION, ZERO
 from warplayers.collision.contacts.ball_kernels import MOST_TOUCHES
+from warplayers.collision.contacts.face_kernels import MOST_NEIGHBOURS
 from warplayers.collision.contacts.faces import MOST_CORNERS, face_tables
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS
 from warplayers.collision.contacts.search_kernels import BLOCK
+from warplayers.collision.contacts.thinning import thinned
 from warplayers.collision.hulls import hull_of
 from warplayers.collision.tables import collider_table
 from warplayers.shapes import Collider, Mesh
@@ -86,7 +88,9 @@ def contact_tables(
     is_used = np.count_nonzero(touches, axis=1) > 0
     is_used[pairs.ravel()] = True
     used = np.flatnonzero(is_used)
-    colliders = [collider if wanted else _UNUSED for collider, wanted in zip(colliders, is_used, strict=True)]
+    colliders = [
+        _simplified(owner, each) if wanted else _UNUSED for each, wanted in zip(colliders, is_used, strict=True)
+    ]
     table = collider_table(owner, colliders, [(node, ZERO, NO_ROTATION) for node in nodes])
     if len(moving_planes := np.flatnonzero((table.kinds == PLANE) & (nodes != 0))):
         raise ValueError(
@@ -121,6 +125,10 @@ def contact_tables(
         has_corners=not np.isin(table.kinds[touches[:, :-1].any(axis=1)], (SPHERE, ELLIPSOID, PLANE)).all(),
         most_contacts=_most_contacts(table.kinds, pairs, touches),
     )
+
+
+def _simplified(owner: str, collider: Collider) -> Collider:
+    return Collider("mesh", mesh=thinned(collider._required_mesh(owner))) if collider.shape == "mesh" else collider
 
 
 def _bounds(
@@ -172,8 +180,11 @@ def _partners(slots: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> dict
 
 
 def _most_contacts(kinds: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> int:
+    most_on_plane = MOST_CORNERS + MOST_NEIGHBOURS + 1
     is_smooth = np.isin(kinds, (SPHERE, ELLIPSOID))
-    on_plane = np.select([is_smooth, kinds == CAPSULE, kinds == BOX], [1, 2, 4], MOST_CORNERS + 1)
+    on_plane = np.select(
+        [is_smooth, kinds == CAPSULE, kinds == BOX, kinds == CYLINDER], [1, 2, 4, MOST_CORNERS + 1], most_on_plane
+    )
     on_mesh = np.where(is_smooth, MOST_TOUCHES, MOST_POINTS + MOST_MARKS)
     first, second = kinds[pairs].T
     between = np.select(
@@ -181,5 +192,5 @@ def _most_contacts(kinds: np.ndarray, pairs: np.ndarray, touches: np.ndarray) ->
         [1, on_plane[pairs[:, 1]], on_plane[pairs[:, 0]], 9],
         MOST_POINTS,
     )
-    on_mesh = np.where(kinds == PLANE, MOST_CORNERS + 1, on_mesh)
+    on_mesh = np.where(kinds == PLANE, most_on_plane, on_mesh)
     return int(between.sum() + on_plane @ touches[:, -1] + on_mesh @ touches[:, :-1].sum(axis=1))
