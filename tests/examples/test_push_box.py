@@ -1,0 +1,17 @@
+import pytest
+
+from examples.push_box import main
+
+
+def test_the_arm_learns_to_push_the_box_to_new_goals(tmp_path):
+    metrics = main(["--quick", "--output", str(tmp_path / "picture.png")])
+    assert metrics["untrained_miss_m"] > 0.1
+    assert metrics["trained_miss_m"] < 0.03
+    assert metrics["trained_success"] > 0.6
+    assert (tmp_path / "picture.png").stat().st_size > 10_000
+
+
+def test_an_arm_that_cannot_reach_the_table_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["--link", "link1"])
+    assert "cannot point" in capsys.readouterr().err
