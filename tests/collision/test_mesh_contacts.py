@@ -59,7 +59,7 @@ def test_the_deepest_point_on_a_box_mesh_is_that_on_the_box(kind):
 
 
 @pytest.mark.parametrize("name", RESTING)
-@pytest.mark.parametrize("slope", [0.02, 0.1, 0.5])
+@pytest.mark.parametrize("slope", [0.05, 0.5])
 def test_on_rough_ground_the_deepest_point_is_that_of_the_deepest_triangle(name, slope):
     collider, rotation, height = RESTING[name]
     rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ import functools
 import warp as wp
 
 from warplayers.collision.contacts.patch_kernels import Candidate
-from warplayers.collision.contacts.point_kernels import ALIKE, SHARES, feature_of, point_between
+from warplayers.collision.contacts.point_kernels import ALIKE, SHARES, Point, feature_of, point_between
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,
     Foot,
@@ -47,13 +47,16 @@ def squeezing(ball: Shape) -> wp.mat33d:
 
 
 @wp.func
-def squeezed(triangle: Triangle, centre: wp.vec3d, squeeze: wp.mat33d) -> wp.mat33d:
-    return (triangle.points - wp.matrix_from_rows(centre, centre, centre)) * wp.transpose(squeeze)
+def squeezed(points: wp.mat33d, centre: wp.vec3d, ball: Shape, squeeze: wp.mat33d) -> wp.mat33d:
+    offsets = points - wp.matrix_from_rows(centre, centre, centre)
+    if ball.kind == ELLIPSOID:
+        return offsets * wp.transpose(squeeze)
+    return offsets
 
 
-@wp.func(inline=False)
-def touch_on(triangle: Triangle, outward: wp.vec3d, centre: wp.vec3d, squeeze: wp.mat33d) -> Touch:
-    foot = foot_on(squeezed(triangle, centre, squeeze), triangle.corners, wp.vec3d())
+@wp.func
+def touch_on(triangle: Triangle, outward: wp.vec3d, ball: Shape, squeeze: wp.mat33d) -> Touch:
+    foot = foot_on(squeezed(triangle.points, ball.position, ball, squeeze), triangle.corners, wp.vec3d())
     distance = wp.length(foot.point)
     if distance > wp.float64(1e-6) * triangle.noise:
         return Touch(foot, foot.point / distance, distance)
@@ -130,7 +133,7 @@ def with_shares(patch: wp.array[Candidate], count: int, limit: wp.float64) -> in
 
 @functools.cache
 def ball_function(real: type) -> wp.Function:
-    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _ = triangle_functions(real)
+    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _, corners_of = triangle_functions(real)
     mesh_points = mesh_points_function(real)
 
     @wp.func(inline=False)
@@ -142,7 +145,7 @@ def ball_function(real: type) -> wp.Function:
         face = nearest_to(meshes, mesh, centre, reach)
         triangle = triangle_at(meshes, mesh, face)
         outward = facing(meshes, mesh, triangle, centre)
-        first = touch_on(triangle, outward, centre, squeeze)
+        first = touch_on(triangle, outward, ball, squeeze)
         if face >= 0 and first.foot.count == 3 and meshes.sides[mesh.index] == ORIENTED:
             is_inside = wp.dot(outward, first.direction * squeeze) > ZERO
         else:
@@ -150,7 +153,7 @@ def ball_function(real: type) -> wp.Function:
         if is_inside and face < 0:
             face = nearest_to(meshes, mesh, centre, INFINITY)
             triangle = triangle_at(meshes, mesh, face)
-            first = touch_on(triangle, facing(meshes, mesh, triangle, centre), centre, squeeze)
+            first = touch_on(triangle, facing(meshes, mesh, triangle, centre), ball, squeeze)
         if face < 0:
             return 0
 
@@ -164,34 +167,42 @@ def ball_function(real: type) -> wp.Function:
         touches[0] = first
         if not is_inside:
             local = in_frame(mesh, centre)
-            region = Region(local, local, reach, wp.vec3d(), -ONE)
+            region, noise = Region(local, local, reach, wp.vec3d(), -ONE), wp.float64(4.0) * triangle.noise
             if ball.kind != ELLIPSOID:
                 region.normal = -first.direction * mesh.rotation
-                region.height = wp.dot(region.normal, local) - first.distance + wp.float64(4.0) * triangle.noise
+                region.height = wp.dot(region.normal, local) - first.distance + noise
             stack = wp.zeros(CAPACITY, dtype=int)
             # A point on a border may have outlived the neighbour that shadows it, which a second walk finds.
             turn = int(0)
             while turn == 0 or (turn == 1 and count > 1 and has_border(touches, count)):
                 walk = walked(meshes, region, stack, start_walk(meshes, mesh, stack))
                 while walk.face >= 0:
-                    other = triangle_at(meshes, mesh, walk.face)
-                    if not other.normal == wp.vec3d():
-                        points, noise = squeezed(other, centre, squeeze), wp.float64(4.0) * other.noise
-                        touch = touch_on(other, facing(meshes, mesh, other, centre), centre, squeeze)
+                    is_sound, corners = corners_of(meshes, walk.face)
+                    if is_sound:
+                        points = squeezed(
+                            mesh_points(meshes.scene.vertices, mesh, corners), centre - mesh.position, ball, squeeze
+                        )
+                        foot = foot_on(points, corners, wp.vec3d())
+                        distance = wp.length(foot.point)
+                        touch = Touch(foot, foot.point / distance, distance)
                         if turn == 1:
                             count = without_borders_of(points, touch, noise, touches, count)
-                        elif touch.distance <= reach:
+                        elif distance <= reach and distance > wp.float64(1e-6) * noise:
                             count = with_touch(touches, count, touch, noise)
                     walk = walked(meshes, region, stack, walk)
                 turn += 1
 
         for index in range(count):
-            foot = touches[index].foot
-            feature = feature_of(foot.count, wp.vec3i(), foot.corners, unit(touches[index].direction * squeeze), 0, 1.0)
-            point = point_between(
-                ball, mesh, feature, wp.mat33d(), mesh_points(meshes.scene.vertices, mesh, foot.corners)
+            foot, normal = touches[index].foot, touches[index].direction
+            feature = feature_of(foot.count, wp.vec3i(), foot.corners, normal, 0, 1.0)
+            point = Point(
+                wp.dot(foot.point, normal) - ball.radius, normal, centre + ball.radius * normal, wp.vec2d(), ONE
             )
-            feature.guess = wp.vec3f(point.normal)
+            if ball.kind == ELLIPSOID:
+                feature.guess = wp.vec3f(unit(normal * squeeze))
+                on_mesh = mesh_points(meshes.scene.vertices, mesh, foot.corners)
+                point = point_between(ball, mesh, feature, wp.mat33d(), on_mesh)
+                feature.guess = wp.vec3f(point.normal)
             patch[index] = Candidate(feature, point)
         return with_shares(patch, count, limit)
 

@@ -12,13 +12,16 @@ import warp as wp
 
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate
 from warplayers.collision.contacts.point_kernels import ALIKE, is_rolling
-from warplayers.collision.contacts.triangle_kernels import SHEET, Triangle, foot_on, sharp_bend, triangle_functions
+from warplayers.collision.contacts.triangle_kernels import SHEET, Triangle, foot_on, triangle_functions
 from warplayers.collision.convex_kernels import ZERO, Shape, across, unit
 
 MOST_OFFERS = 40
 
 SAME = wp.float64(1.0 - 1e-6)
 """The cosine between the normals of one plane. A corner that rolls touches each other plane at another place."""
+
+GENTLE = wp.float64(0.05)
+"""The bend, in radians, below which the planes go on over a ridge. A wheel is then out by `radius * bend**2 / 8`."""
 
 SHALLOW = wp.float64(0.02)
 """A depth, over the shape's reach, up to which a corner may be behind a face that is not its nearest."""
@@ -64,7 +67,7 @@ def with_offer(
 
 @functools.cache
 def corner_function(real: type) -> wp.Function:
-    Meshes, triangle_at, facing, _, _, nearest_to, is_sunk, _, bend_at = triangle_functions(real)
+    Meshes, triangle_at, facing, _, _, nearest_to, is_sunk, _, bend_at, _ = triangle_functions(real)
 
     @wp.func
     def is_outdone(shape: Shape, mesh: Shape, meshes: Meshes, offer: Offer, other: Offer) -> bool:
@@ -92,11 +95,7 @@ def corner_function(real: type) -> wp.Function:
             span = wp.max(point.distance, ZERO) + wp.where(
                 is_rolling(shape, offer.candidate.feature.a[0]), shape.half[0], ZERO
             )
-            if (
-                bend >= ZERO
-                and bend < sharp_bend(shape)
-                and wp.length(aside) <= bend * span + wp.float64(16.0) * triangle.noise
-            ):
+            if bend >= ZERO and bend < GENTLE and wp.length(aside) <= bend * span + wp.float64(16.0) * triangle.noise:
                 return True
             if bend > ZERO:
                 return False

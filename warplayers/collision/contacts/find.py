@@ -94,7 +94,7 @@ def find_contacts(
         bounds,
         tables.partners,
         _scene_boxes(shapes["scene"], scenery["solids"]),
-        {"scene": scenery, "sides": _sides(scene)},
+        {"scene": scenery, "sides": _sides(scene, scenery["solids"]["up"])},
         nodes,
         {name: motion[name] for name in ("linear", "angular")},
         jnp.asarray(dt, dtype),
@@ -163,12 +163,12 @@ def _scene_boxes(scene: dict[str, Any], solids: dict[str, Any]) -> Any:
     return xp.pad(corners, ((0, -count % BLOCK), (0, 0))).reshape(-1, BLOCK, 6).transpose(0, 2, 1).astype(dtype)
 
 
-def _sides(scene: Placed | None) -> Any:
+def _sides(scene: Placed | None, up: Any) -> Any:
     """What each mesh has of an inside. An open one has none, or a ball in a bowl would be pushed through it."""
     if scene is None or not scene.has_triangles:
         return np.zeros(0, np.int32)
     rims = scene.arrays.topology.rims
     assert rims is not None
     span, is_watertight = rims.at_rest
-    is_oriented = (span[:, 0] == span[:, 1]) | (scene.solids["up"] != 0).any(axis=1)
+    is_oriented = (span[:, 0] == span[:, 1]) | (up != 0).any(axis=1)
     return jnp.where(is_oriented, ORIENTED, jnp.where(is_watertight != 0, SOLID, SHEET)).astype(np.int32)

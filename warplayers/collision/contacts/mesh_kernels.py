@@ -62,7 +62,7 @@ def with_offers(
 @functools.cache
 def mesh_function(real: type, has_corners: bool) -> wp.Function:
     """Without `has_corners` it compiles sooner, and serves only spheres and ellipsoids."""
-    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _ = triangle_functions(real)
+    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _, _ = triangle_functions(real)
     ball_patch, corner_patch, with_ridge = ball_function(real), corner_function(real), ridge_function(real)
 
     @wp.func

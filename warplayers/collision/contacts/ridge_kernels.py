@@ -22,13 +22,17 @@ from warplayers.collision.contacts.point_kernels import (
     Feature,
     axis_of,
     excess_share,
+    feature_of,
 )
-from warplayers.collision.contacts.triangle_kernels import Triangle, sharp_bend, stepped, triangle_functions
+from warplayers.collision.contacts.triangle_kernels import Triangle, stepped, triangle_functions
 from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape, across, perpendicular, side_of, unit
-from warplayers.shapes.kernel_types import CAPSULE
+from warplayers.shapes.kernel_types import BOX, CAPSULE
 
 MOST_MARKS = 16
 """Of one shape with one mesh. Beyond that, the two that are nearest to each other become one."""
+
+SHARP = wp.float64(0.2)
+"""The bend, in radians, from which a ridge's points have their whole weight."""
 
 EXTENSION = wp.float64(0.1)
 """How much longer a ridge is made at each end, over the shape's reach, to find a normal across it."""
@@ -55,6 +59,16 @@ def as_capsule(start: wp.vec3d, end: wp.vec3d) -> Shape:
     first = perpendicular(axis)
     rotation = wp.matrix_from_cols(first, wp.cross(axis, first), axis)
     return Shape(CAPSULE, 0, wp.vec3d(ZERO, ZERO, half), ZERO, middle, rotation, middle, half)
+
+
+@wp.func
+def nearest_to_ridge(shape: Shape, ridge: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
+    if shape.kind != BOX:
+        return nearest_features(shape, ridge, hulls, limit)
+    # The short cuts are for a box that comes second.
+    back = nearest_features(ridge, shape, hulls, limit)
+    feature = feature_of(back.feature.count, back.feature.b, back.feature.a, -back.normal, back.feature.rules, 1.0)
+    return Nearest(back.distance, -back.normal, feature)
 
 
 @wp.func
@@ -177,7 +191,7 @@ def comes_first(first: wp.vec3d, second: wp.vec3d) -> bool:
 
 @functools.cache
 def ridge_function(real: type) -> wp.Function:
-    Meshes, _, _, _, _, _, is_sunk, is_exposed, bend_at = triangle_functions(real)
+    Meshes, _, _, _, _, _, is_sunk, is_exposed, bend_at, _ = triangle_functions(real)
 
     @wp.func
     def beside_capsule(
@@ -222,12 +236,10 @@ def ridge_function(real: type) -> wp.Function:
         ridge = as_capsule(triangle.points[ends[0]], triangle.points[ends[1]])
         direction = axis_of(ridge, 2)
         onward = unit(across(ridge.position - triangle.points[(side + 2) % 3], direction))
-        sharpness = stepped(
-            bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / sharp_bend(shape)
-        )
+        sharpness = stepped(bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / SHARP)
         if sharpness == 0.0:
             return start
-        nearest = nearest_features(shape, ridge, hulls, limit)
+        nearest = nearest_to_ridge(shape, ridge, hulls, limit)
         if not nearest.distance <= limit:
             return start
 
@@ -239,7 +251,7 @@ def ridge_function(real: type) -> wp.Function:
                 # The ridge alone would leave the shape soonest by its end, which the rest of the mesh forbids.
                 longer = EXTENSION * shape.reach * direction
                 line = as_capsule(triangle.points[ends[0]] - longer, triangle.points[ends[1]] + longer)
-                nearest = nearest_features(shape, line, hulls, limit)
+                nearest = nearest_to_ridge(shape, line, hulls, limit)
                 nearest.feature.count = 0
             pair = Pair(shape, ridge, nearest.normal, limit, limit)
             if shape.kind == CAPSULE:

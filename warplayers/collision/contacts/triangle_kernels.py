@@ -17,7 +17,6 @@ from warplayers.collision.convex_kernels import ONE, TINY, ZERO, Shape, area_vec
 from warplayers.collision.inside_kernels import ASIDE, inside_function
 from warplayers.collision.mesh_kernels import mesh_functions
 from warplayers.collision.pair_types import obstacles_struct
-from warplayers.shapes.kernel_types import CYLINDER
 from warplayers.shapes.native import WIDTH
 from warplayers.shapes.search_kernels import CAPACITY, search_functions
 
@@ -70,7 +69,7 @@ class Walk:
     visits: int
 
 
-@wp.func(inline=False)
+@wp.func
 def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
     area = area_vector(points[1] - points[0], points[2] - points[0])
     is_flat = not wp.dot(area, area) > TINY
@@ -97,15 +96,6 @@ def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
 @wp.func
 def in_frame(mesh: Shape, point: wp.vec3d) -> wp.vec3d:
     return (point - mesh.position) * mesh.rotation
-
-
-@wp.func
-def sharp_bend(shape: Shape) -> wp.float64:
-    """The bend, in radians, from which an edge carries a contact's whole weight.
-
-    Below it, a cylinder rolls on the planes of the faces as if those went on, which is out by `radius * bend**2 / 8`.
-    """
-    return wp.where(shape.kind == CYLINDER, wp.float64(0.05), wp.float64(0.2))
 
 
 @wp.func
@@ -139,6 +129,7 @@ class TriangleFunctions(NamedTuple):
     is_sunk: wp.Function
     is_exposed: wp.Function
     bend_at: wp.Function
+    corners_of: wp.Function
 
 
 @functools.cache
@@ -165,20 +156,24 @@ def triangle_functions(real: type) -> TriangleFunctions:
     # Vertices in float64 have mostly been through a file in float32.
     vertex_epsilon = float(np.finfo(np.float32).eps)
 
+    @wp.func
+    def corners_of(meshes: Meshes, face: int) -> tuple[bool, wp.vec3i]:
+        """Whether it is a face, and its vertices. A tree can come through `jit` as plain arrays, with any numbers."""
+        if face < 0 or face >= meshes.scene.faces.shape[0]:
+            return False, wp.vec3i()
+        corners = meshes.scene.faces[face]
+        return wp.min(corners) >= 0 and wp.max(corners) < meshes.scene.vertices.shape[0], corners
+
     @wp.func(inline=False)
     def triangle_at(meshes: Meshes, mesh: Shape, face: int) -> Triangle:
-        """A tree can come through `jit` as plain arrays, so nothing in it is trusted."""
-        triangle = Triangle()
-        if face >= 0 and face < meshes.scene.faces.shape[0]:
-            corners = meshes.scene.faces[face]
-            if wp.min(corners) >= 0 and wp.max(corners) < meshes.scene.vertices.shape[0]:
-                offsets = mesh_points(meshes.scene.vertices, mesh, corners)
-                triangle.corners = corners
-                triangle.points = offsets + wp.matrix_from_rows(mesh.position, mesh.position, mesh.position)
-                triangle.normal = unit_or(area_vector(offsets[1] - offsets[0], offsets[2] - offsets[0]), wp.vec3d())
-                largest = wp.max(wp.max(wp.abs(offsets[0]), wp.max(wp.abs(offsets[1]), wp.abs(offsets[2]))))
-                triangle.noise = wp.float64(vertex_epsilon) * largest
-        return triangle
+        is_sound, corners = corners_of(meshes, face)
+        if not is_sound:
+            return Triangle()
+        offsets = mesh_points(meshes.scene.vertices, mesh, corners)
+        points = offsets + wp.matrix_from_rows(mesh.position, mesh.position, mesh.position)
+        normal = unit_or(area_vector(offsets[1] - offsets[0], offsets[2] - offsets[0]), wp.vec3d())
+        largest = wp.max(wp.max(wp.abs(offsets[0]), wp.max(wp.abs(offsets[1]), wp.abs(offsets[2]))))
+        return Triangle(corners, points, normal, wp.float64(vertex_epsilon) * largest)
 
     @wp.func
     def facing(meshes: Meshes, mesh: Shape, triangle: Triangle, point: wp.vec3d) -> wp.vec3d:
@@ -276,4 +271,6 @@ def triangle_functions(real: type) -> TriangleFunctions:
             return ZERO
         return wp.length(wp.cross(normal, other.normal)) * side_of(-wp.max(heights) - wp.min(heights))
 
-    return TriangleFunctions(Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, is_exposed, bend_at)
+    return TriangleFunctions(
+        Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, is_exposed, bend_at, corners_of
+    )
