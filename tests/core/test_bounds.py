@@ -1,5 +1,8 @@
 """An index out of range at run time is an error on the CPU, and NaN on CUDA, for which see tests/gpu."""
 
+from pathlib import Path
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -194,3 +197,20 @@ def test_a_nan_from_an_untaken_branch_stays_out_of_the_gradient(lowering):
     op = wl.kernel_op(pick, dim=1, check_bounds="nan")
     total = lambda x: jax.vmap(lambda at: in_a_branch(op, x, at))(jnp.array([1, 3])).sum()
     assert jax.grad(total)(X[1]).tolist() == jax.jacfwd(total)(X[1]).tolist() == [0, 8, 0]
+
+
+@wp.func
+def look_up_any(row: wp.array[Any], j: int):
+    return row[j + 1]
+
+
+@on_the_cpu
+def test_a_fault_in_a_generic_function_has_its_line_in_the_file():
+    @wl.kernel_op
+    @wp.kernel
+    def generic(x: wp.array[float], j: int, out: wp.array[float]):
+        out[wp.tid()] = look_up_any(x, j)
+
+    line = Path(__file__).read_text().splitlines().index("    return row[j + 1]") + 1
+    with pytest.raises(Exception, match=f"test_bounds.py:{line}: return"):
+        generic(X[0], 2).block_until_ready()

@@ -283,6 +283,7 @@ def kernel_op(  # type: ignore[misc]
     alias: Mapping[str, str] | None = None,
     log_size: int | None = None,
     vectorize: bool = True,
+    uninitialized: Names = (),
 ) -> Op | Callable[[wp.Kernel], Op]:
     """Makes a Warp kernel a JAX function. Also works as a decorator, above `@wp.kernel`.
 
@@ -319,6 +320,8 @@ def kernel_op(  # type: ignore[misc]
             shapes do not bound the kernel's loops.
         vectorize: With False, the CPU runs one thread at a time on each core. That compiles sooner, and gives the same
             results but for the order of sums that threads share.
+        uninitialized: Scratch arrays, or fields of them, that the kernel and its `backward` write before they read.
+            They are not zeroed, which pays where an example uses little of a large one.
 
     Returns:
         The op. It takes the other arguments by position or by name, and returns one array, or a named tuple of the
@@ -332,8 +335,9 @@ def kernel_op(  # type: ignore[misc]
         shaped = {str(key).partition(".")[0] for key in scratch} if isinstance(scratch, Mapping) else set()
         names += [key for key in taken if key not in names and key in shaped]
         roles = options.roles(
-            name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch, alias=alias
-        )
+            name, names, outputs=outputs, inout=inout, static=static, nondiff=nondiff, scratch=scratch, alias=alias,
+            uninitialized=uninitialized,
+        )  # fmt: skip
         options.check_backward(roles, taken, "kernel")
         if isinstance(check_bounds, str) and check_bounds != "nan":
             raise ValueError(f'{name}: check_bounds is {check_bounds!r}, but must be True, False or "nan".')

@@ -31,6 +31,11 @@ class Roles:
     """Of the outputs and scratch arrays that were given one. A struct's field is named `argument.field`."""
     alias: tuple[tuple[str, str], ...] = ()
     """Each argument that is one array with another, and the name under which that array is returned."""
+    uninitialized: tuple[str, ...] = ()
+    """The scratch arrays, or structs of them, that need not start at zero."""
+
+    def is_uninitialized(self, path: tuple[str, ...]) -> bool:
+        return any(".".join(path[:length]) in self.uninitialized for length in range(1, len(path) + 1))
 
     @functools.cached_property
     def passed_as(self) -> dict[str, str]:
@@ -72,6 +77,7 @@ def roles(
     nondiff: Names,
     scratch: Outputs = (),
     alias: Mapping[str, str] | None = None,
+    uninitialized: Names = (),
 ) -> Roles:
     def names(option: str, given: Any) -> tuple[str, ...]:
         listed = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
@@ -119,9 +125,12 @@ def roles(
         raise ValueError(
             f"{name}: nondiff= is for inputs, but names {stray[0]!r}. Use jax.lax.stop_gradient on a result."
         )
+    uninitialized = names("uninitialized", uninitialized)
+    if stray := [item for item in uninitialized if item.partition(".")[0] not in result.scratch]:
+        raise ValueError(f"{name}: uninitialized= is for scratch arrays, but names {stray[0]!r}. List it in scratch=.")
     rules = [*_shapes_in(name, "outputs", outputs), *_shapes_in(name, "scratch", scratch)]
     shapes = tuple((key, shape_rule(result, repr(key), rule)) for key, rule in rules if rule is not None)
-    return dataclasses.replace(result, shapes=shapes)
+    return dataclasses.replace(result, shapes=shapes, uninitialized=uninitialized)
 
 
 def _shapes_in(op_name: str, option: str, given: Outputs) -> list[tuple[str, ShapeRule | None]]:

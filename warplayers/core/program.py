@@ -180,6 +180,7 @@ class Program:
                     slot.path,
                     is_wide=slot in self.way.wide,
                     use=slot.use,
+                    is_uninitialized=slot.is_uninitialized,
                     is_crowded=slot in self.way.crowded,
                     interleaved=dict(self.way.interleaved).get(slot, 1),
                 )

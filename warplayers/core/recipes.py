@@ -44,6 +44,8 @@ class Slot:
     """Every thread stores the element at its own index, before anything reads that."""
     is_added_once: bool = False
     """Every thread adds once to the gradient at its own index, and nothing else touches that."""
+    is_uninitialized: bool = False
+    """It is scratch that need not start at zero."""
     can_be_wide: bool = False
     """Threads add into it, and nothing else touches it that could not follow if its sums were kept in float64."""
 
@@ -132,6 +134,10 @@ def _builds(variant: KernelVariant, use: Literal["read", "fill"]) -> list[Slot]:
     return [Slot(len(variant.leaves) - 1, BUILDS.path, use, is_owned=True)] if variant.handles else []
 
 
+def _as_scratch(variant: KernelVariant, slot: Slot) -> Slot:
+    return dataclasses.replace(slot, use="scratch", is_uninitialized=variant.roles.is_uninitialized(slot.path))
+
+
 @functools.cache
 def forward(variant: KernelVariant, is_derivative: bool) -> Recipe:
     indices, slots = variant.forward.indices, []
@@ -143,7 +149,7 @@ def forward(variant: KernelVariant, is_derivative: bool) -> Recipe:
             continue
         is_overwritten = filling.fills(indices, leaf.path)
         slot = Slot(i, leaf.path, "update" if leaf.role == "inout" else "fill", is_overwritten=is_overwritten)
-        slots.append(_written(dataclasses.replace(slot, use="scratch") if leaf.role == "scratch" else slot, indices))
+        slots.append(_written(_as_scratch(variant, slot) if leaf.role == "scratch" else slot, indices))
     return Recipe(
         variant, variant.forward, (*slots, *_builds(variant, "read" if is_derivative else "fill")), is_derivative
     )
@@ -274,7 +280,7 @@ def _handwritten(variant: KernelVariant, wanted: tuple[int, ...]) -> Recipe:
     slots = []
     for slot in _primal_slots(variant, backward):
         is_scratch = variant.leaves[slot.leaf].role == "scratch"
-        slots.append(_written(dataclasses.replace(slot, use="scratch"), indices) if is_scratch else slot)
+        slots.append(_written(_as_scratch(variant, slot), indices) if is_scratch else slot)
     for i, leaf in enumerate(variant.leaves):
         path = _adjoint_path(leaf.path)
         if path[0] not in backward.parameters or (len(path) > 1 and not leaf.is_array):

@@ -46,6 +46,9 @@ class Variant:
         for name in roles.nondiff:
             if "." in name and not any(f"{leaf.name}.".startswith(f"{name}.") for leaf in self.leaves):
                 raise ValueError(f"{self.name}: nondiff= names {name!r}, which is no field. Check its spelling.")
+        for name in roles.uninitialized:
+            if not any(leaf.path[: name.count(".") + 1] == tuple(name.split(".")) for leaf in self.leaves):
+                raise ValueError(f"{self.name}: uninitialized= names {name!r}, which is no field. Check its spelling.")
         self.inputs = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_given)
         self.results = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_returned)
 

@@ -31,7 +31,8 @@ class Binding:
     is_wide: bool = False
     """Its floats are summed in float64."""
     use: str = ""
-    """Its slot's."""
+    """Its slot's, as is the next."""
+    is_uninitialized: bool = False
     is_crowded: bool = False
     """The lanes of a warp sum their shares before they add into it."""
     interleaved: int = 1

@@ -120,7 +120,9 @@ class Listener(codegen.Adjoint):
 
     def where(self, line: int | None = None) -> ir.Location:
         line = (self.lineno or 0) if line is None else line
-        return ir.Location(self.filename, self.fun_lineno + line, self.source_lines[line].strip())
+        # Warp builds the instance of a generic function from its text, which it numbers from zero.
+        first = self.fun_lineno or self.func.__code__.co_firstlineno
+        return ir.Location(self.filename, first + line, self.source_lines[line].strip())
 
     @property
     def definition(self) -> ir.Location:

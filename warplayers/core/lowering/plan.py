@@ -90,6 +90,7 @@ class Launch:
         # With verify_fp, Warp looks at an element before it stores there.
         is_covered = buffer.slot in (LOG, WORKSPACE) or (is_filled and not self.program.translation.options.verify_fp)
         is_covered |= self.is_in_workspace(buffer) or buffer.slot in self.program.way.stored
+        is_covered |= buffer.slot.is_uninitialized and not self.program.translation.options.verify_fp
         return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
 
     def is_in_workspace(self, buffer: Buffer) -> bool:

@@ -17,6 +17,10 @@ def example(kernel: Kernel, entry: Entry) -> str:
     return "\n".join(_Example(kernel, entry).lines())
 
 
+def _taking(binding: Binding) -> str:
+    return "take" if binding.is_uninitialized else "zeros"
+
+
 class _Example(Bound):
     def __init__(self, kernel: Kernel, entry: Entry) -> None:
         super().__init__(kernel.lanes.unit, entry, kernel.numbers)
@@ -92,7 +96,7 @@ class _Example(Bound):
             element, slot = self.numbers.type(kind.element or kind), f"launch.slots[{number}]"
             data = self.data(number, binding, kind)
             if binding.use == "scratch" and self.axis is None:
-                data = f"workspace.zeros<{element}>(wl::elements({slot}))"
+                data = f"workspace.{_taking(binding)}<{element}>(wl::elements({slot}))"
             if binding.role == "gradient" and len(bound) == 1:
                 yield f"{target} = wl::array<{element}, {kind.ndim}>(nullptr, {slot});"
             yield from self.bound(target, kind, number, binding, data)
@@ -102,7 +106,7 @@ class _Example(Bound):
     def interleave(self, name: str, kind: ir.Type, number: int, binding: Binding) -> None:
         assert kind.element is not None
         element, slot = self.numbers.type(kind.element), f"launch.slots[{number}]"
-        data = f"workspace.zeros<wl::in_lanes<{element}>>(wl::elements({slot}))"
+        data = f"workspace.{_taking(binding)}<wl::in_lanes<{element}>>(wl::elements({slot}))"
         if binding.use in ("read", "update"):
             data = f"workspace.interleaved<{element}>(examples, {slot})"
         self.setup.append(f"{name} = wl::array<wl::in_lanes<{element}>, {kind.ndim}>({data}, {slot});")

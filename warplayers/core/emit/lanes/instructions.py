@@ -68,10 +68,11 @@ class LaneStatements:
         return f"{function[self.divergence.kind(variable)]}({self._names[variable]})"
 
     def of(self, instruction: ir.Instruction) -> str:
-        write = {Form.ONCE: self._once, Form.VECTOR: self._vector, Form.ACCESS: self._access, Form.EACH: self._each}
+        write = {Form.ONCE: self._once, Form.VECTOR: self._vector, Form.ACCESS: self._access}
+        write |= {Form.TURNS: self._turns, Form.EACH: self._each}
         form = self.forms.of(instruction)
         lines = list(write[form](instruction))
-        if form is not Form.EACH:
+        if form not in (Form.TURNS, Form.EACH):
             lines = self._blended(instruction, lines)
         return lines[0] if len(lines) == 1 else f"{{ {' '.join(lines)} }}"
 
@@ -205,6 +206,30 @@ class LaneStatements:
         *leading, last = place.indices
         room = "NO_ROOM" if place.of_gradient else self._rooms.get(place.root, "NO_ROOM")
         return f"wl::along<wl::{room}>({', '.join([origin, array, self._index(last), *map(self.name, leading)])})"
+
+    # In turns.
+
+    def _turns(self, instruction: ir.Instruction) -> Iterator[str]:
+        """The first lane that is left names an element, and all that want the same are served with it."""
+        varying = [
+            index for index in dict.fromkeys(instruction.place.selectors) if not self.divergence.is_uniform(index)
+        ]
+        chosen = {index: self._stand_in(ir.INT) for index in varying}
+        yield "for (wl::mask left = on; wp::any_of(left);) { const int lane = *wl::On(left);"
+        for index, stand_in in chosen.items():
+            yield f"const int {self.name(stand_in)} = {self.in_vector(index)}.v[lane];"
+        matches = (f"{self.in_vector(index)} == wl::lanes<int>({self.name(chosen[index])})" for index in varying)
+        yield f"const wl::mask same = left && {' && '.join(matches)};"
+        (renamed,) = ir.renamed((instruction,), chosen)
+        assert isinstance(renamed, ir.Instruction)
+        element = self.vectors.place(renamed.place)
+        if instruction.operation == "load":
+            yield f"wl::assign(same, {self.name(instruction.results[0])}, {element});"
+        else:
+            sign = {"store": "", "atomic_add": "held + ", "atomic_sub": "held + -"}[instruction.operation]
+            yield f"const auto held = wl::to_rewrite({element});"
+            yield f"{element} = wl::chosen(same, {sign}{self.in_vector(instruction.inputs[0])}, held);"
+        yield "left = left && !same; }"
 
     # Lane by lane.
 

@@ -13,6 +13,8 @@ _VECTOR_GAIN = 6
 """How many scalar operations take as long as one on eight lanes."""
 _BUSY_SHARE = 0.4
 """A guess at the share of the lanes that are on, in a loop that only some of them may be in."""
+_GUESSED_TURNS = 4
+"""How many different elements the lanes want."""
 _MOST_IN_REGISTERS = 64
 """In bytes. Smaller variables share their room on the stack with others that are not live at the same time."""
 
@@ -44,6 +46,8 @@ def _in_loops(block: ir.Block, loops: tuple[ir.Loop, ...]) -> Iterator[tuple[ir.
 
 def _for_one_thread(instruction: ir.Instruction, work: float, forms: Forms, *, is_in_loop: bool) -> float:
     form = forms.of(instruction)
+    if form is Form.TURNS:
+        return _GUESSED_TURNS * (4 + math.prod(instruction.place.type.shape)) / _VECTOR_GAIN
     if form is not Form.ACCESS:
         return work / (8 if form is Form.ONCE else _VECTOR_GAIN)
     size = math.prod(instruction.place.type.shape)
@@ -65,6 +69,8 @@ def bulk(kernel: ir.Function, forms: Forms) -> int:
             # A product of matrices takes a row's worth of operations for each of its entries.
             is_product = (instruction.callee or instruction.operation) == "mul" and size > 8
             total += (row.cost or size) * (math.isqrt(size) if is_product else 1)
+        elif form is Form.TURNS:
+            total += 10 + 3 * size
         elif form is not Form.ONCE:
             total += 30 + 10 * size
     return total

@@ -21,6 +21,7 @@ class Form(enum.Enum):
     ONCE = "on scalars, once for all lanes"
     VECTOR = "in vector instructions"
     ACCESS = "as a vector's load, store or addition in an array that is not interleaved"
+    TURNS = "in vector instructions, once for each element of an interleaved array that some lanes want"
     EACH = "lane by lane"
 
 
@@ -77,7 +78,18 @@ class Forms:
         element = effects.element_of(instruction)
         if element is not None and element.root not in self.interleaved:
             return Form.ACCESS if self._is_access(instruction, element) else Form.EACH
-        return Form.VECTOR if self._has_vector_form(instruction) else Form.EACH
+        if self._has_vector_form(instruction):
+            return Form.VECTOR
+        return Form.TURNS if element is not None and self._can_take_turns(instruction, element) else Form.EACH
+
+    def _can_take_turns(self, instruction: ir.Instruction, element: ir.Place) -> bool:
+        """Examples mostly want the same few elements. A single number costs no more lane by lane."""
+        is_plain = instruction.operation in ("load", "store", "atomic_add", "atomic_sub")
+        is_plain &= bool(instruction.results) == (instruction.operation == "load")
+        values = (*instruction.inputs, *instruction.results)
+        has_vectors = all(value.type == element.type and self.is_vector(value) for value in values)
+        are_ints = all(index.type == ir.INT for index in element.selectors)
+        return is_plain and has_vectors and are_ints and element.type.is_composite
 
     def _is_access(self, instruction: ir.Instruction, element: ir.Place) -> bool:
         operation, is_uniform = instruction.operation, self.divergence.is_uniform
