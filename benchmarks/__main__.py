@@ -25,6 +25,7 @@ PARTS = (
     "neighbors",
     "equations",
     "dynamics",
+    "scenes",
     "particles",
     "scaling",
 )

@@ -15,23 +15,30 @@ slower, so that trial has a process of its own, which gives up, and leaves out t
 as long. Compile times include tracing. Ours are taken in a new process with an empty kernel cache.
 """
 
-import functools
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
-from benchmarks.harness import Row, best_times, report
-from benchmarks.rollouts import ANT, Case, ant, arm, check_agreement, gradient, inputs, mjx_step, our_step, simulate
+from benchmarks.harness import RESULT, Row, best_times, in_new_process, report
+from benchmarks.rollouts import (
+    ANT,
+    Case,
+    ant,
+    arm,
+    check_agreement,
+    first_call,
+    gradient,
+    inputs,
+    mjx_step,
+    our_step,
+    simulate,
+)
 
 BATCH = 256
-RESULT = "seconds:"
 CASES = {"arm": arm, "ant": ant}
 TARGETS = {"arm": (5, 10, 6), "ant": (1.5, 5, 1.5)}
 """Against MJX, forward and with the gradient, and against MuJoCo in C."""
@@ -53,13 +60,6 @@ def mujoco_rollout(case: Case) -> Callable[[], tuple]:
     return run
 
 
-def first_call(run: Callable, step: Callable, args: list[jax.Array], **options: bool) -> tuple[Callable, Any, float]:
-    """`run` compiled and with its arguments bound, its result, which may not be ready, and the time so far."""
-    start = time.perf_counter()
-    call = functools.partial(jax.jit(functools.partial(run, step), compiler_options=options), *args)
-    return call, call(), time.perf_counter() - start
-
-
 def first_mjx_call(run: Callable, case: Case, emitters: bool) -> tuple[Callable, Any, float]:
     return first_call(run, mjx_step(case), inputs(case, case.mujoco_q), xla_cpu_use_fusion_emitters=emitters)
 
@@ -79,18 +79,6 @@ def print_mjx_times_with_emitters(name: str, *rivals: str) -> None:
                 os._exit(0)  # Nothing else stops a running executable.
             time.sleep(0.01)
         print(RESULT, best_times({"MJX": call}, rounds=3)["MJX"], compile_time, flush=True)
-
-
-def in_new_process(function: Callable, *args: object) -> list[list[float]]:
-    """The results that `function` prints, when it starts with every cache cold."""
-    program = f"from benchmarks.dynamics import *; {function.__name__}(*sys.argv[1:])"
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"WARP_CACHE_PATH": cache, "JAX_ENABLE_COMPILATION_CACHE": "false"}
-        command = [sys.executable, "-c", program, *map(str, args)]
-        lines = subprocess.run(
-            command, env=environment, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout.splitlines()
-    return [[float(word) for word in line.split()[1:]] for line in lines if line.startswith(RESULT)]
 
 
 def compare(name: str) -> Iterator[Row]:

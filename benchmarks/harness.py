@@ -1,7 +1,11 @@
 """Timing and reporting that all benchmarks share."""
 
+import inspect
 import json
 import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -11,6 +15,7 @@ import jax
 
 DATA = Path(os.environ.get("WARPLAYERS_TEST_DATA", Path(__file__).parents[2] / "shared"))
 """The folder of other people's robots and meshes."""
+RESULT = "seconds:"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,24 @@ def best_times(calls: Mapping[str, Callable[[], object]], rounds: int = 5, secon
                 jax.block_until_ready(call())
                 best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def in_new_process(function: Callable, *args: object, patience: float | None = None) -> list[list[float]]:
+    """The results that a benchmark's `function` prints within `patience` seconds, with every cache cold."""
+    module = f"benchmarks.{Path(inspect.getfile(function)).stem}"
+    program = f"import sys, {module}; {module}.{function.__name__}(*sys.argv[1:])"
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"WARP_CACHE_PATH": cache, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+        command = [sys.executable, "-c", program, *map(str, args)]
+        try:
+            output = subprocess.run(
+                command, env=environment, check=True, stdout=subprocess.PIPE, timeout=patience
+            ).stdout
+        except subprocess.TimeoutExpired as expired:
+            print(f"Gave up on {function.__name__}{args} after {patience} s.", file=sys.stderr)
+            output = expired.stdout or b""
+    lines = output.decode().splitlines()
+    return [[float(word) for word in line.split()[1:]] for line in lines if line.startswith(RESULT)]
 
 
 def _duration(seconds: float) -> str:

@@ -1,9 +1,10 @@
 """Batches of rollouts, and the same robots in MuJoCo. `benchmarks.dynamics` gives the method."""
 
 import functools
+import time
 from collections.abc import Callable
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,6 @@ class Case(NamedTuple):
     def mujoco_model(self) -> mujoco.MjModel:
         model = self.load_in_mujoco()
         if self.has_contact:
-            model.geom_margin = 0.0  # We have none, and with its file's the ant would stand 2 cm higher.
             model.opt.iterations, model.opt.ls_iterations = 1, 1
             model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP.value
         else:
@@ -131,6 +131,13 @@ def simulate(step: Callable, q: jax.Array, v: jax.Array, controls: jax.Array) ->
 
 def gradient(step: Callable, *args: jax.Array) -> tuple:
     return jax.grad(lambda *args: sum(jnp.sum(x * x) for x in simulate(step, *args)), (0, 1, 2))(*args)
+
+
+def first_call(run: Callable, step: Callable, args: list[jax.Array], **options: bool) -> tuple[Callable, Any, float]:
+    """`run` compiled and with its arguments bound, its result, which may not be ready, and the time so far."""
+    start = time.perf_counter()
+    call = functools.partial(jax.jit(functools.partial(run, step), compiler_options=options), *args)
+    return call, call(), time.perf_counter() - start
 
 
 def inputs(case: Case, q: np.ndarray) -> list[jax.Array]:
