@@ -87,7 +87,7 @@ def coriolis_rule(robot, bias, matrix, v, dt, trees):
     """
     drift, trees = -np.linalg.solve(matrix, bias(v)), np.array(trees)
     angles = np.array([np.sum((dt * v[(trees == abs(tree)) & (trees >= 0)]) ** 2) for tree in trees])
-    share = 30 * (trees >= 0) * (dt * dt * drift) ** 2
+    share = 100 * (trees >= 0) * (dt * dt * drift) ** 2
     ahead = (v + dt * drift * (1 - 0.5 / (1 + angles))) / (1 + share)
     return bias(ahead), share * typical_diagonal(robot) / dt
 

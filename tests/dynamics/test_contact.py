@@ -125,7 +125,7 @@ def test_the_ground_is_there_by_default_only_for_a_robot_that_can_fall():
 @pytest.mark.parametrize("dissipation", [0.5, 2.0, 5.0])
 def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
     """Checks the balance of forces after one step from random states, with Jacobians from the kinematics."""
-    generator, dt, ground = np.random.default_rng(0), 0.01, wl.Ground(dissipation=dissipation)
+    generator, dt, ground = np.random.default_rng(0), 0.01, wl.Ground(dissipation=dissipation, slip=0.01)
     tangle = models.tangle_with_spheres(radius=0.3)
     links = [link.name for link in tangle.links if link.colliders]
     rounded = lambda x, width: np.where(x > width, x - width / 2, np.maximum(x, 0) ** 2 / (2 * width))

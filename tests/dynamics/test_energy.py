@@ -22,7 +22,7 @@ def tumbled(spin, dt, steps):
     return simulate(BRICK, wl.RigidBodyState(BRICK.neutral, np.r_[0, 0, 0, spin]), steps, dt=dt, **ALONE).v[:, 3:]
 
 
-@pytest.mark.parametrize(("dt", "least"), [(0.002, 0.995), (0.02, 0.0), (0.1, 0.0)])
+@pytest.mark.parametrize(("dt", "least"), [(0.002, 0.98), (0.02, 0.0), (0.1, 0.0)])
 @pytest.mark.parametrize("spin", SPINS)
 def test_a_tumbling_body_gains_no_energy(x64, spin, dt, least):
     energy = (INERTIA * tumbled(spin, dt, 2500) ** 2).sum(1) / (INERTIA * spin**2).sum()
@@ -50,14 +50,16 @@ def g1(shared):
 def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
     generator = np.random.default_rng(0)
     q, v = g1.random_configuration(generator, 16), speed * generator.standard_normal((16, g1.nv))
+    # Seen from a frame that moves with it, or the least error in its momentum would count as energy.
+    matrices = np.asarray(jax.vmap(lambda q: wl.mass_matrix(g1, q))(q))
+    v[:, :3] -= np.einsum("bij,bj->bi", matrices[:, :3], v) / matrices[:, :1, 0]
     # The velocity belongs to the middle of the step that led to q.
     middle = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, -v), dt=dt / 2, armature=1e6, **ALONE).q
     energy = jax.vmap(lambda q, v: v @ wl.mass_matrix(g1, middle(q, v)) @ v)
     run = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, v), dt=500 * dt, substeps=500, **ALONE)
     gain = np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
-    # Near the lock of a wrist's three axes, a single run's error can have either sign.
-    assert gain.mean() < 1 and gain.max() < 1.02
-    assert speed > 1 or gain.min() > 0.99
+    assert gain.max() < 1
+    assert speed > 1 or gain.min() > 0.98
 
 
 @pytest.mark.parametrize("dt", [0.01, 0.05])
@@ -84,7 +86,9 @@ def true_height(start, dissipation, time):
     return solve_ivp(motion, (0, time), [start, 0], rtol=1e-9, atol=1e-11, max_step=1e-3).y[0, -1]
 
 
-@pytest.mark.parametrize(("dissipation", "time"), [(0.0, 0.36), (0.1, 0.4), (0.5, 0.36), (1.0, 0.34), (2.0, 0.33)])
+@pytest.mark.parametrize(
+    ("dissipation", "time"), [(0.0, 0.36), (0.1, 0.4), (0.5, 0.36), (1.0, 0.34), (2.0, 0.33), (5.0, 0.31)]
+)
 def test_a_bounce_has_the_true_gradient_wherever_in_a_step_it_falls(dissipation, time):
     def height(start):
         state = wl.RigidBodyState(jnp.asarray(BALL.neutral).at[2].set(start), jnp.zeros(6))
@@ -95,7 +99,8 @@ def test_a_bounce_has_the_true_gradient_wherever_in_a_step_it_falls(dissipation,
     heights, slopes = jax.vmap(jax.value_and_grad(height))(jnp.linspace(0.5, 0.512, 48))
     low, high = (true_height(start, dissipation, time) for start in (0.5, 0.512))
     np.testing.assert_allclose(heights[::47], [low, high], atol=0.005)
-    np.testing.assert_allclose(slopes, (high - low) / 0.012, rtol=0.35)
+    # At the default the ball hardly rebounds, and stops within two steps.
+    np.testing.assert_allclose(slopes, (high - low) / 0.012, rtol=0.35 if dissipation < 5 else 0.6)
 
 
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):

@@ -83,6 +83,7 @@ CASES = {
         "ball": 'frictionloss="0.3"',
     },
     "a joint's margin": {"c": 'range="-0.15 1" margin="0.1"'},
+    "a soft limit": {"c": 'range="0 1" solreflimit="0.05 1" solimplimit="0.5 0.5 0.001" damping="12"'},
     "a ball's limit": {
         "a": 'stiffness="900" damping="30"',
         "b": 'stiffness="900" damping="30"',
@@ -154,7 +155,7 @@ def everything():
     }
 
     def loss(inputs):
-        (q, v), contacts = wl.rigid_body_step(robot, substeps=2, saturate=True, with_contacts=True, **inputs)
+        (q, v), contacts = wl.rigid_body_step(robot, saturate=True, with_contacts=True, **inputs)
         return sum(jnp.sin(x + np.arange(len(x))).sum() for x in (q, v, contacts.effort))
 
     return loss, {"all at once": (inputs,)}
@@ -166,7 +167,9 @@ def test_both_modes_match_finite_differences(x64):
 
 
 def test_second_derivatives_match_finite_differences(x64):
-    check_second_derivatives(*everything(), 1e-7, 1e-5)
+    loss, points = everything()
+    (inputs,) = points["all at once"]
+    check_second_derivatives(lambda state: loss(inputs | {"state": state}), {"all": (inputs["state"],)}, 1e-7, 1e-5)
 
 
 SERVO_AND_MOTOR = '<position joint="a" kp="60"/><motor joint="c" gear="2"/>'

@@ -17,7 +17,7 @@ from warplayers.dynamics.equations import cast, efforts_at_rest
 from warplayers.dynamics.inertia import Bodies, merge_links, summed_into
 from warplayers.dynamics.integration import displaced, displacement, driven_target
 from warplayers.dynamics.measures import Posture
-from warplayers.dynamics.motion_kernels import link_wrenches_op, node_motion_op
+from warplayers.dynamics.motion_kernels import check_room, link_wrenches_op, node_motion_op
 from warplayers.dynamics.plan import Plan, build_plan
 from warplayers.dynamics.row_values import clipped, held_terms, row_efforts, row_inputs
 from warplayers.dynamics.rows import Choices
@@ -154,7 +154,7 @@ def _find_contacts(static: Static, motion: Any, dt: jax.Array, scene: Any, sizes
     found = find_contacts(
         plan.tables, motion, dt, scene=scene, ground=plane, collider_sizes=sizes, capacity=plan.capacity
     )
-    is_sound = found.count[0] <= plan.capacity
+    is_sound = check_room(found.count, plan.capacity)[0]
     if scene is not None:
         is_sound &= scene.is_sound
     if sizes is not None:

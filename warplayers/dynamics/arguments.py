@@ -72,7 +72,9 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
         return default.copy()
     if _is_number(value):
         base = base_dofs(robot)
-        value = np.where(base, default, 0) + ~base * shaped(owner, name, value, (), "a number")
+        value = np.where(base, default, 0) + ~base * non_negative(
+            owner, name, shaped(owner, name, value, (), "a number")
+        )
     elif isinstance(value, Mapping):
         given, value = value, default
         for joint, number in given.items():

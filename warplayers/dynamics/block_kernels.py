@@ -85,11 +85,11 @@ def block_functions(has_marks: bool) -> SimpleNamespace:
     @wp.func
     def start_from_masses(blocks: Any, system: Any):
         for e in range(system.hessian.shape[0]):
-            if is_used(system, e):
+            if blocks.entry_masses[e] >= 0:
+                system.hessian[e] = system.masses[blocks.entry_masses[e]]
+                use(system, e)
+            elif is_used(system, e):
                 system.hessian[e] = wp.mat33d()
-        for k in range(system.masses.shape[0]):
-            system.hessian[blocks.masses[k].entry] = system.masses[k]
-            use(system, blocks.masses[k].entry)
 
     @wp.func
     def factor_and_solve(blocks: Any, system: Any):

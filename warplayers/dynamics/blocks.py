@@ -73,10 +73,13 @@ def lay_out_blocks(robot: Robot, couplings: Iterable[Sequence[int]]) -> dict[str
     is_diagonal = row == column
     sources[block[is_diagonal], j[is_diagonal], i[is_diagonal]] = entries[is_diagonal]
     rows, columns = (keys // count).astype(np.int32), (keys // count - keys % count).astype(np.int32)
+    entry_masses = np.full(len(sparsity.entries.column), -1, np.int32)
+    entry_masses[sparsity.address[rows, columns]] = np.arange(len(rows))
     return {
         "dofs": grouping.dofs,
         "places": grouping.places,
         "node_places": grouping.node_places,
-        "masses": {"row": rows, "column": columns, "entry": sparsity.address[rows, columns], "sources": sources},
+        "masses": {"row": rows, "column": columns, "sources": sources},
         "sparsity": sparsity,
+        "entry_masses": entry_masses,
     }

@@ -70,10 +70,10 @@ def contacts_adjoint_function(has_list: bool) -> Any:
             c = visit
             if wp.static(has_list):
                 c = visit ^ (model.is_spin.shape[0] - 1)
-            if state.mode[c] == IDLE:
+            if work.modes[c] == IDLE:
                 continue
             velocity, normal, pair = state.velocity[c], normal_of(state, c), pair_of(model, inputs, c)
-            if not is_engaged(state, c, velocity, dt):
+            if not is_engaged(work, c, velocity, dt):
                 continue
             force, resistance = contact_force(model, state, c, dt)
             moved = velocity_of(model, state, c, work.system.x)

@@ -130,8 +130,8 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         return total
 
     @wp.func
-    def is_engaged(state: Any, c: int, velocity: wp.vec3d, dt: wp.float64):
-        return state.mode[c] == GRIPPING or state.depth[c] > dt * along_normal(state, c, velocity)
+    def is_engaged(work: Any, c: int, velocity: wp.vec3d, dt: wp.float64):
+        return work.modes[c] == GRIPPING or work.contacts.depth[c] > dt * along_normal(work.contacts, c, velocity)
 
     @wp.func
     def place_of(model: Any, inputs: Any, posed: Any, c: int):
@@ -161,7 +161,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         first, second = int(model.pairs.first_node[pair]), int(model.pairs.second_node[pair])
         arm, other_arm = type(first_arm)(first_arm), type(first_arm)(second_arm)
         sign = first_arm.dtype(1.0)
-        block, count = int(-1), int(0)
+        block, count, columns = int(-1), int(0), wp.outer(first_arm, first_arm)
         while first != second:
             if wp.static(has_list):
                 if first < second:
@@ -170,10 +170,13 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             if place[0] != block:
                 block = place[0]
                 count += 1
+                columns = type(columns)()
                 if wp.static(has_list):
                     state.blocks[c, count - 1] = block
             column = sign * column_of(posed, first, arm, is_spin(model, c))
-            state.jacobian[c, count - 1][place[1]] += column
+            for k in range(3):
+                columns[k] = wp.where(place[1] == k, columns[k] + column, columns[k])
+            state.jacobian[c, count - 1] = columns
             arm += posed.offset[first]
             first = model.tree[first].parent
         if wp.static(has_list):
@@ -184,7 +187,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         if wp.static(has_list):
             if not is_spin(model, c):
                 return True
-            return work.contacts.mode[c - 1] == GRIPPING and wp.max(model.pairs.spin[pair_of(model, inputs, c)]) > 0.0
+            return work.modes[c - 1] == GRIPPING and wp.max(model.pairs.spin[pair_of(model, inputs, c)]) > 0.0
         else:
             node, dt = model.pairs.first_node[c], wp.float64(inputs.dt[0])
             rising = wp.float64(point_velocity(work.first_twist, node, arm)[2])
@@ -206,7 +209,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         count = int(0)
         load = wp.float64(0.0)
         for c in range(slot_count(model, inputs)):
-            if state.mode[c] != IDLE:
+            if work.modes[c] != IDLE:
                 continue
             depth, arm, second_arm = place_of(model, inputs, work.posed, c)
             if not is_near(model, inputs, work, c, depth, arm, margin):
@@ -224,7 +227,10 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
                 state.across[c] = lever * spin[1]
                 state.along[c] = lever * (spin[0] - spin[1])
                 state.grip[c] = load / lever
-                state.mode[c] = GRIPPING
+                state.stiffness[c] = ZERO
+                state.depth[c] = ZERO
+                state.first_speed[c] = ZERO
+                work.modes[c] = GRIPPING
             else:
                 speed = -along_normal(state, c, velocity_of(model, state, c, work.first_velocity))
                 stiffness, _by_first, _by_second = series_shares(model.pairs, pair, inputs.stiffness)
@@ -235,7 +241,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
                 state.stiffness[c] = stiffness
                 state.depth[c] = wp.float64(depth)
                 state.first_speed[c] = speed
-                state.mode[c] = wp.where(has_touched(law, wp.float64(depth), speed, dt), GRIPPING, NEAR)
+                work.modes[c] = wp.where(has_touched(law, wp.float64(depth), speed, dt), GRIPPING, NEAR)
             velocity = velocity_of(model, state, c, work.velocity)
             sliding = sliding_of(state, c, velocity)
             state.velocity[c] = velocity
@@ -270,10 +276,10 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         """As `linearise_rows`."""
         state, system, dt = work.contacts, work.system, wp.float64(inputs.dt[0])
         for c in range(slot_count(model, inputs)):
-            if state.mode[c] == IDLE:
+            if work.modes[c] == IDLE:
                 continue
             state.force[c] = wp.vec3d()
-            if not is_engaged(state, c, state.velocity[c], dt):
+            if not is_engaged(work, c, state.velocity[c], dt):
                 continue
             force, resistance = contact_force(model, state, c, dt)
             resistance *= dt
@@ -302,12 +308,12 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         state, dt = work.contacts, wp.float64(inputs.dt[0])
         largest = wp.float64(-1.0)
         for c in range(slot_count(model, inputs)):
-            if state.mode[c] == IDLE:
+            if work.modes[c] == IDLE:
                 continue
             change = dt * velocity_of(model, state, c, work.system.x)
             state.change[c] = change
             velocity = state.velocity[c]
-            if is_engaged(state, c, velocity, dt) or is_engaged(state, c, velocity + change, dt):
+            if is_engaged(work, c, velocity, dt) or is_engaged(work, c, velocity + change, dt):
                 slip = wp.float64(model.slip)
                 largest = wp.max(largest, wp.length_sq(change) / (wp.length_sq(velocity) + slip * slip))
         return largest
@@ -318,11 +324,11 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         state, dt = work.contacts, wp.float64(inputs.dt[0])
         total = wp.vec2d()
         for c in range(slot_count(model, inputs)):
-            if state.mode[c] == IDLE:
+            if work.modes[c] == IDLE:
                 continue
             change = state.change[c]
             velocity = state.velocity[c] + length * change
-            if is_engaged(state, c, velocity, dt):
+            if is_engaged(work, c, velocity, dt):
                 push, rise = push_at(model, state, c, velocity, dt), along_normal(state, c, change)
                 sliding, slid = sliding_of(state, c, velocity), sliding_of(state, c, change)
                 inverse = ONE / smooth_speed(model, sliding)
@@ -335,11 +341,11 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
     def advance_contacts(model: Any, inputs: Any, length: wp.float64, work: Any):
         state = work.contacts
         for c in range(slot_count(model, inputs)):
-            if state.mode[c] == IDLE:
+            if work.modes[c] == IDLE:
                 continue
             velocity, change = state.velocity[c], length * state.change[c]
             state.velocity[c] = velocity + change
-            if state.mode[c] == GRIPPING:
+            if work.modes[c] == GRIPPING:
                 sliding, slid = sliding_of(state, c, velocity), sliding_of(state, c, change)
                 inverse = ONE / smooth_speed(model, sliding)
                 guess = (sliding + slid - state.direction[c] * (wp.dot(sliding, slid) * inverse)) * inverse

@@ -33,6 +33,7 @@ class Posture:
 
     robot: Robot
     q: jax.Array
+    known: dict[Callable, Any] = dataclasses.field(default_factory=dict)  # What several measures share.
 
     @functools.cached_property
     def _nodes(self) -> dict[str, jax.Array]:
@@ -49,13 +50,17 @@ class Posture:
 
     def efforts(self, path: Sequence[int], point: jax.Array, force: Any, torque: Any) -> jax.Array:
         """(nv,) those of a force on a point and a torque, on the joints of the nodes in `path`."""
+        return (self.jacobian(path, point) * jnp.concatenate([force, torque])[None]).sum(1)
+
+    def jacobian(self, path: Sequence[int], point: jax.Array) -> jax.Array:
+        """(nv, 6) the velocity of a point and then the spin, which the joints of the nodes in `path` give."""
         if not path:
-            return jnp.zeros(self.robot.nv, self.q.dtype)
-        tree, nodes = align_tree(self.robot).nodes, np.array(path)
-        moment = torque + jnp.cross(point - self._nodes["position"][nodes], force[None])
-        loads = jnp.where((tree.motion[nodes] == Motion.PRISMATIC)[:, None], force[None], moment)
-        along = (self._nodes["axes"][nodes, 2] * loads).sum(-1) * self.constant(tree.multiplier[nodes])
-        return summed_into(self.robot.nv, tree.v_index[nodes], along)
+            return jnp.zeros((self.robot.nv, 6), self.q.dtype)
+        tree, nodes = align_tree(self.robot).nodes, np.array(path, np.int32)
+        axes = self._nodes["axes"][nodes, 2] * self.constant(tree.multiplier[nodes, None])
+        slides = (tree.motion[nodes] == Motion.PRISMATIC)[:, None]
+        linear = jnp.where(slides, axes, jnp.cross(axes, point[None] - self._nodes["position"][nodes]))
+        return summed_into(self.robot.nv, tree.v_index[nodes], jnp.concatenate([linear, axes * ~slides], axis=1))
 
 
 class Linear(NamedTuple):
@@ -125,8 +130,8 @@ def of_tendon(robot: Robot, tendon: Tendon) -> Measure:
         for k in range(len(points) - 1):
             distance, direction = _length_and_direction(points[k + 1] - points[k])
             length += distance
-            jacobian += posture.efforts(paths[k + 1], points[k + 1], direction, 0.0)
-            jacobian -= posture.efforts(paths[k], points[k], direction, 0.0)
+            jacobian += posture.efforts(paths[k + 1], points[k + 1], direction, posture.constant(ZERO))
+            jacobian -= posture.efforts(paths[k], points[k], direction, posture.constant(ZERO))
         return length, jacobian
 
     return Curved(_dofs(robot, *paths), stretched)
@@ -211,15 +216,21 @@ def _between_frames(robot: Robot, equality: Equality) -> list[Measure]:
     second = _mount(robot, equality.second, equality.second_position, equality.second_quaternion)
     paths = _path(robot, first.node), _path(robot, second.node)
 
-    def mismatch(wrench: np.ndarray, posture: Posture) -> tuple[jax.Array, jax.Array]:
+    def mismatches(posture: Posture) -> tuple[jax.Array, jax.Array]:
         own, other = posture.frame(first), posture.frame(second)
-        force, torque = posture.constant(wrench).reshape(2, 3)
-        error = force * (own.position - other.position) if force.any() else torque * _turn_between(other, own)
-        jacobian = posture.efforts(paths[0], own.position, force, torque[None])
-        return error.sum(), jacobian - posture.efforts(paths[1], other.position, force, torque[None])
+        errors = own.position - other.position
+        if equality.type == "weld":
+            errors = jnp.concatenate([errors, _turn_between(other, own)])
+        return errors, posture.jacobian(paths[0], own.position) - posture.jacobian(paths[1], other.position)
 
-    wrenches = np.eye(6)[: 6 if equality.type == "weld" else 3]
-    return [Curved(_dofs(robot, *paths), functools.partial(mismatch, wrench)) for wrench in wrenches]
+    def mismatch(axis: int, posture: Posture) -> tuple[jax.Array, jax.Array]:
+        if mismatches not in posture.known:
+            posture.known[mismatches] = mismatches(posture)
+        errors, jacobian = posture.known[mismatches]
+        return errors[axis], jacobian[:, axis]
+
+    axes = range(6 if equality.type == "weld" else 3)
+    return [Curved(_dofs(robot, *paths), functools.partial(mismatch, axis)) for axis in axes]
 
 
 def _mount(robot: Robot, frame: str | None, position: Vector = ZERO, quaternion: Vector = NO_ROTATION) -> AlignedMount:

@@ -15,7 +15,7 @@ from typing import Any
 
 import warp as wp
 
-BRAKE = 30.0
+BRAKE = 100.0
 """The share of a joint's speed that a step takes away, over the square of its deflection."""
 
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="index, arg-type, no-untyped-def, valid-type, attr-defined, name-defined, operator"
-"""The ops on either side of the solver: where the nodes are and how they move, and the contacts' sums on the links."""
+"""The small ops round the solver: the nodes' motion, the check of the contacts' room, and their sums on the links."""
 
 import functools
 
@@ -13,8 +13,11 @@ from warplayers.dynamics.tree_kernels import pose_adjoint, pose_nodes, spread
 
 @functools.cache
 def node_motion_op(dtype: np.dtype) -> Op:
-    """Its `linear` and `angular` must not be differentiated."""
-    types = types_in(dtype)
+    """Its `linear` and `angular` must not be differentiated.
+
+    It works in float64, since rounding along a chain would make a stiff contact at its end tremble.
+    """
+    types, wide = types_in(dtype), types_in(np.dtype(np.float64))
     real, vec3, Node, Posed = types.real, types.vec3, types.Node, types.Posed
 
     @wp.struct
@@ -25,12 +28,21 @@ def node_motion_op(dtype: np.dtype) -> Op:
         angular: wp.array[vec3]
 
     @wp.kernel(enable_backward=False, module="unique")
-    def node_motion(tree: wp.array[Node], q: wp.array[real], v: wp.array[real], posed: Posed, motion: Motion):
-        pose_nodes(tree, q, posed)
-        spread(tree, posed, v, motion)
+    def node_motion(
+        tree: wp.array[Node],
+        q: wp.array[real],
+        v: wp.array[real],
+        exact: wide.Posed,
+        twists: wide.Spatial,
+        motion: Motion,
+    ):
+        pose_nodes(tree, q, exact)
+        spread(tree, exact, v, twists)
         for i in range(tree.shape[0]):
-            motion.position[i] = posed.position[i]
-            motion.axes[i] = posed.axes[i]
+            motion.position[i] = vec3(exact.position[i])
+            motion.axes[i] = motion.axes.dtype(exact.axes[i])
+            motion.linear[i] = vec3(twists.linear[i])
+            motion.angular[i] = vec3(twists.angular[i])
 
     @wp.kernel(enable_backward=False, module="unique")
     def node_motion_backward(
@@ -54,9 +66,23 @@ def node_motion_op(dtype: np.dtype) -> Op:
         dim=1,
         nondiff=("tree", "v"),
         backward=node_motion_backward,
-        scratch={"posed": lambda tree: tree.shape, "back": lambda tree: tree.shape},
+        scratch=dict.fromkeys(("exact", "twists", "posed", "back"), lambda tree: tree.shape),
+        uninitialized=("exact.axes", "exact.offset", "exact.moment", "exact.inertia"),
         check_bounds=False,
     )
+
+
+@kernel_op(dim=1)
+@wp.kernel(enable_backward=False, module="unique")
+def check_room(count: wp.array[int], capacity: int, has_room: wp.array[bool]):
+    """An error would make every step on a GPU wait. An example says this once, as a state of NaN touches nothing."""
+    has_room[0] = count[0] <= capacity
+    if count[0] > capacity:
+        wp.printf(
+            "rigid_body_step: %d contact points do not fit in max_contacts=%d, so the result is NaN. Raise it.\n",
+            count[0],
+            capacity,
+        )
 
 
 @functools.cache

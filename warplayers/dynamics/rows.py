@@ -18,7 +18,7 @@ from warplayers.dynamics.blocks import group_velocities
 from warplayers.dynamics.inertia import moving_mass, typical_diagonal
 from warplayers.dynamics.measures import Curved, Linear, Measure
 from warplayers.dynamics.row_kernels import DRIVE, DRY, STOP
-from warplayers.robot import Actuator, Robot, Tendon
+from warplayers.robot import Actuator, Joint, Robot, Tendon
 from warplayers.robot.parts import SCALAR_JOINTS, UNLIMITED
 
 
@@ -178,7 +178,7 @@ def _tendon_rows(robot: Robot, tendon: Tendon, limits: bool) -> Iterator[Row]:
     if limits:
         slides = tendon.sites or any(robot._joints_by_name[joint].type == "prismatic" for joint, _ in tendon.joints)
         law = SLIDING_LIMIT if slides else TURNING_LIMIT
-        yield from _stops(measure, tendon.limits, tendon.margin, _inertia_along(robot, measure), law)
+        yield from _stops(measure, tendon.limits, tendon, _inertia_along(robot, measure), law)
 
 
 def _joint_limit_rows(robot: Robot) -> Iterator[Row]:
@@ -186,20 +186,22 @@ def _joint_limit_rows(robot: Robot) -> Iterator[Row]:
         if joint.type in ("revolute", "prismatic") and not joint.mimic:
             measure, law = measures.of_joint(robot, joint.name), TURNING_LIMIT
             law = SLIDING_LIMIT if joint.type == "prismatic" else law
-            yield from _stops(measure, joint.limits, joint.margin, _inertia_along(robot, measure), law)
+            yield from _stops(measure, joint.limits, joint, _inertia_along(robot, measure), law)
         elif joint.type == "spherical":
             angle, inertia = (
                 measures.of_ball_angle(robot, joint.name),
                 _inertias(robot)[robot.v_slice(joint.name)].max(),
             )
-            yield from _stops(angle, (-math.inf, joint.angle_limit), joint.margin, inertia, TURNING_LIMIT)
+            yield from _stops(angle, (-math.inf, joint.angle_limit), joint, inertia, TURNING_LIMIT)
 
 
-def _stops(measure: Measure, limits: Sequence[float], margin: float, inertia: float, law: LimitLaw) -> Iterator[Row]:
-    stiffness = LIMIT_STIFFNESS_PER_INERTIA * max(inertia, law.least_inertia)
+def _stops(
+    measure: Measure, limits: Sequence[float], part: Joint | Tendon, inertia: float, law: LimitLaw
+) -> Iterator[Row]:
+    stiffness = min(LIMIT_STIFFNESS_PER_INERTIA * max(inertia, law.least_inertia), part.limit_stiffness)
     for rising, least in ((measure, limits[0]), (measures.negated(measure), -limits[1])):
         if math.isfinite(least):
-            yield Row(STOP, rising, [Term(least + margin, by_length=-1.0, firmness=stiffness)], law=law)
+            yield Row(STOP, rising, [Term(least + part.margin, by_length=-1.0, firmness=stiffness)], law=law)
 
 
 def _tabulated(robot: Robot, rows: list[Row]) -> Rows:

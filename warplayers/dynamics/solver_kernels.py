@@ -24,7 +24,7 @@ import warp as wp
 from warplayers.core import Op, kernel_op
 from warplayers.dynamics.block_kernels import block_functions, copy_mass_matrix, in_block, multiply_masses
 from warplayers.dynamics.contact_adjoint_kernels import contacts_adjoint_function
-from warplayers.dynamics.contact_kernels import contact_functions
+from warplayers.dynamics.contact_kernels import IDLE, contact_functions
 from warplayers.dynamics.law_kernels import HALF, ONE, ZERO
 from warplayers.dynamics.matrix_kernels import compose_mass_matrix
 from warplayers.dynamics.midpoint_kernels import look_ahead, look_ahead_adjoint
@@ -36,7 +36,7 @@ from warplayers.dynamics.row_kernels import (
     rows_adjoint,
     rows_along,
 )
-from warplayers.dynamics.solver_structs import SCRATCH, per_row, per_slot, per_velocity, solver_types
+from warplayers.dynamics.solver_structs import SCRATCH, UNINITIALIZED, per_row, per_slot, per_velocity, solver_types
 from warplayers.dynamics.structs import types_in
 from warplayers.dynamics.tree_kernels import (
     accelerate,
@@ -53,6 +53,8 @@ from warplayers.dynamics.tree_kernels import (
 )
 
 NEWTON_ITERATIONS = 200
+# Whole updates mostly get there sooner than a line search, which after these makes sure that they do.
+BOLD_ITERATIONS = 6
 # The solver starts with what this much more speed would engage. That changes no result, but saves work.
 NEAR_SPEED = wp.float64(0.5)
 # Newton's method ends with an update that changes no row's or contact's velocity by more than this share, and leaves
@@ -154,12 +156,12 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         return length
 
     @wp.func
-    def take_update(model: Model, inputs: Inputs, descent: wp.float64, work: Work):
+    def take_update(model: Model, inputs: Inputs, descent: wp.float64, is_careful: bool, work: Work):
         """Returns the squared relative change of a whole update, or -1 if nothing is engaged; and the share taken."""
         multiply_masses(model.blocks, work.system.masses, work.system.x, work.residual_change)
         change = wp.max(measure_rows(model, inputs, work), measure_contacts(model, inputs, work))
         length = wp.float64(1.0)
-        if change > tolerance * tolerance:
+        if is_careful and change > tolerance * tolerance:
             length = search_line(model, inputs, descent, work)
         advance_rows(model, length, work)
         advance_contacts(model, inputs, length, work)
@@ -175,7 +177,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         whole_updates, endings = int(0), int(0)
         least_endings = 1 + int(outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0)
         change, margin, looks_round = wp.float64(-1.0), wp.float64(NEAR_SPEED), bool(True)
-        for _iteration in range(NEWTON_ITERATIONS):
+        for iteration in range(NEWTON_ITERATIONS):
             if wp.static(is_held) and not is_drift and looks_round:
                 unpack(model, work.a, work.stage.a)
                 if activate(model, inputs, margin, work) == 0 and endings > 0:
@@ -184,7 +186,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             descent = solve_linearised(model, inputs, is_drift, True, outputs, work)
             length = wp.float64(1.0)
             if wp.static(is_held) and not is_drift:
-                change, length = take_update(model, inputs, descent, work)
+                change, length = take_update(model, inputs, descent, iteration >= BOLD_ITERATIONS, work)
             for b in range(work.a.shape[0]):
                 work.a[b] += length * work.system.x[b]
             if wp.static(not is_held) or is_drift:
@@ -222,7 +224,8 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             for r in range(outputs.row_forces.shape[0]):
                 outputs.row_forces[r] = real(poison * work.rows.force[r])
             for c in range(outputs.contact_forces.shape[0]):
-                outputs.contact_forces[c] = outputs.contact_forces.dtype(poison * work.contacts.force[c])
+                if work.modes[c] != IDLE:
+                    outputs.contact_forces[c] = outputs.contact_forces.dtype(poison * work.contacts.force[c])
 
     @wp.kernel(enable_backward=False, module="unique")
     def step_dynamics_backward(
@@ -289,5 +292,6 @@ def step_dynamics_op(dtype: np.dtype, kind: int, with_forces: bool) -> Op:
         nondiff="model",
         backward=backward,
         scratch=SCRATCH,
+        uninitialized=UNINITIALIZED,
         check_bounds=False,
     )

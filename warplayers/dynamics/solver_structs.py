@@ -17,7 +17,6 @@ class MassBlock:
 
     row: int
     column: int
-    entry: int  # Its place in the Hessian.
     sources: wp.types.matrix((3, 3), wp.int32)  # Its numbers' places in the layout of `matrix_kernels`.
 
 
@@ -28,6 +27,7 @@ class Blocks:
     node_places: wp.array[wp.vec2i]
     masses: wp.array[MassBlock]
     sparsity: Sparsity  # Of the Hessian, with blocks for entries.
+    entry_masses: wp.array[int]  # For each of those, its place in `masses`, or -1.
 
 
 @wp.struct
@@ -159,7 +159,6 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
 
     @wp.struct
     class ContactState:
-        mode: wp.array[int]
         depth: wp.array[wp.float64]
         first_speed: wp.array[wp.float64]  # Of going deeper, at the step's start.
         stiffness: wp.array[wp.float64]
@@ -202,6 +201,7 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         ahead: Ahead
         stage: Stage
         rows: RowState
+        modes: wp.array[int]  # For each slot.
         contacts: ContactState
         system: System
         # The rest is in blocks.
@@ -254,6 +254,7 @@ SCRATCH = {
     "work.ahead": per_velocity,
     "work.stage": per_velocity,
     "work.rows": per_row,
+    "work.modes": per_slot,
     "work.contacts": per_slot,
     "work.contacts.jacobian": _per_jacobian_block,
     "work.contacts.blocks": _per_jacobian_block,
@@ -265,3 +266,9 @@ SCRATCH = {
     **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_drift", "adj_turning")},
     "back.adj_velocity": _per_block,
 }
+
+UNINITIALIZED = (
+    *("work.contacts", "work.system.masses", "work.system.x", "work.residual", "work.residual_change"),
+    *("work.posed.axes", "work.posed.offset", "work.posed.moment", "work.posed.inertia", "work.moving.wrench"),
+)
+"""The large parts of the scratch that are written before anything that counts is read from them."""

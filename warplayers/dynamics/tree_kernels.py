@@ -20,29 +20,30 @@ def ball_quaternion(q: wp.array[Any], first: int):
 
 @wp.func
 def pose_nodes(tree: wp.array[Any], q: wp.array[Any], posed: Any):
-    posed.axes[0] = tree[0].origin_axes
+    """In the precision of `posed`."""
+    posed.axes[0] = posed.axes.dtype(tree[0].origin_axes)
     for i in range(1, tree.shape[0]):
         node = tree[i]
         parent_axes = posed.axes[node.parent]
-        axes = node.origin_axes * parent_axes
-        offset = node.origin_position * parent_axes
-        value = q[node.q_index]
+        axes = type(parent_axes)(node.origin_axes) * parent_axes
+        offset = posed.offset.dtype(node.origin_position) * parent_axes
+        value, multiplier = offset.dtype(q[node.q_index]), offset.dtype(node.multiplier)
         if node.motion == Motion.PRISMATIC:
-            slide = node.multiplier * axes[2]
+            slide = multiplier * axes[2]
             posed.slide_axis[i] = slide
             offset += slide * value
         else:
             if node.motion == Motion.REVOLUTE:
-                angle = node.multiplier * value
+                angle = multiplier * value
                 cosine = wp.cos(angle)
                 sine = wp.sin(angle)
                 axes = wp.matrix_from_rows(
                     cosine * axes[0] + sine * axes[1], cosine * axes[1] - sine * axes[0], axes[2]
                 )
             elif node.motion == Motion.SPHERICAL:
-                turn = ball_quaternion(q, node.q_index)
+                turn = wp.quaternion(ball_quaternion(q, node.q_index), dtype=offset.dtype)
                 axes = wp.transpose(wp.quat_to_matrix(turn / wp.length(turn))) * axes
-            posed.spin_axis[i] = node.multiplier * axes[2]
+            posed.spin_axis[i] = multiplier * axes[2]
         posed.axes[i] = axes
         posed.offset[i] = offset
         posed.position[i] = posed.position[node.parent] + offset
@@ -90,8 +91,8 @@ def spread(tree: wp.array[Any], posed: Any, rates: wp.array[Any], twists: Any):
     """Stores in `twists` how the nodes move at the joint rates `rates`."""
     for i in range(1, tree.shape[0]):
         node = tree[i]
-        rate = rates[node.v_index]
         angular = twists.angular[node.parent]
+        rate = angular.dtype(rates[node.v_index])
         linear = twists.linear[node.parent] + wp.cross(angular, posed.offset[i])
         twists.angular[i] = angular + posed.spin_axis[i] * rate
         twists.linear[i] = linear + posed.slide_axis[i] * rate

@@ -1,5 +1,6 @@
 """`Tendon` and `Equality`, which couple joints outside the tree."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -28,6 +29,7 @@ class Tendon:
         sites: In place of `joints`, the names of two or more sites that straight lines join in turn.
         limits: `(lower, upper)` of the length.
         margin: The limits begin to act this much sooner.
+        limit_stiffness: As a `Joint`'s.
         stiffness: The spring's force per unit of length outside `spring_range`.
         spring_range: `(lower, upper)` of the lengths at which the spring is at rest.
         damping: Force per unit of velocity.
@@ -41,6 +43,7 @@ class Tendon:
     sites: Any = ()
     limits: Numbers = UNLIMITED
     margin: float = 0.0
+    limit_stiffness: float = math.inf
     stiffness: float = 0.0
     spring_range: Numbers = (0.0, 0.0)
     damping: float = 0.0
@@ -58,6 +61,8 @@ class Tendon:
             set_fields(self, **{field: checks.number(getattr(self, field), f"{owner}: '{field}'")})
         for field in ("damping", "friction"):
             set_fields(self, **{field: checks.non_negative(getattr(self, field), f"{owner}: '{field}'")})
+        most = checks.non_negative(self.limit_stiffness, f"{owner}: 'limit_stiffness'", infinite=True)
+        set_fields(self, limit_stiffness=most)
         if bool(self.joints) == bool(self.sites):
             found = "both" if self.joints else "neither"
             raise ValueError(f"{owner} needs either 'joints' or 'sites', but has {found}. Give one of them.")

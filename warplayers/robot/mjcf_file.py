@@ -1,6 +1,7 @@
 """A compiled MJCF file, with the names and flags that every part of the reader needs."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,16 @@ class MjcfFile:
 
     def unless_disabled(self, flag: str, value: float) -> float:
         return 0.0 if self.is_disabled(flag) else value
+
+    def stiffness_of(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> float:
+        """That of MuJoCo's soft constraint at rest and at its full impedance. `mobility` is an inverse inertia."""
+        time, ratio = solref
+        if time > 0 and not self.is_disabled("refsafe"):
+            time = max(time, 2 * self.model.opt.timestep)
+        softness = (1 - np.clip(solimp[1], 1e-4, 1 - 1e-4)) * mobility
+        # A negative time is minus the stiffness for a unit of inertia.
+        compliance = softness * (time * ratio) ** 2 if time >= 0 else softness / -time
+        return 1 / compliance if compliance > 0 else math.inf
 
     @property
     def has_passive_forces(self) -> bool:

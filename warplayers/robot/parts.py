@@ -99,6 +99,7 @@ class Joint:
         limits: `(lower, upper)` of a revolute or prismatic joint.
         angle_limit: The largest angle by which a spherical joint turns from its origin, about any axis.
         margin: In simulation, `limits` and `angle_limit` begin to act this much sooner.
+        limit_stiffness: The most effort that they push back with, per unit beyond them. The step has its own bound too.
         effort_limit: The largest effort.
         velocity_limit: The largest speed.
         reference: The value at which a one-coordinate joint has not moved from its origin.
@@ -126,6 +127,7 @@ class Joint:
     limits: Numbers = UNLIMITED
     angle_limit: float = math.inf
     margin: float = 0.0
+    limit_stiffness: float = math.inf
     effort_limit: float = math.inf
     velocity_limit: float = math.inf
     reference: float = 0.0
@@ -162,8 +164,9 @@ class Joint:
         )
         for field in ("reference", "multiplier", "offset", "margin", "stiffness"):
             set_fields(self, **{field: checks.number(getattr(self, field), f"{owner}: '{field}'")})
-        for field in ("angle_limit", "effort_limit", "velocity_limit", "armature", "damping", "friction"):
-            value = checks.non_negative(getattr(self, field), f"{owner}: '{field}'", infinite=field.endswith("limit"))
+        bounds = ("angle_limit", "limit_stiffness", "effort_limit", "velocity_limit")
+        for field in (*bounds, "armature", "damping", "friction"):
+            value = checks.non_negative(getattr(self, field), f"{owner}: '{field}'", infinite=field in bounds)
             set_fields(self, **{field: value})
         for field in ("neutral", "spring_reference"):
             if getattr(self, field) is not None:
