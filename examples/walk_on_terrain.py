@@ -139,9 +139,10 @@ class Task:
         return speed + 200 * rhythm + 50 * height + 5 * turn + 10 * spread + jerk + 0.05 * wobble
 
     def is_down(self, q: jax.Array) -> jax.Array:
+        """A robot that kneels or leans far over counts too: no short window would teach it to get up."""
         trunk = wl.Pose(q[..., :3], q[..., 3:7])
         clearance = trunk.position[..., 2] - self.ground_under(trunk.position)
-        return (clearance < 0.3 * self.height) | (trunk.rotation[..., 2, 2] < 0.5)
+        return (clearance < 0.45 * self.height) | (trunk.rotation[..., 2, 2] < np.cos(np.radians(30)))
 
 
 def new_policy(task: Task, key: jax.Array) -> eqx.nn.MLP:
