@@ -22,7 +22,8 @@ ROBOT = wl.Robot.from_mjcf(
       <geom type="capsule" fromto="0.1 0 0 0.3 0.01 -0.0705" size="0.03" friction="0.6"/>
     </body>
   </body>
-  <body name="box" pos="0 0 0.1495" euler="0.1 0.05 20"><freejoint/><geom type="box" size="0.1 0.08 0.05" friction="0.4"/>
+  <body name="box" pos="0 0 0.1495" euler="0.1 0.05 20"><freejoint/>
+    <geom type="box" size="0.1 0.08 0.05" friction="0.4"/>
   </body>
   <body name="ball" pos="2.1 0.3 0.305"><freejoint/><geom size="0.1" condim="6" friction="0.8 0.02 0.01"/></body>
   <body name="can" pos="0 2 0.1115" euler="30 0 0"><freejoint/><geom type="cylinder" size="0.05 0.1"/></body>
