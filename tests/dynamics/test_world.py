@@ -100,7 +100,8 @@ def test_ground_and_scene_take_the_place_of_the_files(options, beside, over):
     assert second == pytest.approx(over, abs=2e-3)
 
 
-def test_a_scene_removes_the_default_plane():
+def test_a_scene_removes_the_default_plane_and_a_law_alone_does_not():
+    assert after(BALL, 1.0, ground=wl.Ground(None, slip=0.1)).q[2] > 0.09
     scene = wl.Scene([dataclasses.replace(TABLE, position=(9, 0, 0))])
     assert after(BALL, 0.5, scene=scene).q[2] < -1
 

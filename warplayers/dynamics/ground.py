@@ -28,7 +28,7 @@ class Ground:
     Stiffness and friction belong to the colliders: see `contact_stiffness` and `friction` of `rigid_body_step`.
 
     Attributes:
-        height: Along the normal, in metres. None sets the force's shape alone: it adds no plane, and removes none.
+        height: Along the normal, in metres. None sets the force's shape alone, and leaves the planes as by default.
         normal: (3,) points out of the ground. It is normalised.
         dissipation: In s/m. The push grows by this share for each m/s of approach, so nothing rebounds faster than
             about its inverse.
@@ -60,11 +60,18 @@ class Ground:
 
 def choose_ground(robot: Robot, ground: Ground | bool | None, *, has_scene: bool) -> tuple[Ground, bool]:
     """The ground in force, and whether an MJCF file's own planes stay."""
-    if ground is None:
-        return Ground(0.0 if _falling_dofs(robot) and not has_scene else None), True
     if isinstance(ground, bool):
         return Ground(0.0 if ground else None), False
-    return ground, ground.height is None
+    if leaves_planes(ground):
+        height = 0.0 if _falling_dofs(robot) and not has_scene else None
+        return dataclasses.replace(ground or Ground(), height=height), True
+    assert ground is not None
+    return ground, False
+
+
+def leaves_planes(ground: Ground | bool | None) -> bool:
+    """Whether the argument says nothing of which planes there are."""
+    return ground is None or (isinstance(ground, Ground) and ground.height is None)
 
 
 @functools.lru_cache(maxsize=256)

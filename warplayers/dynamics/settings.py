@@ -15,7 +15,7 @@ from warplayers._support.arrays import precision
 from warplayers.collision.tables import checked_collider_sizes
 from warplayers.dynamics import arguments
 from warplayers.dynamics.advance import Static, advance, collider_kinds
-from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults
+from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults, leaves_planes
 from warplayers.dynamics.row_values import actuator_defaults
 from warplayers.dynamics.rows import Choices
 from warplayers.dynamics.state import RigidBodyState
@@ -117,7 +117,7 @@ def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: b
 
 def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:
     robot = settings.robot
-    if settings.ground is None and around.ground.height is not None and robot._is_from_mjcf:
+    if leaves_planes(settings.ground) and around.ground.height is not None and robot._is_from_mjcf:
         candidates = find_candidates(robot, around)
         if candidates.touches[candidates.pair_count :].any():
             message = f"the file of robot {robot.name!r} has no floor, but the step puts one at z = 0.\n"

@@ -6,7 +6,7 @@ import warp as wp
 
 from warplayers.collision.contacts.patch_kernels import Candidate
 from warplayers.collision.contacts.point_kernels import DEEPEST, SHARES, Point, packed, words
-from warplayers.collision.convex_kernels import ZERO, Shape
+from warplayers.collision.convex_kernels import Shape
 
 SPARE_SPEED = 0.3
 """What a step may add to a point's speed of approach, in m/s."""
@@ -39,8 +39,9 @@ def greatest_approach(encounter: Encounter, a: Shape, b: Shape) -> wp.float64:
 
 @wp.func
 def is_in_reach(encounter: Encounter, point: Point) -> bool:
+    """A point that has just left counts too, since the law of a bounce spans the last step."""
     approach = wp.dot(encounter.linear + wp.cross(encounter.angular, point.on_a), point.normal)
-    return point.distance - encounter.margin <= encounter.dt * (wp.max(approach, ZERO) + wp.float64(SPARE_SPEED))
+    return point.distance - encounter.margin <= encounter.dt * (wp.abs(approach) + wp.float64(SPARE_SPEED))
 
 
 @wp.func(inline=False)

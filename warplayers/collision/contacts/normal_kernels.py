@@ -181,11 +181,11 @@ def over_box_face(a: Shape, box: Shape, hulls: Hulls, limit: wp.float64) -> Near
             best_place = place
         axis += 1
     nearest = Nearest(best, -side_of(offset[best_axis]) * axis_of(box, best_axis), Feature())
-    # A point that has sunk in must be nearest to this face too.
-    excess = wp.abs(best_place) - box.half
-    if best <= limit and wp.max(excess[(best_axis + 1) % 3], excess[(best_axis + 2) % 3]) <= wp.min(
-        best + a.radius, ZERO
-    ):
+    # A corner that has sunk in must be nearest to this face too. A round surface need only be over it.
+    excess, sunk = wp.abs(best_place) - box.half, wp.min(best + a.radius, ZERO)
+    if a.kind == ELLIPSOID and best > -SHALLOW * wp.min(a.half):
+        sunk = ZERO
+    if best <= limit and wp.max(excess[(best_axis + 1) % 3], excess[(best_axis + 2) % 3]) <= sunk:
         if best + a.radius > -box.half[best_axis]:
             face = box_corners(best_axis, offset[best_axis] >= ZERO)
             nearest.feature = feature_of(

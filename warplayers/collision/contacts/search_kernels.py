@@ -2,9 +2,9 @@
 # mypy: disable-error-code="return-value, type-var, call-arg"
 """The op that lists the contact points' features. It is not differentiated.
 
-Each collider has a *bound*: a box with a radius, which turns with it. Round that and the way that it goes in the step
-lies a box along the world's axes. Those are kept in *blocks*, so that one vector instruction compares a collider with a
-whole block. Pairs whose boxes meet are tested by their bounds, and only the few that pass are placed exactly.
+Each collider has a *bound*: a box with a radius, which turns with it. Round that and the way that it goes in this step
+and the last lies a box along the world's axes. Those are kept in *blocks*, so that one vector instruction compares a
+collider with a whole block. Pairs whose boxes meet are tested by their bounds, and only those that pass are placed.
 """
 
 import functools
@@ -107,7 +107,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         )
         extent = wp.abs(axes[0]) * half[0] + wp.abs(axes[1]) * half[1] + wp.abs(axes[2]) * half[2]
         extent += vec3(extents[3] + swing + bounds.margins[slot] + dt * real(SPARE_SPEED))
-        lower, upper = centre - extent + wp.min(travel, vec3()), centre + extent + wp.max(travel, vec3())
+        lower, upper = centre - extent - wp.abs(travel), centre + extent + wp.abs(travel)
         total = centre + extent + travel
         if not wp.abs(total[0] + total[1] + total[2]) < real(wp.inf):
             lower = vec3(real(wp.nan))
