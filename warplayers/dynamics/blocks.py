@@ -16,7 +16,6 @@ class Grouping(NamedTuple):
     places: np.ndarray  # (nv, 2) each velocity's block, and its place in that.
     node_places: np.ndarray  # (N, 2) likewise.
     last_blocks: np.ndarray  # (N,) the last of the blocks that move a node, or -1.
-    path_lengths: np.ndarray  # (N,) how often the way from a node to the world enters a block.
     couplings: list[tuple[int, int]]  # Those of the tree.
 
 
@@ -37,23 +36,31 @@ def group_velocities(robot: Robot) -> Grouping:
             places[dof] = len(blocks) - 1, len(blocks[-1])
             blocks[-1].append(dof)
     node_places = np.concatenate([[(-1, 0)], places[nodes.v_index[1:]]]).astype(np.int32)
-    lengths = np.zeros(len(sizes), np.int32)
-    for node, parent in list(enumerate(nodes.parent.tolist()))[1:]:
-        lengths[node] = lengths[parent] + (node_places[node, 0] != node_places[parent, 0])
     last_blocks, couplings = tree_couplings(nodes.parent, node_places[1:, 0].tolist())
     dofs = np.array([block + [-1] * (3 - len(block)) for block in blocks], np.int32)
-    return Grouping(dofs, places, node_places, last_blocks, lengths, couplings)
+    return Grouping(dofs, places, node_places, last_blocks, couplings)
 
 
 def path_blocks(robot: Robot, node: int) -> list[int]:
-    """The blocks that the way from a node to the world enters, in turn."""
+    """The blocks that the way from the world to a node enters, in turn."""
     parents, node_places = align_tree(robot).nodes.parent, group_velocities(robot).node_places
     blocks: list[int] = []
     while node:
         if blocks[-1:] != [node_places[node, 0]]:
             blocks.append(node_places[node, 0])
         node = parents[node]
-    return blocks
+    return blocks[::-1]
+
+
+def count_blocks(robot: Robot, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For pairs of nodes, how often the walk of `build_jacobian` enters a block."""
+    parents, node_blocks = align_tree(robot).nodes.parent, group_velocities(robot).node_places[:, 0]
+    counts, blocks = np.zeros(len(first), np.int32), np.full(len(first), -1)
+    while (walks := first != second).any():
+        first, second = np.maximum(first, second), np.minimum(first, second)
+        counts += walks & (node_blocks[first] != blocks)
+        blocks, first = node_blocks[first], np.where(walks, parents[first], first)
+    return counts
 
 
 def lay_out_blocks(robot: Robot, couplings: Iterable[Sequence[int]]) -> dict[str, Any]:

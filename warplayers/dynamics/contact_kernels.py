@@ -91,7 +91,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         if wp.static(has_list):
             return state.block_count[c]
         else:
-            return model.spheres[c].block_count
+            return model.pairs.block_count[c]
 
     @wp.func
     def block_of(model: Any, state: Any, c: int, i: int):
@@ -157,11 +157,16 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
 
     @wp.func
     def build_jacobian(model: Any, posed: Any, state: Any, c: int, pair: int, first_arm: Any, second_arm: Any):
-        """Walks from the two nodes to where their branches meet. A row of a block is one velocity's column."""
+        """Walks from the two nodes to where their branches meet. A row of a block is one velocity's column.
+
+        The blocks are stored from the root on, so that examples whose contacts differ still agree on the first few.
+        """
         first, second = int(model.pairs.first_node[pair]), int(model.pairs.second_node[pair])
         arm, other_arm = type(first_arm)(first_arm), type(first_arm)(second_arm)
         sign = first_arm.dtype(1.0)
-        block, count, columns = int(-1), int(0), wp.outer(first_arm, first_arm)
+        block, i, columns = int(-1), int(model.pairs.block_count[pair]), wp.outer(first_arm, first_arm)
+        if wp.static(has_list):
+            state.block_count[c] = i
         while first != second:
             if wp.static(has_list):
                 if first < second:
@@ -169,18 +174,17 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             place = model.blocks.node_places[first]
             if place[0] != block:
                 block = place[0]
-                count += 1
+                i -= 1
                 columns = type(columns)()
-                if wp.static(has_list):
-                    state.blocks[c, count - 1] = block
             column = sign * column_of(posed, first, arm, is_spin(model, c))
             for k in range(3):
                 columns[k] = wp.where(place[1] == k, columns[k] + column, columns[k])
-            state.jacobian[c, count - 1] = columns
             arm += posed.offset[first]
             first = model.tree[first].parent
-        if wp.static(has_list):
-            state.block_count[c] = count
+            if first == second or model.blocks.node_places[wp.max(first, second)][0] != block:
+                state.jacobian[c, i] = columns
+                if wp.static(has_list):
+                    state.blocks[c, i] = block
 
     @wp.func
     def is_near(model: Any, inputs: Any, work: Any, c: int, depth: Any, arm: Any, margin: wp.float64):
@@ -218,6 +222,11 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             pair = pair_of(model, inputs, c)
             build_jacobian(model, work.posed, state, c, pair, arm, second_arm)
             if wp.static(has_list):
+                # The tree itself couples the blocks on the way from one node to the world.
+                if wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
+                    for i in range(state.block_count[c]):
+                        for j in range(i):
+                            use(work.system, model.blocks.sparsity.address[state.blocks[c, i], state.blocks[c, j]])
                 state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
                 state.across[c] = ONE
                 state.along[c] = -ONE
@@ -288,19 +297,18 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
                 if forces.shape[0] > 0:
                     force = resistance * wp.vec3d(forces[c])
             state.force[c] = force
-            count = block_count(model, state, c)
-            for i in range(count):
+            for i in range(block_count(model, state, c)):
                 block = block_of(model, state, c, i)
                 jacobian = wp.mat33d(state.jacobian[c, i])
                 system.x[block] += jacobian * force
                 response = jacobian * resistance
-                # Mimic joints can put a slot's blocks out of order, and repeat them.
-                for j in range(count):
+                for j in range(i + 1):
                     column = block_of(model, state, c, j)
-                    if column <= block:
-                        e = model.blocks.sparsity.address[block, column]
-                        system.hessian[e] += response * wp.transpose(wp.mat33d(state.jacobian[c, j]))
-                        use(system, e)
+                    product = response * wp.transpose(wp.mat33d(state.jacobian[c, j]))
+                    # Mimic joints can put a slot's blocks out of order, and repeat them.
+                    if j < i and column >= block:
+                        product = wp.where(column == block, product, wp.mat33d()) + wp.transpose(product)
+                    system.hessian[model.blocks.sparsity.address[block, column]] += product
 
     @wp.func
     def measure_contacts(model: Any, inputs: Any, work: Any):

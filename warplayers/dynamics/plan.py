@@ -8,7 +8,7 @@ import numpy as np
 
 from warplayers.collision.contacts import ContactTables, contact_tables
 from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
-from warplayers.dynamics.blocks import group_velocities, lay_out_blocks, path_blocks
+from warplayers.dynamics.blocks import count_blocks, group_velocities, lay_out_blocks, path_blocks
 from warplayers.dynamics.ground import Ground
 from warplayers.dynamics.inertia import typical_diagonal
 from warplayers.dynamics.rows import Choices, Rows, build_rows
@@ -48,46 +48,40 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
     rows, candidates, plane = build_rows(robot, choices), find_candidates(robot, around), lone_plane(robot, around)
     tree = align_tree(robot) if plane in (None, (Z, 0.0)) else align_tree(robot, *plane)
     nodes, rotations, positions = collider_mounts(robot, tree)
-    grouping, count = group_velocities(robot), candidates.pair_count
+    count = candidates.pair_count
     first_nodes = nodes[candidates.first]
     second_nodes = np.where(np.arange(len(first_nodes)) < count, nodes[candidates.second], 0).astype(np.int32)
+    block_counts = count_blocks(robot, first_nodes, second_nodes)
+
+    on_plane = np.arange(0) if plane is None else np.flatnonzero(candidates.touches)
+    kept, spheres = _spheres(robot, candidates, on_plane, rotations, positions)
+    sphere_blocks = np.zeros((len(kept), block_counts[candidates.touches].max(initial=0)), np.int32)
+    for blocks, row in zip(sphere_blocks, kept, strict=True):
+        blocks[: block_counts[row]] = path_blocks(robot, first_nodes[row])
 
     tables, capacity = None, 0
     if plane is None:
+        kept = np.arange(len(first_nodes))
         pairs = np.column_stack([candidates.first, candidates.second])[:count]
         by_shape = (column[count:].reshape(len(nodes), -1) for column in (candidates.touches, candidates.margin))
         mounts = nodes, positions, rotations
         tables = contact_tables(owner, robot.colliders, *mounts, pairs, candidates.margin[:count], *by_shape)
-        capacity = min(
-            tables.most_contacts, _usual_capacity(robot, candidates) if max_contacts is None else max_contacts
-        )
-        kept = np.arange(len(first_nodes))
-        lengths = (grouping.path_lengths[first_nodes] + grouping.path_lengths[second_nodes])[candidates.touches]
-        spheres, blocks = (
-            _spheres(robot, candidates, np.arange(0), rotations, positions)[1],
-            np.zeros((0, lengths.max())),
-        )
-        spheres["block_count"] = np.zeros(0, np.int32)
-    else:
-        kept, spheres = _spheres(robot, candidates, np.flatnonzero(candidates.touches), rotations, positions)
-        spheres["block_count"] = grouping.path_lengths[first_nodes[kept]]
-        blocks = np.zeros((len(kept), spheres["block_count"].max(initial=0)))
-        for row, node in zip(blocks, first_nodes[kept], strict=True):
-            row[: grouping.path_lengths[node]] = path_blocks(robot, node)
+        capacity = min(tables.most_contacts, max_contacts or _usual_capacity(robot, candidates))
 
-    touching = grouping.last_blocks[np.column_stack([first_nodes, second_nodes])[:count]]
+    coupled = group_velocities(robot).last_blocks[np.column_stack([first_nodes, second_nodes])[:count]]
+    columns = {name: getattr(candidates, name) for name in ("first", "second", "friction", "spin")}
+    columns |= {"first_node": first_nodes, "second_node": second_nodes, "block_count": block_counts}
     model = _contact_law(around.ground) | {
         "tree": tree.nodes,
         "sparsity": build_sparsity(robot),
-        "blocks": lay_out_blocks(robot, [*rows.couplings, *np.unique(touching, axis=0).tolist()]),
+        "blocks": lay_out_blocks(robot, [*rows.couplings, *np.unique(coupled, axis=0).tolist()]),
         "joints": _joints(robot),
         "rows": rows.table,
         "row_blocks": rows.entry_blocks,
         "term_bounds": rows.terms.bounds,
-        "pairs": {name: getattr(candidates, name)[kept] for name in ("first", "second", "friction", "spin")}
-        | {"first_node": first_nodes[kept], "second_node": second_nodes[kept]},
+        "pairs": {name: column[kept] for name, column in columns.items()},
         "spheres": spheres,
-        "sphere_blocks": blocks.astype(np.int32),
+        "sphere_blocks": sphere_blocks,
         "is_spin": np.array([False, True] if candidates.spin[candidates.touches].any() else [False]),
     }
     links = robot.collider_links[np.column_stack([candidates.first, candidates.second])]
@@ -105,7 +99,7 @@ def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
 def _spheres(
     robot: Robot, candidates: Candidates, rows: np.ndarray, rotations: np.ndarray, positions: np.ndarray
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The spheres that these rows' colliders come down to: the row of each, and most of an array of `Sphere`."""
+    """The spheres that these rows' colliders come down to: the row of each, and an array of `Sphere`."""
     owners, centres, radii = [], [], []
     for row in rows:
         index = candidates.first[row]

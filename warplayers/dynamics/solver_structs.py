@@ -82,7 +82,6 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         centre: vec3
         radius: real
         margin: real
-        block_count: int
 
     @wp.struct
     class Pairs:
@@ -92,6 +91,7 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         second: wp.array[int]
         first_node: wp.array[int]
         second_node: wp.array[int]
+        block_count: wp.array[int]  # Of its Jacobian.
         # Each side offers a share of its collider's friction plus a base. Then 1 if the greater holds, or else -1.
         friction: wp.array[vec5]
         spin: wp.array[vec2]  # Torsional and rolling friction.
