@@ -152,14 +152,25 @@ def test_the_lesser_friction_holds(own, tables, given, expected):
     assert (3 - v[0]) / (0.2 * G) == pytest.approx(expected, rel=0.01)
 
 
-def test_a_given_friction_replaces_a_files_and_a_learned_one_scales_it():
+def test_one_friction_replaces_a_files_and_the_colliders_own_scale_it():
     scenery = FLOOR.replace("/>", ' pos="0 0 -1"/>') + '<geom type="box" size="4 4 .5" pos="0 0 -.5" friction=".4"/>'
     robot = from_text(ball('type="box" friction=".2"', scenery, z=0.0495).replace('size=".1"', 'size=".2 .2 .05"'))
     start = at_rest(robot)._replace(v=np.array([3.0, 0, 0, 0, 0, 0]))
     layer = layers("equinox").RigidBodyStep(robot, 0.2, 100, learn="friction")
     halved = dataclasses.replace(layer, params={"friction": jnp.log(jnp.array([0.5]))})
-    ends = [after(robot, 0.2, start.v), after(robot, 0.2, start.v, friction=0.1), layer(start), halved(start)]
-    np.testing.assert_allclose([(3 - end.v[0]) / (0.2 * G) for end in ends], [0.4, 0.1, 0.4, 0.2], rtol=0.01)
+    given = (None, 0.1, [robot.colliders[0].friction], halved.physical()["friction"])
+    ends = [after(robot, 0.2, start.v, friction=friction) for friction in given]
+    ends += [layer(start), halved(start), dataclasses.replace(layer, friction=0.1)(start)]
+    expected = [0.4, 0.1, 0.4, 0.2, 0.4, 0.2, 0.1]
+    np.testing.assert_allclose([(3 - end.v[0]) / (0.2 * G) for end in ends], expected, rtol=0.01)
+
+
+@pytest.mark.parametrize(("slab", "expected"), [('condim="1" priority="1"', 0.0), ('friction=".3"', 0.5)])
+def test_the_colliders_own_friction_changes_no_pair(slab, expected):
+    scenery = FLOOR + f'<body><geom type="box" size="4 4 .5" {slab}/></body>'
+    robot = from_text(ball('type="box" friction=".5"', scenery, z=0.5495).replace('size=".1"', 'size=".2 .2 .05"'))
+    v = after(robot, 0.2, [3, 0, 0, 0, 0, 0], friction=[collider.friction for collider in robot.colliders]).v
+    assert (3 - v[0]) / (0.2 * G) == pytest.approx(expected, abs=0.01)
 
 
 def test_a_list_of_contacts_gives_what_the_lone_plane_gives(x64):

@@ -62,7 +62,7 @@ def non_negative(owner: str, name: str, array: Any) -> Any:
     return array
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return not isinstance(value, list | tuple | Mapping) and np.ndim(value) == 0
 
 
@@ -70,7 +70,7 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
     """(nv,) from an array, a mapping by joint name, or one number for every joint but those of the base."""
     if value is None:
         return default.copy()
-    if _is_number(value):
+    if is_number(value):
         base = base_dofs(robot)
         value = np.where(base, default, 0) + ~base * non_negative(
             owner, name, shaped(owner, name, value, (), "a number")
@@ -84,19 +84,18 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
     return non_negative(owner, name, velocity(owner, name, value, robot))
 
 
-def per_collider(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> tuple[Any, tuple[int, ...]]:
-    """(C,) from one number, or an array for all colliders or for `ground_colliders`; and the colliders that it gave."""
+def per_collider(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
+    """(C,) from one number, or from an array for all colliders or for `ground_colliders`."""
     if value is None:
-        return default.copy(), ()
-    if _is_number(value):
+        return default.copy()
+    if is_number(value):
         value = np.ones_like(default) * non_negative(owner, name, shaped(owner, name, value, (), "a number"))
     array, rows, meaning = real_array(owner, name, value), ground_colliders(robot), "one entry for each collider"
     if array.shape == default.shape:
-        return non_negative(owner, name, array), tuple(range(len(default)))
+        return non_negative(owner, name, array)
     if len(rows) < len(default):
         meaning += f" that can touch the floor. It may also have one for each of all {len(default)}"
-    array = non_negative(owner, name, of_shape(owner, name, array, rows.shape, meaning))
-    return with_rows(default, rows, array), tuple(rows.tolist())
+    return with_rows(default, rows, non_negative(owner, name, of_shape(owner, name, array, rows.shape, meaning)))
 
 
 def with_rows(array: np.ndarray, rows: np.ndarray, values: Any) -> Any:

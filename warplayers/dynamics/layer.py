@@ -67,8 +67,9 @@ class RigidBodyStepSpec:
                     f"{OWNER}: {name!r} is traced, but a layer's config is static.\n"
                     "To vary or differentiate it, call wl.rigid_body_step."
                 )
-            if name in model.values and getattr(self, name) is not None:
-                value = np.asarray(value)[list(model.given_friction)] if name == "friction" else value
+            if name == "friction" and model.has_one_friction:
+                set_fields(self, friction=float(self.friction))
+            elif name in model.values and getattr(self, name) is not None:
                 set_fields(self, **{name: _as_tuples(np.asarray(value, float), f"{OWNER}: {name!r}")})
         check_inertia(OWNER, self.robot, model.values["armature"], {})
         self._shapes.check()

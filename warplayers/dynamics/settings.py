@@ -40,8 +40,8 @@ class Settings(NamedTuple):
 
 class Model(NamedTuple):
     values: dict[str, Any]  # Arrays, by the names of the arguments.
-    given_friction: tuple[int, ...]
-    rubbing: tuple[int, ...]
+    has_one_friction: bool
+    rubbing: tuple[int, ...]  # The velocities that may have dry friction.
 
 
 def check_timing(owner: str, robot: Any, dt: Any, substeps: Any) -> tuple[Any, int]:
@@ -91,9 +91,8 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
             values[name] = arguments.per_velocity(owner, name, given[name], robot, np.zeros(robot.nv))
     for name in ("armature", "damping"):
         values[name] = arguments.per_velocity(owner, name, given[name], robot, getattr(joints, name))
-    covered = {}
     for name, default in collider_defaults(robot).items():
-        values[name], covered[name] = arguments.per_collider(owner, name, given[name], robot, default)
+        values[name] = arguments.per_collider(owner, name, given[name], robot, default)
     for name, default in actuator_defaults(robot).items():
         if given[name] is not None:
             values[name] = arguments.per_actuator(owner, name, given[name], default)
@@ -102,7 +101,9 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
     dry = joints.friction * dry if isinstance(dry, bool) else dry
     values["joint_friction"] = dry = arguments.per_velocity(owner, "joint_friction", dry, robot, usual)
     rubbing = np.arange(robot.nv) if isinstance(dry, jax.core.Tracer) else np.flatnonzero(np.asarray(dry))
-    return Model(values, covered["friction"], tuple(rubbing.tolist()))
+    # Only within a file does a pair have another friction than its colliders have on the ground.
+    has_one_friction = robot._is_from_mjcf and given["friction"] is not None and arguments.is_number(given["friction"])
+    return Model(values, has_one_friction, tuple(rubbing.tolist()))
 
 
 def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: bool) -> Surroundings:
@@ -112,7 +113,7 @@ def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: b
     elif isinstance(scene, Mesh):
         scene = Scene([scene])
     ground, has_file_planes = choose_ground(settings.robot, settings.ground, has_scene=scene is not None)
-    return Surroundings(ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.given_friction)
+    return Surroundings(ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.has_one_friction)
 
 
 def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:

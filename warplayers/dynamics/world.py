@@ -26,7 +26,7 @@ class Surroundings(NamedTuple):
     has_file_planes: bool
     self_collision: bool | None
     has_changes: bool  # Whether any pose, size or vertex is replaced.
-    given_friction: tuple[int, ...]  # The colliders whose friction the caller gave.
+    has_one_friction: bool  # Whether the caller gave one number for all colliders.
 
 
 class Candidates(NamedTuple):
@@ -59,22 +59,19 @@ def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
     count = len(robot.colliders)
     is_known = np.array([can_be_simulated(collider) for collider in robot.colliders], bool)
     default = collider_defaults(robot)["friction"]
-    is_given = np.isin(np.arange(count), around.given_friction)
 
-    def offer(colliders: np.ndarray, nominal: np.ndarray, counts: Any = True) -> list[np.ndarray]:
-        """A share and a base. What a layer learns scales the nominal friction, and what is given replaces it."""
+    def offer(colliders: np.ndarray, nominal: np.ndarray) -> list[np.ndarray]:
+        """A share and a base. A collider's friction is that against the ground, and its other pairs' scales with it."""
+        if around.has_one_friction:
+            return [np.ones(len(colliders)), np.zeros(len(colliders))]
         own = default[colliders]
-        share = np.where(is_given[colliders], counts, nominal / np.where(own > 0, own, np.inf))
-        return [share, np.where(is_given[colliders] | (own > 0), 0.0, nominal)]
+        return [np.where(own > 0, nominal / np.where(own > 0, own, 1.0), 1.0), np.where(own > 0, 0.0, nominal)]
 
     laws, chosen = _chosen_pairs(robot, around.self_collision)
     chosen &= is_known[robot.collision_pairs].all(axis=1)
     laws = type(laws)(*(column[chosen] for column in laws))
     first, second = robot.collision_pairs[chosen].T
-    # In a file, a side that loses on priority offers nothing.
-    first_counts = ~laws.is_from_file | (laws.first_sliding > 0) | (laws.second_sliding == 0)
-    second_counts = ~laws.is_from_file | (laws.second_sliding > 0) | (laws.first_sliding == 0)
-    sides = [*offer(first, laws.first_sliding, first_counts), *offer(second, laws.second_sliding, second_counts)]
+    sides = [*offer(first, laws.first_sliding), *offer(second, laws.second_sliding)]
     friction = np.column_stack([*sides, np.where(laws.is_from_file, 1.0, -1.0)])
 
     outer = _outer_laws(robot, around)
