@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import warp as wp
 
-from warplayers.core import emit, ir, warp_internals
+from warplayers.core import collector, emit, ir, warp_internals
 from warplayers.core.analysis import cost
 from warplayers.core.leaves import BUILDS
 from warplayers.core.passes import first_additions, forward, index_arithmetic, lanes, reverse
@@ -64,6 +64,7 @@ def _finished(unit: ir.Unit, depth: int, stored: frozenset[Slot]) -> ir.Unit:
 
 
 @functools.cache
+@collector.paused()
 def vectorised_of(recipe: Recipe, depth: int, stored: frozenset[Slot], layout: lanes.Layout) -> lanes.Vectorised:
     is_adjoint = recipe.request is not None
     gradients = {slot.path for slot in recipe.slots if slot.is_gradient and is_adjoint}

@@ -8,7 +8,7 @@ from typing import Any
 
 import warp as wp
 
-from warplayers.core import builtins, frontend, ir
+from warplayers.core import builtins, collector, frontend, ir
 from warplayers.core.analysis import cost
 from warplayers.core.analysis.activity import Flow
 from warplayers.core.analysis.aliases import Aliases
@@ -43,6 +43,7 @@ class Source:
 
 
 class Translation:
+    @collector.paused()
     def __init__(self, source: Source) -> None:
         self.source, self.op_name, self.options = source, source.op_name, source.options
         self.tile_block_dim = source.block_dim or min(TILE_BLOCK_DIM, self.options.most_threads or TILE_BLOCK_DIM)

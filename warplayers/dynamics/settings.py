@@ -113,7 +113,9 @@ def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: b
     elif isinstance(scene, Mesh):
         scene = Scene([scene])
     ground, has_file_planes = choose_ground(settings.robot, settings.ground, has_scene=scene is not None)
-    return Surroundings(ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.has_one_friction)
+    return Surroundings(
+        ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.has_one_friction
+    )
 
 
 def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:

@@ -33,7 +33,8 @@ def module_of(code: str) -> warp_internals.SourceModule:
     source = (
         "#ifndef offsetof\n#define offsetof __builtin_offsetof\n#endif\n" + re.sub(r"#include <.*>", "", api) + code
     )
-    return warp_internals.SourceModule.of_text("warplayers_handler", source)
+    # With the level that kernels have, it shares their precompiled header, which takes a second to make.
+    return warp_internals.SourceModule.of_text("warplayers_handler", source, optimization_level=3)
 
 
 @functools.cache

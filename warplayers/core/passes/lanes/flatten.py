@@ -6,12 +6,14 @@ inlined and the structs split, each variable can have a kind of its own.
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warplayers.core import ir
+from warplayers.core.analysis import borrowing
 from warplayers.core.passes import inline
 from warplayers.core.passes.lanes.effects import as_place, is_whole
 
+Places = dict[ir.Variable, ir.Place]
 _TRANSFERS = ("accumulate", "deduct", "move_gradient")
 
 
@@ -27,6 +29,7 @@ def inlined(unit: ir.Unit) -> ir.Block:
     """The kernel's body, with no call but those of snippets, no `return`, and no label that stands twice."""
 
     end, where = ir.Label(), unit.kernel.location
+    lent = functools.cache(functools.partial(_without_copies, unit, functools.cache(borrowing.borrowed)))
 
     def expand(instruction: ir.Instruction) -> ir.Block:
         callee = unit.callee(instruction)
@@ -37,7 +40,7 @@ def inlined(unit: ir.Unit) -> ir.Block:
             pairs = zip(callee.parameters, instruction.operands, strict=True)
             operands = tuple(as_place(operand) if taken in callee.references else operand for taken, operand in pairs)
             return (dataclasses.replace(instruction, operands=operands),)
-        body = inline.expanded(dataclasses.replace(instruction, guards=()), callee, afresh=True)
+        body = inline.expanded(dataclasses.replace(instruction, guards=()), lent(callee), afresh=True)
         if not callee.body or not isinstance(callee.body[-1], ir.Jump):
             # A function that runs off its end returns zeros.
             body = (*(ir.Instruction("zero", (), (result,), where) for result in instruction.results), *body)
@@ -47,8 +50,32 @@ def inlined(unit: ir.Unit) -> ir.Block:
         is_return = isinstance(node, ir.Jump) and node.keyword == "return"
         return (ir.Jump("break", node.location, end) if is_return else node,)
 
-    body = ir.transformed(ir.rewritten(unit.kernel.body, expand), leave)
+    body = ir.transformed(ir.rewritten(lent(unit.kernel).body, expand), leave)
     return _relabelled((ir.Scope(end, body, where),), {})
+
+
+def _without_copies(unit: ir.Unit, borrowed: Callable[[ir.Function], Places], function: ir.Function) -> ir.Function:
+    """Takes the structs that it borrows by reference. A copy would become an instruction for each of their leaves."""
+    places = borrowed(function)
+
+    def rewrite(instruction: ir.Instruction) -> Iterator[ir.Node]:
+        if not places.keys().isdisjoint(instruction.results):
+            return
+        callee, operands = unit.callee(instruction), list(instruction.operands)
+        for position, operand in enumerate(operands):
+            if isinstance(operand, ir.Place) and operand.root in places:
+                whole = places[operand.root]
+                operands[position] = dataclasses.replace(operand, root=whole.root, parts=whole.parts + operand.parts)
+            elif isinstance(operand, ir.Variable) and operand in places:
+                if callee is not None and callee.parameters[position] in borrowed(callee):
+                    operands[position] = places[operand]
+                else:
+                    operands[position] = copy = ir.Variable(operand.type)
+                    yield ir.Instruction("load", (places[operand],), (copy,), instruction.location)
+        yield dataclasses.replace(instruction, operands=tuple(operands))
+
+    references = function.references.union(parameter for parameter in function.parameters if parameter in places)
+    return dataclasses.replace(function, references=references, body=ir.rewritten(function.body, rewrite))
 
 
 def _relabelled(block: ir.Block, labels: dict[ir.Label | None, ir.Label]) -> ir.Block:
