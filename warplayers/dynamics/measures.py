@@ -43,6 +43,10 @@ class Posture:
     def constant(self, value: Any) -> np.ndarray:
         return np.asarray(value, self.q.dtype)
 
+    def varying(self, value: Any) -> jax.Array:
+        """`value`, batched as `q` is. Under a `vmap` along an Explicit mesh, JAX cannot join arrays that are not."""
+        return value + 0 * self.q[0]
+
     def frame(self, mount: AlignedMount) -> Frame:
         axes = self._nodes["axes"][mount.node]
         position = self._nodes["position"][mount.node] + _applied(axes.T, self.constant(mount.position))
@@ -50,7 +54,7 @@ class Posture:
 
     def efforts(self, path: Sequence[int], point: jax.Array, force: Any, torque: Any) -> jax.Array:
         """(nv,) those of a force on a point and a torque, on the joints of the nodes in `path`."""
-        return (self.jacobian(path, point) * jnp.concatenate([force, torque])[None]).sum(1)
+        return (self.jacobian(path, point) * jnp.concatenate([self.varying(force), self.varying(torque)])[None]).sum(1)
 
     def jacobian(self, path: Sequence[int], point: jax.Array) -> jax.Array:
         """(nv, 6) the velocity of a point and then the spin, which the joints of the nodes in `path` give."""

@@ -81,9 +81,10 @@ def row_inputs(
         own_lengths, jacobians = zip(*(measure.evaluate(posture) for measure in rows.curved), strict=True)
         entries = slice(len(jacobian), None)
         # Only as much of them as their rows have room for. Padding is the index -1, and so the zero at the end.
-        dense = jnp.pad(jnp.stack(jacobians), ((0, 0), (0, 1)))
-        jacobian = jnp.concatenate([jacobian, dense[rows.entry_rows[entries, None] - len(lengths), dofs[entries]]])
-        lengths = jnp.concatenate([lengths, jnp.stack([jnp.asarray(length, q.dtype) for length in own_lengths])])
+        dense = jnp.pad(jnp.stack([posture.varying(row) for row in jacobians]), ((0, 0), (0, 1)))
+        own_entries = dense[rows.entry_rows[entries, None] - len(lengths), dofs[entries]]
+        jacobian = jnp.concatenate([posture.varying(jacobian), own_entries])
+        lengths = jnp.concatenate([posture.varying(lengths), jnp.stack([posture.varying(x) for x in own_lengths])])
     offset, slope = terms.base + terms.by_length * taken(lengths, rows.term_rows), terms.slope
     if terms.late_slope is not None:
         rates = summed_into(len(lengths), rows.entry_rows, (jacobian * (dofs >= 0) * v[dofs]).sum(1))
