@@ -103,6 +103,22 @@ def test_a_bounce_has_the_true_gradient_wherever_in_a_step_it_falls(dissipation,
     np.testing.assert_allclose(slopes, (high - low) / 0.012, rtol=0.35 if dissipation < 5 else 0.6)
 
 
+@pytest.mark.parametrize("dissipation", [0.0, 0.5])
+def test_a_ball_bounces_off_a_table_as_it_does_off_a_plane(dissipation):
+    def heights_and_slopes(**world):
+        def height(start):
+            state = wl.RigidBodyState(jnp.asarray(BALL.neutral).at[2].set(start), jnp.zeros(6))
+            return wl.rigid_body_step(BALL, state, dt=0.36, substeps=180, **world).q[2]
+
+        return jax.vmap(jax.value_and_grad(height))(jnp.linspace(0.5, 0.512, 48))
+
+    table = wl.Scene([wl.Collider("box", (1.0, 1.0, 0.2), position=(0.0, 0.0, -0.1))])
+    on_plane = heights_and_slopes(ground=wl.Ground(dissipation=dissipation))
+    on_table = heights_and_slopes(ground=wl.Ground(None, dissipation=dissipation), scene=table)
+    np.testing.assert_allclose(on_table[0], on_plane[0], atol=1e-5)
+    np.testing.assert_allclose(on_table[1], on_plane[1], rtol=0.01)
+
+
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):
     start = wl.RigidBodyState(np.array([0, 0, 0.11, 0, 0, 0, 1]), np.array([20.0, 0, -3, 0, 0, 0]))
     v = simulate(BALL, start, 100, dt=0.002, friction=0.5, gravity=(0, 0, 0)).v[-1]
