@@ -174,12 +174,12 @@ def test_a_plane_is_a_collider_only_on_the_world():
         tables(1)
 
 
-def test_only_points_that_the_step_can_reach_are_listed():
+def test_only_points_that_the_step_can_reach_or_has_just_left_are_listed():
     wall = wl.Collider("box", (0.001, 1, 1))
     world = World([wl.Collider("sphere", (0.005,))], [wall])
-    velocity = np.array([[0, 0, 0], [60, 0, 0], [40, 0, 0], [-60, 0, 0], [0, 60, 0]])[:, None]
-    found = world.many(np.tile((-0.1055, 0, 0), (5, 1)), velocity=velocity)
-    assert found.count.ravel().tolist() == [0, 1, 0, 0, 0]
+    velocity = np.array([[0, 0, 0], [60, 0, 0], [40, 0, 0], [-60, 0, 0], [-40, 0, 0], [0, 60, 0]])[:, None]
+    found = world.many(np.tile((-0.1055, 0, 0), (6, 1)), velocity=velocity)
+    assert found.count.ravel().tolist() == [0, 1, 0, 1, 0, 0]
     np.testing.assert_allclose(found.depth[1, 0], -0.1)
 
 

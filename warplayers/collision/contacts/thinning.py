@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull, QhullError
 from warplayers.collision.contacts.faces import largest_outlines
 from warplayers.shapes import Mesh
 
-MOST_LOSS, MOST_LOSS_SHARE = 5e-4, 0.01
+MOST_LOSS, MOST_LOSS_SHARE = 2e-4, 0.01
 """How far a vertex that is left out may lie outside the hull's faces: in metres, and over the hull's radius."""
 
 _FEW_VERTICES = 64
