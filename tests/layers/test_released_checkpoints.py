@@ -96,6 +96,14 @@ SHAPES = {
 }
 COLLIDER_SIZES = np.array([(0.1, 0, 0), (0.1, 0.1, 0.1), (0.1, 0, 0)])
 GEOMETRY = {"joint_offsets": offset([0.0, 0.0]), "joint_origins": ((3, 6), moved_origins)}
+DRIVEN = wl.Robot(
+    ROBOT.links,
+    ROBOT.joints,
+    actuators=[
+        wl.Actuator("upper", joint="shoulder", gain=(7, 0, 0), bias=(0.1, -7, -0.2)),
+        wl.Actuator("lower", joint="elbow", gain=(3, 0.4, 0.5), bias=(0, -3, 0)),
+    ],
+)
 
 # For each layer: its arguments, and in the order of the file each parameter's shape and its physical value.
 RELEASED = {
@@ -122,6 +130,16 @@ RELEASED = {
             "friction": log_factor(1, 1, 1),
             "inertia": ((4, 6), deformed_bodies),
             "mass": log_factor(2, 0, 3, 0),
+        },
+    ),
+    "RigidBodyStep in a world": (
+        {"robot": DRIVEN, "dt": 0.01, "scene": SCENE, "joint_friction": [0.5, 0.6]},
+        {
+            "actuator_bias": ((2, 3), lambda stored: np.array([(0.1, -7, -0.2), (0, -3, 0)]) * np.exp(stored)),
+            "actuator_gain": ((2, 3), lambda stored: np.array([(7, 0, 0), (3, 0.4, 0.5)]) * np.exp(stored)),
+            "collider_sizes": ((3, 3), lambda stored: COLLIDER_SIZES * np.exp(stored)),
+            "joint_friction": log_factor(0.5, 0.6),
+            **SHAPES,
         },
     ),
     "ParticleStep": (
