@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from warplayers.collision.contacts import ContactTables, contact_tables
@@ -16,7 +15,7 @@ from warplayers.dynamics.solver_kernels import FREE, LISTED, ON_PLANE
 from warplayers.dynamics.sparsity import build_sparsity
 from warplayers.dynamics.world import Candidates, Surroundings, collider_mounts, find_candidates, lone_plane, spheres_of
 from warplayers.robot import Robot
-from warplayers.robot.tables import Motion
+from warplayers.robot.tables import Motion, in_precision
 
 STICKING = 0.1
 """The kernels' slip, as a share of `Ground.slip`."""
@@ -37,10 +36,7 @@ class Plan(NamedTuple):
 
     def model_in(self, dtype: np.dtype, load_frames: tuple[int, ...]) -> dict[str, Any]:
         nodes, _, positions = self.tree.stacked_mounts(load_frames)
-        model = self.model | {"load_points": {"node": nodes, "position": positions}}
-        return jax.tree.map(
-            lambda x: x.astype(dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x, model
-        )
+        return in_precision(self.model | {"load_points": {"node": nodes, "position": positions}}, dtype)
 
 
 @functools.lru_cache(maxsize=64)

@@ -13,6 +13,7 @@ from warplayers.dynamics.integration import taken
 from warplayers.dynamics.measures import Posture
 from warplayers.dynamics.rows import Rows
 from warplayers.robot import Robot
+from warplayers.robot.tables import in_precision
 
 _LEAST_INERTIA = -1e-7
 """An actuator's negative slope acts at the step's start, as it could leave the step without a solution. Only so much of
@@ -42,7 +43,7 @@ def actuator_defaults(robot: Robot) -> dict[str, np.ndarray]:
 
 def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt: jax.Array) -> Terms:
     """What stays the same through a step's substeps."""
-    terms = jax.tree.map(lambda x: x.astype(dt.dtype) if x.dtype.kind == "f" else x, rows.terms)
+    terms: Any = in_precision(rows.terms, dt.dtype)
     base, by_length, slope, late_slope = terms.base, terms.by_length, terms.firmness + dt * terms.stiffness, None
     if len(rubbing := np.flatnonzero(terms.rubbing >= 0)):
         base = replaced(base, rubbing, model["joint_friction"][terms.rubbing[rubbing]])

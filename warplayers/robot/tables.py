@@ -15,13 +15,14 @@ from enum import IntEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from warplayers._support.transforms import IDENTITY, NO_ROTATION, ZERO, Transform, Vector, compose, plane_axes, scaled
 from warplayers.robot.parts import JOINT_SIZES, SCALAR_JOINTS, UNLIMITED, Joint, Link, Motor, Site, neutral_value
 from warplayers.robot.topology import Drive, depth_first, resolve_mimics
 
-Table = TypeVar("Table", bound=tuple[Any, ...])
+Table = TypeVar("Table")
 
 
 class Motion(IntEnum):
@@ -269,5 +270,9 @@ def _joint_properties(
 
 
 def in_precision(table: Table, dtype: np.dtype) -> Table:
-    """A named tuple of arrays, with its floats as a kernel of that precision takes them."""
-    return type(table)(*(column.astype(dtype) if column.dtype.kind == "f" else column for column in table))
+    """A pytree, with its arrays of floats as a kernel of that precision takes them."""
+
+    def converted(leaf: Any) -> Any:
+        return leaf.astype(dtype) if isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind == "f" else leaf
+
+    return jax.tree.map(converted, table)

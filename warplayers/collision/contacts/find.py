@@ -21,6 +21,7 @@ from warplayers.collision.contacts.tables import ContactTables
 from warplayers.collision.contacts.touch_kernels import touch_op
 from warplayers.collision.contacts.triangle_kernels import ORIENTED, SHEET, SOLID
 from warplayers.collision.tables import obstacles
+from warplayers.robot.tables import in_precision
 from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER, ELLIPSOID, MESH, PLANE, PRECISIONS, SPHERE
 from warplayers.shapes.placed import Placed
 
@@ -77,7 +78,7 @@ def find_contacts(
         raise ValueError(
             f"The contact tables are for {tables.scene_count} shapes, but the scene has {len(scenery['kinds'])}."
         )
-    shapes, bounds, gains = _in_precision((tables.shapes, tables.bounds, tables.size_gains), dtype)
+    shapes, bounds, gains = in_precision((tables.shapes, tables.bounds, tables.size_gains), dtype)
     if collider_sizes is not None:
         shapes["colliders"]["sizes"] = unsplit(collider_sizes).astype(dtype)
     sizes = shapes["colliders"]["sizes"][bounds["colliders"]][:, None]
@@ -101,10 +102,6 @@ def find_contacts(
     )
     records, rows, count = search_op(real, triangles)(*lax.stop_gradient(operands), np.zeros(capacity, np.uint8))
     return ContactList(count, rows, **touch_op(real)(records, count, shapes, nodes, scenery["vertices"]))
-
-
-def _in_precision(tables: Any, dtype: np.dtype) -> Any:
-    return jax.tree.map(lambda array: array.astype(dtype) if array.dtype == np.float64 else array, tables)
 
 
 def _module_of(*arrays: Any) -> Any:
