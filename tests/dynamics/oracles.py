@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime, brentq
 
 from warplayers.dynamics.inertia import typical_diagonal
 
@@ -80,16 +81,30 @@ def check_second_derivatives(function, points, step, tolerance):
             np.testing.assert_allclose(way(*point), expected, tolerance, err_msg=f"{name}, {where}")
 
 
-def coriolis_rule(robot, bias, matrix, v, dt, trees):
+def coriolis_rule(robot, bias, solve, v, dt, trees):
     """The manual's rule for the Coriolis forces `bias(v)`: the efforts in their place, and the joints' brakes.
 
-    `trees` numbers from 1 the tree that each velocity is in, with a minus for one that slides.
+    `solve` gives the velocity at the step's end for such efforts. `trees` numbers from 1 the tree that each velocity is
+    in, with a minus for one that slides.
     """
-    drift, trees = -np.linalg.solve(matrix, bias(v)), np.array(trees)
+    predicted, trees = solve(bias(v)), np.array(trees)
     angles = np.array([np.sum((dt * v[(trees == abs(tree)) & (trees >= 0)]) ** 2) for tree in trees])
-    share = 100 * (trees >= 0) * (dt * dt * drift) ** 2
-    ahead = (v + dt * drift * (1 - 0.5 / (1 + angles))) / (1 + share)
-    return bias(ahead), share * typical_diagonal(robot) / dt
+    lead = 1 - 0.5 / (1 + 0.5 * np.sqrt(angles + 1e-6))
+    ahead = (v + (predicted - v) * lead) / (1 + 10 * (trees >= 0) * (dt * (predicted - v)) ** 2)
+    gap = (trees >= 0) * dt * np.abs(solve(bias(ahead)) - predicted)
+    return bias(ahead), (np.maximum(gap - 3e-4, 0) / 0.01) ** 2 * typical_diagonal(robot) / dt
+
+
+def convex_root(gradient, start):
+    """Where the gradient of a convex function is zero, by Newton's method with exact line searches."""
+    x = start
+    for _ in range(200):
+        update = -np.linalg.solve(approx_fprime(x, gradient, 1e-8), gradient(x))
+        slope = lambda length, x=x, update=update: update @ gradient(x + length * update)
+        if np.abs(update).max() < 1e-11:
+            return x + update
+        x = x + update * (1.0 if slope(1.0) <= 0 else brentq(slope, 0.0, 1.0))
+    raise AssertionError("The oracle found no root.")
 
 
 def _unit(quaternion):

@@ -5,7 +5,7 @@ import pytest
 import warplayers as wl
 from tests.dynamics import models
 from tests.dynamics.models import at_rest, simulate
-from tests.dynamics.oracles import assert_close, coriolis_rule
+from tests.dynamics.oracles import assert_close, convex_root, coriolis_rule
 from warplayers.dynamics import advance, solver_kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not simulate", "ignore:.*settotalmass")
@@ -142,26 +142,34 @@ def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
     options = {"dt": dt, "ground": ground, "limits": False, "contact_stiffness": 3e4, "friction": 0.8}
     trees = np.ones(tangle.nv, int)
     trees[[0, 1, tangle.v_slice("reach").start, *range(tangle.nv)[tangle.v_slice("loose")][:3]]] = -1
+    rest = np.zeros(tangle.nv)
 
-    def run(q, v):
-        end, rest = wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v, np.zeros(tangle.nv)
-        bias = lambda v: wl.inverse_dynamics(tangle, q, v, rest, gravity=(0, 0, 0))
-        coriolis, brakes = coriolis_rule(tangle, bias, wl.mass_matrix(tangle, q), v, dt, trees)
-        needed = wl.inverse_dynamics(tangle, q, rest, (end - v) / dt) + coriolis + brakes * end
-        return end, needed, wl.forward_kinematics(tangle, q, links).position, wl.link_jacobian(tangle, q, links)
-
-    touching = 0
-    for q in tangle.random_configuration(generator, 40):
-        v = generator.standard_normal(tangle.nv) * generator.choice([0.01, 1.0, 10.0])
-        end, needed, position, jacobian = map(np.array, run(q, v))
+    def check(q, v):
+        """Returns how many spheres touch, and how many joints are braked."""
+        matrix, weight = np.array(wl.mass_matrix(tangle, q)), np.array(wl.inverse_dynamics(tangle, q, rest, rest))
+        bias = lambda v: np.array(wl.inverse_dynamics(tangle, q, v, rest, gravity=(0, 0, 0)))
+        jacobian = np.array(wl.link_jacobian(tangle, q, links))
         jacobian = jacobian[:, :3] + np.cross(jacobian[:, 3:], [0, 0, -0.3], axisa=1, axisc=1)
-        depth, before, after = 0.3 - position[:, 2], jacobian @ v, jacobian @ end
+        depth, before = 0.3 - np.array(wl.forward_kinematics(tangle, q, links).position)[:, 2], jacobian @ v
         last = push(depth + dt * before[:, 2], before[:, 2], before[:, 2])
-        drag = 0.8 * last / np.sqrt((after[:, :2] ** 2).sum(1) + (ground.slip / 10) ** 2)
-        force = np.column_stack([-drag[:, None] * after[:, :2], push(depth, before[:, 2], after[:, 2])])
-        np.testing.assert_allclose(needed, np.einsum("sk,skj->j", force, jacobian), atol=1e-7 * (1 + abs(force).max()))
-        touching += (force[:, 2] > 0).sum()
-    assert touching > 80
+
+        def forces(end):
+            after = jacobian @ end
+            drag = 0.8 * last / np.sqrt((after[:, :2] ** 2).sum(1) + (ground.slip / 10) ** 2)
+            return np.column_stack([-drag[:, None] * after[:, :2], push(depth, before[:, 2], after[:, 2])])
+
+        def imbalance(end, efforts):
+            return matrix @ (end - v) / dt + weight + efforts - np.einsum("sk,skj->j", forces(end), jacobian)
+
+        end = np.array(wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v)
+        solve = lambda efforts: convex_root(lambda end: imbalance(end, efforts), end)
+        coriolis, brakes = coriolis_rule(tangle, bias, solve, v, dt, trees)
+        np.testing.assert_allclose(imbalance(end, coriolis + brakes * end), 0, atol=1e-7 * (1 + abs(forces(end)).max()))
+        return (forces(end)[:, 2] > 0).sum(), (brakes > 0).sum()
+
+    speeds = lambda: generator.standard_normal(tangle.nv) * generator.choice([0.01, 1.0, 10.0])
+    touching, braked = np.sum([check(q, speeds()) for q in tangle.random_configuration(generator, 40)], axis=0)
+    assert touching > 80 and braked > 20
 
 
 def test_float32_follows_float64_through_hard_contact(shared, x64):

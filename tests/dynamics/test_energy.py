@@ -46,8 +46,8 @@ def g1(shared):
     return wl.Robot.from_urdf(shared / "robots" / "g1_29dof.urdf", floating_base=True)
 
 
-@pytest.mark.parametrize(("dt", "speed"), [(0.002, 1.0), (0.002, 5.0), (0.01, 3.0), (0.01, 20.0)])
-def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
+def flailing_gains(g1, dt, speed, steps):
+    """The energy at the end over that at the start, for 16 starts."""
     generator = np.random.default_rng(0)
     q, v = g1.random_configuration(generator, 16), speed * generator.standard_normal((16, g1.nv))
     # Seen from a frame that moves with it, or the least error in its momentum would count as energy.
@@ -56,10 +56,21 @@ def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
     # The velocity belongs to the middle of the step that led to q.
     middle = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, -v), dt=dt / 2, armature=1e6, **ALONE).q
     energy = jax.vmap(lambda q, v: v @ wl.mass_matrix(g1, middle(q, v)) @ v)
-    run = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, v), dt=500 * dt, substeps=500, **ALONE)
-    gain = np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
-    assert gain.max() < 1
-    assert speed > 1 or gain.min() > 0.98
+    run = lambda q, v: wl.rigid_body_step(g1, wl.RigidBodyState(q, v), dt=steps * dt, substeps=steps, **ALONE)
+    return np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
+
+
+@pytest.mark.parametrize(
+    ("dt", "speed", "steps"), [(0.002, 1.0, 2500), (0.002, 5.0, 500), (0.01, 3.0, 500), (0.01, 20.0, 500)]
+)
+def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed, steps):
+    assert flailing_gains(g1, dt, speed, steps).max() < 1
+
+
+def test_slow_flailing_keeps_its_energy_but_for_a_ripple_of_the_second_order(g1):
+    coarse, fine = flailing_gains(g1, 0.002, 1.0, 500), flailing_gains(g1, 0.001, 1.0, 1000)
+    assert coarse.min() > 0.98 and coarse.mean() < 1
+    assert np.abs(fine - 1).max() < np.abs(coarse - 1).max() / 3.5
 
 
 @pytest.mark.parametrize("dt", [0.01, 0.05])
@@ -74,6 +85,28 @@ def test_a_pendulum_keeps_its_swing(x64):
     bob = wl.Link("bob", mass=1.0, center_of_mass=(0.3, 0, 0), inertia=(1e-3,) * 3)
     robot = wl.Robot([bob], [wl.Joint("hinge", "continuous", None, "bob", axis=(0, 1, 0))])
     assert simulate(robot, at_rest(robot), 5000, dt=0.002).q[-1000:].max() == pytest.approx(np.pi, abs=1e-3)
+
+
+def flung(**hinge):
+    """A weight on an arm of 0.3 m, which swings out from an upright axle."""
+    links = [wl.Link("axle"), wl.Link("arm", mass=1.0, center_of_mass=(0, 0, -0.3), inertia=(1e-3,) * 3)]
+    swing = wl.Joint("swing", "revolute", "axle", "arm", axis=(0, 1, 0), **hinge)
+    return wl.Robot(links, [wl.Joint("turn", "continuous", None, "axle", axis=(0, 0, 1)), swing])
+
+
+@pytest.mark.parametrize("dt", [0.002, 0.01])
+def test_a_conical_pendulum_keeps_its_angle(dt):
+    speed = np.sqrt(9.81 / 0.3 / np.cos(1.0))
+    start = wl.RigidBodyState(np.array([0.0, 1.0]), np.array([speed, 0.0]))
+    q, v = simulate(flung(limits=(-3.0, 3.0)), start, round(10 / dt), dt=dt)
+    np.testing.assert_allclose([q[-1, 1], v[-1, 0]], [1.0, speed], rtol=1e-4)
+
+
+@pytest.mark.parametrize("dt", [0.002, 0.01])
+def test_an_arm_that_is_flung_against_its_stop_keeps_whirling(dt):
+    start = wl.RigidBodyState(np.array([0.0, 0.8]), np.array([10.0, 0.0]))
+    v = simulate(flung(limits=(0.0, 0.8)), start, round(10 / dt), dt=dt, gravity=(0, 0, 0)).v
+    assert v[-1, 0] == pytest.approx(v[len(v) // 10, 0], rel=1e-4) and 9.9 < v[-1, 0] < 10
 
 
 BALL = models.body(wl.Collider("sphere", 0.1))

@@ -56,7 +56,11 @@ def creature_states():
     found = {name: wl.RigidBodyState(states.q[t], states.v[t]) for name, t in moments.items()}
     q = found["flying"].q.copy()
     q[robot.q_slice("curl")], q[robot.q_slice("neck")] = 0.603, -0.0501
-    return found | {"at its limits": wl.RigidBodyState(q, found["flying"].v)}
+    far = q.copy()
+    far[robot.q_slice("curl")] = 0.9
+    v = found["flying"].v
+    beyond = {"at its limits": (q, v), "far past a limit": (far, v), "whirling": (found["flying"].q, 20 * v)}
+    return found | {name: wl.RigidBodyState(*state) for name, state in beyond.items()}
 
 
 def test_both_modes_match_finite_differences_in_and_out_of_contact(x64, creature_states):
@@ -64,7 +68,8 @@ def test_both_modes_match_finite_differences_in_and_out_of_contact(x64, creature
     points = {name: (everything(robot, state),) for name, state in creature_states.items()}
     for moment, slopes in check_first_derivatives(loss_of(robot), points, 1e-6, 1e-6).items():
         unreached = {name for name, slope in slopes.items() if abs(slope) < 1e-8}
-        assert unreached == ({"0.friction", "0.contact_stiffness"} if moment in ("flying", "at its limits") else set())
+        touches = moment in ("landing", "sliding", "resting")
+        assert unreached == (set() if touches else {"0.friction", "0.contact_stiffness"})
 
 
 def test_gradients_through_mimic_joints_in_contact(x64):

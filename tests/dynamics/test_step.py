@@ -1,6 +1,7 @@
 """The step away from the ground: integration, drives, springs, limits and external forces."""
 
 import functools
+import io
 
 import jax
 import jax.numpy as jnp
@@ -31,21 +32,25 @@ def test_a_trajectory_with_motors_damping_and_external_forces_matches_mujoco(x64
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT.value
     state = wl.RigidBodyState(robot.random_configuration(0), generator.standard_normal(robot.nv))
     damping, rest = model.dof_damping.copy(), np.zeros(robot.nv)
-    oracle.set_state(*state)
-    for control in 2 * generator.standard_normal((30, 2)):
-        torque, (on_tail, on_nose) = generator.standard_normal(robot.nv), generator.standard_normal((2, 6))
-        # MuJoCo takes the Coriolis forces at the step's start, so it is given the difference.
-        q, v = oracle.configuration(), data.qvel.copy()
-        bias = lambda v, q=q: oracle.torque(q, v, rest) - oracle.torque(q, rest, rest)
-        matrix = oracle.mass_matrix(q) + np.diag(model.dof_armature + 0.002 * damping)
-        coriolis, brakes = coriolis_rule(robot, bias, matrix, v, 0.002, [-1, -1, -1, *[1] * 7, -1, 1])
-        data.ctrl, data.qfrc_applied, model.dof_damping = control, torque + bias(v) - coriolis, damping + brakes
+
+    def their_step(q, v, control, torque, on_tail, on_nose, coriolis, brakes=0.0):
+        """MuJoCo takes the Coriolis forces at the step's start, so `torque` cancels those."""
+        data.ctrl, data.qfrc_applied, model.dof_damping = control, torque - coriolis, damping + brakes
         oracle.set_state(q, v)
         mujoco.mj_forward(model, data)
         tail, head, nose = data.body("tail"), data.body("head"), data.site("nose")
         mujoco.mj_applyFT(model, data, on_tail[:3], on_tail[3:], tail.xpos, tail.id, data.qfrc_applied)
         mujoco.mj_applyFT(model, data, on_nose[:3], np.zeros(3), nose.xpos, head.id, data.qfrc_applied)
         mujoco.mj_step(model, data)
+        return data.qvel.copy()
+
+    oracle.set_state(*state)
+    for control in 2 * generator.standard_normal((30, 2)):
+        torque, (on_tail, on_nose) = generator.standard_normal(robot.nv), generator.standard_normal((2, 6))
+        q, v = oracle.configuration(), data.qvel.copy()
+        bias = lambda v, q=q: oracle.torque(q, v, rest) - oracle.torque(q, rest, rest)
+        solve = functools.partial(their_step, q, v, control, torque + bias(v), on_tail, on_nose)
+        solve(*coriolis_rule(robot, bias, solve, v, 0.002, [-1, -1, -1, *[1] * 7, -1, 1]))
         state = wl.rigid_body_step(
             robot, state, torque, dt=0.002, control=control, external={"tail": on_tail, "nose": on_nose[:3]},
             gravity=(1.0, 0.0, -5.0), ground=wl.Ground(-50.0, (0.3, 0.4, 1.0)), limits=False,
@@ -108,6 +113,18 @@ def test_a_limit_holds_against_a_push(push):
     assert states.q[-1, 0] == pytest.approx(bound, abs=2e-3)
     assert abs(states.v[-1, 0]) < 1e-4
     assert abs(run(limits=False).q[-1, 0]) > 40.0
+
+
+@pytest.mark.parametrize("start", [-0.5, -1.5])
+def test_a_joint_that_starts_far_past_its_limit_returns_as_mujocos_does(start):
+    text = """<mujoco><compiler angle="radian"/><option gravity="0 0 0"/><worldbody><body>
+        <joint range="0 9" damping="1" armature="1"/><geom size=".1"/></body></worldbody></mujoco>"""
+    robot = wl.Robot.from_mjcf(io.StringIO(text))
+    oracle = MuJoCo(robot, text)
+    oracle.set_state(np.array([start]), np.zeros(1))
+    oracle.mujoco.mj_step(oracle.model, oracle.data, 100)
+    travel = simulate(robot, at_rest(robot, [start]), 100).q[-1, 0] - start
+    assert travel == pytest.approx(oracle.data.qpos[0] - start, rel=0.15)
 
 
 def test_a_control_on_its_bound_keeps_its_gradient():

@@ -17,6 +17,7 @@ from warplayers.dynamics.equations import cast, efforts_at_rest
 from warplayers.dynamics.inertia import Bodies, merge_links, summed_into
 from warplayers.dynamics.integration import displaced, displacement, driven_target
 from warplayers.dynamics.measures import Posture
+from warplayers.dynamics.midpoint_kernels import STAGE_COUNT
 from warplayers.dynamics.motion_kernels import check_room, link_wrenches_op, node_motion_op
 from warplayers.dynamics.plan import Plan, build_plan
 from warplayers.dynamics.row_values import clipped, held_terms, row_efforts, row_inputs
@@ -87,7 +88,7 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
             motion = node_motion_op(dtype)(in_precision(plan.tree.nodes, dtype), q, lax.stop_gradient(v))
         found, is_sound = _find_contacts(static, motion, dt, scene, model.get("collider_sizes"))
         inputs = fixed | {"q": q, "v": v, "torque": torque * is_sound, "rows": rows, "contacts": found}
-        solved = step_dynamics_op(dtype, plan.kind, static.with_contacts)(solver_model, inputs, 2)
+        solved = step_dynamics_op(dtype, plan.kind, static.with_contacts)(solver_model, inputs, STAGE_COUNT)
         v = v + dt * solved["a"]
         state = RigidBodyState(displaced(robot, q, dt * v), v)
         if not static.with_contacts:

@@ -58,10 +58,8 @@ def contacts_adjoint_function(has_list: bool) -> Any:
         return by_point
 
     @wp.func
-    def contacts_adjoint(
-        model: Any, inputs: Any, a: wp.array[wp.vec3d], seeds: Any, work: Any, back: Any, adj_inputs: Any
-    ):
-        """Differentiates minus the power of the forces on the virtual rates, less `seeds`, at fixed accelerations."""
+    def contacts_adjoint(model: Any, inputs: Any, is_last: bool, seeds: Any, work: Any, back: Any, adj_inputs: Any):
+        """As `rows_adjoint`."""
         state, pairs, real, dt = work.contacts, model.pairs, adj_inputs.dt, wp.float64(inputs.dt[0])
         count = slot_count(model, inputs)
         by_load = wp.float64(0.0)
@@ -77,13 +75,14 @@ def contacts_adjoint_function(has_list: bool) -> Any:
                 continue
             force, resistance = contact_force(model, state, c, dt)
             moved = velocity_of(model, state, c, work.system.x)
-            if seeds.shape[0] > 0:
+            if is_last and seeds.shape[0] > 0:
                 moved -= wp.vec3d(seeds[c])
             sliding = sliding_of(state, c, velocity)
             inverse = ONE / smooth_speed(model, sliding)
             by_grip = wp.dot(sliding_of(state, c, moved), sliding) * inverse
             by_end, by_first, by_normal = resistance * moved, wp.vec3d(), wp.vec3d()
-            by_dt = wp.dot(by_end, velocity_of(model, state, c, a))
+            acceleration = velocity_of(model, state, c, work.a)
+            by_dt = wp.dot(by_end, acceleration)
             by_depth = wp.float64(0.0)
             if is_spin(model, c):
                 by_load = by_grip * wp.float64(wp.max(pairs.spin[pair])) / SPIN_LEVER
@@ -113,7 +112,7 @@ def contacts_adjoint_function(has_list: bool) -> Any:
                 if wp.static(has_list):
                     adj_inputs.contacts.weight[c // model.is_spin.shape[0]] += real.dtype(by_stiffness * series)
                     by_normal = -stiffness * (push.value * moved + by_push * push.by_speed * velocity)
-                    by_normal -= by_first_speed * (velocity - dt * velocity_of(model, state, c, a))
+                    by_normal -= by_first_speed * (velocity - dt * acceleration)
             adj_inputs.dt[0] += real.dtype(by_dt)
             for i in range(block_count(model, state, c)):
                 back.adj_velocity[block_of(model, state, c, i)] += wp.mat33d(state.jacobian[c, i]) * (by_end + by_first)

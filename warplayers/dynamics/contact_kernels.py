@@ -20,7 +20,7 @@ from typing import Any
 import warp as wp
 
 from warplayers.dynamics.block_kernels import block_functions
-from warplayers.dynamics.law_kernels import HALF, ONE, TWO, ZERO, Law, has_touched, last_push, push_of
+from warplayers.dynamics.law_kernels import HALF, ONE, TWO, ZERO, Law, has_touched, last_push, push_of, relative_change
 from warplayers.dynamics.tree_kernels import point_velocity
 
 IDLE, NEAR, GRIPPING = range(3)
@@ -207,50 +207,61 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             return ONE
 
     @wp.func
-    def activate_contacts(model: Any, inputs: Any, margin: wp.float64, work: Any):
-        """Sets up more slots, and returns how many. A sphere gets one if `margin` more speed would engage it."""
+    def set_up_slot(
+        model: Any, inputs: Any, work: Any, c: int, depth: Any, arm: Any, second_arm: Any, last_load: wp.float64
+    ):
+        """Returns the last step's push, which the next slot takes as `last_load` if it is this one's spin."""
         state, law, dt = work.contacts, contact_law(model), wp.float64(inputs.dt[0])
+        load = wp.float64(0.0)
+        pair = pair_of(model, inputs, c)
+        build_jacobian(model, work.posed, state, c, pair, arm, second_arm)
+        if wp.static(has_list):
+            # The tree itself couples the blocks on the way from one node to the world.
+            if wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
+                for i in range(state.block_count[c]):
+                    for j in range(i):
+                        use(work.system, model.blocks.sparsity.address[state.blocks[c, i], state.blocks[c, j]])
+            state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
+            state.across[c] = ONE
+            state.along[c] = -ONE
+        if is_spin(model, c):
+            spin = wp.vec2d(model.pairs.spin[pair])
+            lever = SPIN_LEVER / wp.max(spin)
+            state.across[c] = lever * spin[1]
+            state.along[c] = lever * (spin[0] - spin[1])
+            state.grip[c] = last_load / lever
+            state.stiffness[c] = ZERO
+            state.depth[c] = ZERO
+            state.first_speed[c] = ZERO
+            work.modes[c] = GRIPPING
+        else:
+            speed = -along_normal(state, c, velocity_of(model, state, c, work.first_velocity))
+            stiffness, _by_first, _by_second = series_shares(model.pairs, pair, inputs.stiffness)
+            stiffness *= weight_of(model, inputs, c)
+            load = stiffness * last_push(law, wp.float64(depth), speed, dt).value
+            first, second, share = offers(model.pairs, pair, inputs.friction)
+            state.grip[c] = (share * first + (ONE - share) * second) * load
+            state.stiffness[c] = stiffness
+            state.depth[c] = wp.float64(depth)
+            state.first_speed[c] = speed
+            work.modes[c] = wp.where(has_touched(law, wp.float64(depth), speed, dt), GRIPPING, NEAR)
+        return load
+
+    @wp.func
+    def activate_contacts(model: Any, inputs: Any, margin: wp.float64, is_afresh: bool, work: Any):
+        """As `activate_rows`. A sphere gets a slot if `margin` more speed would engage it."""
+        state = work.contacts
         count = int(0)
         load = wp.float64(0.0)
         for c in range(slot_count(model, inputs)):
-            if work.modes[c] != IDLE:
-                continue
-            depth, arm, second_arm = place_of(model, inputs, work.posed, c)
-            if not is_near(model, inputs, work, c, depth, arm, margin):
+            if work.modes[c] == IDLE:
+                depth, arm, second_arm = place_of(model, inputs, work.posed, c)
+                if not is_near(model, inputs, work, c, depth, arm, margin):
+                    continue
+                load = set_up_slot(model, inputs, work, c, depth, arm, second_arm, load)
+            elif not is_afresh:
                 continue
             count += 1
-            pair = pair_of(model, inputs, c)
-            build_jacobian(model, work.posed, state, c, pair, arm, second_arm)
-            if wp.static(has_list):
-                # The tree itself couples the blocks on the way from one node to the world.
-                if wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
-                    for i in range(state.block_count[c]):
-                        for j in range(i):
-                            use(work.system, model.blocks.sparsity.address[state.blocks[c, i], state.blocks[c, j]])
-                state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
-                state.across[c] = ONE
-                state.along[c] = -ONE
-            if is_spin(model, c):
-                spin = wp.vec2d(model.pairs.spin[pair])
-                lever = SPIN_LEVER / wp.max(spin)
-                state.across[c] = lever * spin[1]
-                state.along[c] = lever * (spin[0] - spin[1])
-                state.grip[c] = load / lever
-                state.stiffness[c] = ZERO
-                state.depth[c] = ZERO
-                state.first_speed[c] = ZERO
-                work.modes[c] = GRIPPING
-            else:
-                speed = -along_normal(state, c, velocity_of(model, state, c, work.first_velocity))
-                stiffness, _by_first, _by_second = series_shares(model.pairs, pair, inputs.stiffness)
-                stiffness *= weight_of(model, inputs, c)
-                load = stiffness * last_push(law, wp.float64(depth), speed, dt).value
-                first, second, share = offers(model.pairs, pair, inputs.friction)
-                state.grip[c] = (share * first + (ONE - share) * second) * load
-                state.stiffness[c] = stiffness
-                state.depth[c] = wp.float64(depth)
-                state.first_speed[c] = speed
-                work.modes[c] = wp.where(has_touched(law, wp.float64(depth), speed, dt), GRIPPING, NEAR)
             velocity = velocity_of(model, state, c, work.velocity)
             sliding = sliding_of(state, c, velocity)
             state.velocity[c] = velocity
@@ -281,7 +292,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         return normal * (stiffness * push.value) - pull, resistance - turning - wp.transpose(turning)
 
     @wp.func
-    def linearise_contacts(model: Any, inputs: Any, is_forward: bool, forces: wp.array[Any], work: Any):
+    def linearise_contacts(model: Any, inputs: Any, is_forward: bool, is_last: bool, seeds: wp.array[Any], work: Any):
         """As `linearise_rows`."""
         state, system, dt = work.contacts, work.system, wp.float64(inputs.dt[0])
         for c in range(slot_count(model, inputs)):
@@ -294,8 +305,8 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             resistance *= dt
             if not is_forward:
                 force = wp.vec3d()
-                if forces.shape[0] > 0:
-                    force = resistance * wp.vec3d(forces[c])
+                if is_last and seeds.shape[0] > 0:
+                    force = resistance * wp.vec3d(seeds[c])
             state.force[c] = force
             for i in range(block_count(model, state, c)):
                 block = block_of(model, state, c, i)
@@ -323,7 +334,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             velocity = state.velocity[c]
             if is_engaged(work, c, velocity, dt) or is_engaged(work, c, velocity + change, dt):
                 slip = wp.float64(model.slip)
-                largest = wp.max(largest, wp.length_sq(change) / (wp.length_sq(velocity) + slip * slip))
+                largest = wp.max(largest, relative_change(wp.length_sq(change), wp.length_sq(velocity), slip, dt))
         return largest
 
     @wp.func

@@ -19,6 +19,9 @@ ZERO, HALF, ONE, TWO, THREE = (wp.float64(x) for x in (0.0, 0.5, 1.0, 2.0, 3.0))
 LEAN = wp.float64(0.2)
 """The share of the step, at its start, that a span without memory leaves out."""
 
+LONGEST_STRIDE = wp.float64(0.01)
+"""In metres or radians. A faster point is solved as closely as one that moves this far in a step."""
+
 
 @wp.struct
 class Law:
@@ -36,6 +39,14 @@ class Push:
     by_first_speed: wp.float64
     by_speed: wp.float64
     by_dt: wp.float64
+    by_dissipation: wp.float64
+
+
+@wp.func
+def relative_change(change_sq: wp.float64, speed_sq: wp.float64, slip: wp.float64, dt: wp.float64) -> wp.float64:
+    """The square of a velocity's change, as a share of that velocity."""
+    fastest = LONGEST_STRIDE / dt
+    return change_sq / (wp.min(speed_sq, fastest * fastest) + slip * slip)
 
 
 @wp.func
@@ -79,6 +90,7 @@ def push_of(law: Law, depth: wp.float64, first_speed: wp.float64, speed: wp.floa
         -dt * law.memory * by_start,
         dt * (lean * by_start + by_end) + spring[0] * slope * law.dissipation,
         start_speed * by_start + speed * by_end,
+        spring[0] * slope * speed,
     )
 
 
@@ -87,7 +99,7 @@ def last_push(law: Law, depth: wp.float64, speed: wp.float64, dt: wp.float64) ->
     """That of the step which led to this depth and speed. It is exact for a law without memory."""
     push = push_of(law, depth - dt * speed, speed, speed, dt)
     by_speed = push.by_speed + push.by_first_speed - dt * push.by_depth
-    return Push(push.value, push.by_depth, ZERO, by_speed, push.by_dt - speed * push.by_depth)
+    return Push(push.value, push.by_depth, ZERO, by_speed, push.by_dt - speed * push.by_depth, push.by_dissipation)
 
 
 @wp.func

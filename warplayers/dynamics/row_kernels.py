@@ -16,17 +16,26 @@ from typing import Any
 import warp as wp
 
 from warplayers.dynamics.block_kernels import block_functions
-from warplayers.dynamics.law_kernels import ONE, ZERO, Law, push_of
+from warplayers.dynamics.law_kernels import ONE, ZERO, Law, Push, push_of, relative_change
 
 DRIVE, DRY, STOP = range(3)
 
 SLIP = wp.float64(1e-3)
 """In rad/s or m/s. A joint that dry friction holds creeps at up to about this rate."""
 
+RETURN_RATE = wp.float64(15.0)
+"""Per second. A joint that is far past its stop returns at about this times the depth, as MuJoCo's do."""
+
 
 @wp.func
-def law_of(row: Any) -> Law:
-    return Law(wp.float64(row.width), wp.float64(row.dissipation), ZERO)
+def stop_push(row: Any, depth: wp.float64, rate: wp.float64, dt: wp.float64) -> Push:
+    """Nothing leaves a stop faster than about the inverse of its dissipation, so that falls at a great depth."""
+    easing = RETURN_RATE * depth * wp.float64(row.dissipation)
+    law = Law(wp.float64(row.width), wp.float64(row.dissipation) / wp.max(easing, ONE), ZERO)
+    push = push_of(law, depth, ZERO, -rate, dt)
+    if easing > ONE:
+        push.by_depth -= push.by_dissipation * law.dissipation / depth
+    return push
 
 
 @wp.func
@@ -78,23 +87,27 @@ def row_force(model: Any, inputs: Any, row: Any, rate: wp.float64, direction: wp
         resistance = drag * (ONE - wp.where(is_exact, rate * inverse, direction) * rate * inverse)
     else:
         depth, stiffness = wp.float64(inputs.rows.offset[row.first_term]), wp.float64(inputs.rows.slope[row.first_term])
-        push = push_of(law_of(row), depth, ZERO, -rate, wp.float64(inputs.dt[0]))
+        push = stop_push(row, depth, rate, wp.float64(inputs.dt[0]))
         force = stiffness * push.value
         resistance = stiffness * push.by_speed
     return force, resistance
 
 
 @wp.func
-def activate_rows(model: Any, inputs: Any, margin: wp.float64, work: Any):
-    """Marks more rows as active, and returns how many. A stop is, if `margin` more speed would engage it."""
+def activate_rows(model: Any, inputs: Any, margin: wp.float64, is_afresh: bool, work: Any):
+    """Marks more rows as active, and returns how many. A stop is, if `margin` more speed would engage it.
+
+    If `is_afresh`, those that are active already start again from `work.velocity` too.
+    """
     state = work.rows
     count = int(0)
     for r in range(model.rows.shape[0]):
-        if state.is_active[r] == 0:
+        is_active = state.is_active[r] != 0
+        if is_afresh or not is_active:
             row = model.rows[r]
             rate = rate_of(model, inputs, row, work.velocity)
             reach = wp.float64(inputs.dt[0]) * wp.max(margin - rate, ZERO)
-            if row.kind != STOP or wp.float64(inputs.rows.offset[row.first_term]) + reach > ZERO:
+            if is_active or row.kind != STOP or wp.float64(inputs.rows.offset[row.first_term]) + reach > ZERO:
                 state.is_active[r] = 1
                 state.rate[r] = rate
                 if row.kind == DRY:
@@ -106,13 +119,13 @@ def activate_rows(model: Any, inputs: Any, margin: wp.float64, work: Any):
 @wp.func
 def measure_rows(model: Any, inputs: Any, work: Any):
     """Stores what the Newton update adds to the rates. Returns the largest squared relative change, or -1 if none."""
-    state = work.rows
+    state, dt = work.rows, wp.float64(inputs.dt[0])
     largest = wp.float64(-1.0)
     for r in range(model.rows.shape[0]):
         if state.is_active[r] != 0:
-            change = wp.float64(inputs.dt[0]) * rate_of(model, inputs, model.rows[r], work.system.x)
+            change = dt * rate_of(model, inputs, model.rows[r], work.system.x)
             state.change[r] = change
-            largest = wp.max(largest, change * change / (state.rate[r] * state.rate[r] + SLIP * SLIP))
+            largest = wp.max(largest, relative_change(change * change, state.rate[r] * state.rate[r], SLIP, dt))
     return largest
 
 
@@ -144,8 +157,8 @@ def advance_rows(model: Any, length: wp.float64, work: Any):
 
 
 @wp.func
-def rows_adjoint(model: Any, inputs: Any, a: wp.array[wp.vec3d], seeds: Any, work: Any, back: Any, adj_inputs: Any):
-    """Differentiates minus the power of the rows' forces on the virtual rates, less `seeds`, at fixed accelerations."""
+def rows_adjoint(model: Any, inputs: Any, is_last: bool, seeds: Any, work: Any, back: Any, adj_inputs: Any):
+    """Differentiates minus the forces' power on the virtual rates, less `seeds` in the last stage, at a fixed `a`."""
     real = adj_inputs.dt
     dt = wp.float64(inputs.dt[0])
     for r in range(model.rows.shape[0]):
@@ -155,7 +168,7 @@ def rows_adjoint(model: Any, inputs: Any, a: wp.array[wp.vec3d], seeds: Any, wor
         rate = work.rows.rate[r]
         force, resistance = row_force(model, inputs, row, rate, ZERO, True)
         moved = rate_of(model, inputs, row, work.system.x)
-        if seeds.shape[0] > 0:
+        if is_last and seeds.shape[0] > 0:
             moved -= wp.float64(seeds[r])
         first = row.first_term
         if row.kind == DRIVE:
@@ -169,7 +182,7 @@ def rows_adjoint(model: Any, inputs: Any, a: wp.array[wp.vec3d], seeds: Any, wor
         elif row.kind == DRY:
             adj_inputs.rows.offset[first] += real.dtype(moved * rate / smooth_speed(rate))
         else:
-            push = push_of(law_of(row), wp.float64(inputs.rows.offset[first]), ZERO, -rate, dt)
+            push = stop_push(row, wp.float64(inputs.rows.offset[first]), rate, dt)
             by_push = -moved * wp.float64(inputs.rows.slope[first])
             adj_inputs.rows.offset[first] += real.dtype(by_push * push.by_depth)
             adj_inputs.rows.slope[first] -= real.dtype(moved * push.value)
@@ -180,7 +193,7 @@ def rows_adjoint(model: Any, inputs: Any, a: wp.array[wp.vec3d], seeds: Any, wor
             jacobian = inputs.rows.jacobian[e]
             adj_inputs.rows.jacobian[e] += type(jacobian)(by_rate * work.velocity[block] - force * work.system.x[block])
             back.adj_velocity[block] += by_rate * wp.vec3d(jacobian)
-            adj_inputs.dt[0] += real.dtype(by_rate * wp.dot(wp.vec3d(jacobian), a[block]))
+            adj_inputs.dt[0] += real.dtype(by_rate * wp.dot(wp.vec3d(jacobian), work.a[block]))
 
 
 @functools.cache
@@ -188,10 +201,11 @@ def row_functions(has_marks: bool) -> SimpleNamespace:
     use = block_functions(has_marks).use
 
     @wp.func
-    def linearise_rows(model: Any, inputs: Any, is_forward: bool, forces: wp.array[Any], work: Any):
-        """Adds the rows' resistance to the Hessian, and their efforts to `x`. `forces` gets them, unless it is empty.
+    def linearise_rows(model: Any, inputs: Any, is_forward: bool, is_last: bool, seeds: wp.array[Any], work: Any):
+        """Adds the rows' resistance to the Hessian, and their efforts to `x`.
 
-        In the backward pass it holds their cotangents, and `x` gets minus what those add to the accelerations'.
+        In the backward pass, `x` gets minus what the forces' cotangents add to the accelerations'. Those are `seeds`
+        in the last stage, unless that is empty.
         """
         state, system = work.rows, work.system
         dt = wp.float64(inputs.dt[0])
@@ -202,8 +216,8 @@ def row_functions(has_marks: bool) -> SimpleNamespace:
             force, resistance = row_force(model, inputs, row, state.rate[r], state.direction[r], False)
             if not is_forward:
                 force = ZERO
-                if forces.shape[0] > 0:
-                    force = dt * resistance * wp.float64(forces[r])
+                if is_last and seeds.shape[0] > 0:
+                    force = dt * resistance * wp.float64(seeds[r])
             state.force[r] = force
             for i in range(row.start, row.end):
                 block = model.row_blocks[i]

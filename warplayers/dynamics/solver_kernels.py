@@ -9,14 +9,15 @@ It finds the `a` that zeroes the residual
 That is the gradient of a convex function, which Newton's method minimises. A contact can outweigh a light link by more
 than float32 holds, so only the sweeps over the tree are in the state's precision, and the rest is in float64.
 
-The velocity ahead comes from a first *stage*, which solves the same equations with all but the Coriolis forces left
-out: see `midpoint_kernels.py`.
+It does so in two or three *stages*, which find the velocity ahead and the brakes: see `midpoint_kernels.py`. Each
+starts from the solution of the last.
 
 By the implicit function theorem, a stage's gradient is that of its residual alone, taken with the cotangent
 `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 import warp as wp
@@ -27,7 +28,15 @@ from warplayers.dynamics.contact_adjoint_kernels import contacts_adjoint_functio
 from warplayers.dynamics.contact_kernels import IDLE, contact_functions
 from warplayers.dynamics.law_kernels import HALF, ONE, ZERO
 from warplayers.dynamics.matrix_kernels import compose_mass_matrix
-from warplayers.dynamics.midpoint_kernels import look_ahead, look_ahead_adjoint
+from warplayers.dynamics.midpoint_kernels import (
+    BRAKE,
+    CORRECT,
+    PREDICT,
+    brakes_adjoint,
+    find_brakes,
+    look_ahead,
+    look_ahead_adjoint,
+)
 from warplayers.dynamics.row_kernels import (
     activate_rows,
     advance_rows,
@@ -36,7 +45,15 @@ from warplayers.dynamics.row_kernels import (
     rows_adjoint,
     rows_along,
 )
-from warplayers.dynamics.solver_structs import SCRATCH, UNINITIALIZED, per_row, per_slot, per_velocity, solver_types
+from warplayers.dynamics.solver_structs import (
+    SCRATCH,
+    UNINITIALIZED,
+    per_row,
+    per_slot,
+    per_stage,
+    per_velocity,
+    solver_types,
+)
 from warplayers.dynamics.structs import types_in
 from warplayers.dynamics.tree_kernels import (
     accelerate,
@@ -60,6 +77,8 @@ NEAR_SPEED = wp.float64(0.5)
 # Newton's method ends with an update that changes no row's or contact's velocity by more than this share, and leaves
 # its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
+# Of the prediction's error, the result keeps only about the share that is the angle turned in a step.
+PREDICTION_TOLERANCE = {wp.float32: 1e-2, wp.float64: 1e-7}
 SEARCH_TRIES = 30
 # A line search ends where the slope has fallen to this share of its first value.
 FLAT_ENOUGH = wp.float64(0.1)
@@ -71,8 +90,10 @@ FREE, ON_PLANE, LISTED = range(3)
 @functools.cache
 def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     real, types = types_in(dtype).real, solver_types(dtype)
+    vec2 = wp.types.vector(2, real)
     Model, Inputs, Outputs, Work, BackwardWork = vars(types).values()
     is_held, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
+    prediction_tolerance = wp.float64(PREDICTION_TOLERANCE[real])
     blocks, contacts = block_functions(has_list), contact_functions(has_list)
     start_from_masses, factor_and_solve = blocks.start_from_masses, blocks.factor_and_solve
     linearise_rows, contacts_adjoint = row_functions(has_list).linearise_rows, contacts_adjoint_function(has_list)
@@ -89,17 +110,19 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             spread(model.tree, work.posed, inputs.v, work.first_twist)
 
     @wp.func
-    def set_up(model: Model, inputs: Inputs, is_drift: bool, work: Work):
-        """Finds the stage's masses, and the wrenches that the nodes need for `work.stage.a`."""
-        stage, share = work.stage, wp.where(is_drift, real(0.0), real(1.0))
+    def set_up(model: Model, inputs: Inputs, number: int, has_masses: bool, work: Work):
+        """Finds a stage's masses, unless it has them, and the wrenches that the nodes need for `work.stage.a`."""
+        stage = work.stage
         for k in range(inputs.v.shape[0]):
-            stage.v[k] = wp.where(is_drift, inputs.v[k], work.ahead.v[k])
-            stage.diagonal[k] = inputs.diagonal[k] + share * inputs.dt[0] * work.ahead.brake[k]
-            stage.efforts[k] = share * (work.ahead.brake[k] * inputs.v[k] - inputs.torque[k])
-        copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
-        accelerate(model.tree, inputs.bodies.mass, share * inputs.gravity[0], stage.v, stage.a, work.posed, work.moving)
-        if not is_drift:
-            apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
+            brake = wp.where(number == BRAKE, stage.brakes[k], real(0.0))
+            stage.v[k] = wp.where(number == PREDICT, inputs.v[k], work.ahead.v[k])
+            stage.diagonal[k] = inputs.diagonal[k] + inputs.dt[0] * brake
+            stage.efforts[k] = brake * inputs.v[k] - inputs.torque[k]
+        if not has_masses:
+            copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
+        accelerate(model.tree, inputs.bodies.mass, inputs.gravity[0], stage.v, stage.a, work.posed, work.moving)
+        apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
+        gather(model.tree, work.posed, work.moving.wrench, stage.efforts)
 
     @wp.func
     def unpack(model: Model, blocked: wp.array[wp.vec3d], values: wp.array[real]):
@@ -108,7 +131,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             values[k] = real(blocked[place[0]][place[1]])
 
     @wp.func
-    def activate(model: Model, inputs: Inputs, margin: wp.float64, work: Work):
+    def activate(model: Model, inputs: Inputs, margin: wp.float64, is_afresh: bool, work: Work):
         """Takes in the rows and contacts that act at `work.a`, which `work.stage.a` rounds, and counts the new ones."""
         for b in range(work.a.shape[0]):
             first = in_block(model.blocks.dofs[b], inputs.v, ZERO)
@@ -116,17 +139,18 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             work.velocity[b] = first + wp.float64(inputs.dt[0]) * work.a[b]
         if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
             spread(model.tree, work.posed, work.stage.a, work.twist_change)
-        return activate_rows(model, inputs, margin, work) + activate_contacts(model, inputs, margin, work)
+        count = activate_rows(model, inputs, margin, is_afresh, work)
+        return count + activate_contacts(model, inputs, margin, is_afresh, work)
 
     @wp.func
-    def solve_linearised(model: Model, inputs: Inputs, is_drift: bool, is_forward: bool, forces: Outputs, work: Work):
+    def solve_linearised(model: Model, inputs: Inputs, is_forward: bool, is_last: bool, seeds: Outputs, work: Work):
         """Leaves `-H^-1 (residual - efforts)` in `work.system.x`, and returns the descent along that."""
         start_from_masses(model.blocks, work.system)
         for b in range(work.a.shape[0]):
             work.system.x[b] = -work.residual[b]
-        if wp.static(is_held) and not is_drift:
-            linearise_rows(model, inputs, is_forward, forces.row_forces, work)
-            linearise_contacts(model, inputs, is_forward, forces.contact_forces, work)
+        if wp.static(is_held):
+            linearise_rows(model, inputs, is_forward, is_last, seeds.row_forces, work)
+            linearise_contacts(model, inputs, is_forward, is_last, seeds.contact_forces, work)
         return factor_and_solve(model.blocks, work.system)
 
     @wp.func
@@ -170,56 +194,79 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         return change, length
 
     @wp.func
-    def minimise(model: Model, inputs: Inputs, is_drift: bool, outputs: Outputs, work: Work):
-        """Leaves the stage's accelerations in `work.a`, and returns whether they solve it."""
+    def minimise(model: Model, inputs: Inputs, number: int, outputs: Outputs, work: Work):
+        """Moves `work.a` to the stage's accelerations, and returns whether they solve it."""
         # Forward mode differentiates this loop. Two whole updates at the end make two derivatives exact. The forces are
-        # those before the last update, so they need one more.
-        whole_updates, endings = int(0), int(0)
-        least_endings = 1 + int(outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0)
-        change, margin, looks_round = wp.float64(-1.0), wp.float64(NEAR_SPEED), bool(True)
+        # those before the last update, so they need one more. In float32 the prediction's last update may be the first
+        # of the two, as the correction ends that soon only if it has changed next to nothing.
+        is_prediction = number == PREDICT
+        whole_updates, endings = int(wp.static(real is wp.float32) and number == CORRECT), int(0)
+        has_forces = outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0
+        least_endings = 1 + int(has_forces and not is_prediction)
+        allowed = wp.where(is_prediction, prediction_tolerance, tolerance)
+        change, looks_round = wp.float64(-1.0), bool(is_prediction)
         for iteration in range(NEWTON_ITERATIONS):
-            if wp.static(is_held) and not is_drift and looks_round:
+            if wp.static(is_held) and looks_round:
                 unpack(model, work.a, work.stage.a)
-                if activate(model, inputs, margin, work) == 0 and endings > 0:
+                margin = wp.where(iteration == 0, NEAR_SPEED, ZERO)
+                if activate(model, inputs, margin, False, work) == 0 and endings > 0:
                     return True
-                whole_updates, endings, margin = 0, 0, ZERO
-            descent = solve_linearised(model, inputs, is_drift, True, outputs, work)
+                whole_updates, endings = 0, 0
+            descent = solve_linearised(model, inputs, True, False, outputs, work)
             length = wp.float64(1.0)
-            if wp.static(is_held) and not is_drift:
+            if wp.static(is_held):
                 change, length = take_update(model, inputs, descent, iteration >= BOLD_ITERATIONS, work)
             for b in range(work.a.shape[0]):
                 work.a[b] += length * work.system.x[b]
-            if wp.static(not is_held) or is_drift:
+            if wp.static(not is_held):
                 return True
             whole_updates = wp.where(length < ONE, 0, whole_updates + 1)
-            has_ended = change < ZERO or (not change > tolerance * tolerance and whole_updates > 1)
+            has_ended = change < ZERO or (not change > allowed * allowed and whole_updates > 1)
             endings = wp.where(has_ended, endings + 1, 0)
             looks_round = endings >= least_endings
         # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
         return not change > tolerance
 
+    @wp.func
+    def store_stage(model: Model, number: int, work: Work, stages: wp.array2d[vec2]):
+        for k in range(stages.shape[1]):
+            place = model.blocks.places[k]
+            a = work.a[place[0]][place[1]]
+            stages[number, k] = vec2(real(a), real(a - wp.float64(real(a))))
+
+    @wp.func
+    def load_stage(model: Model, number: int, work: Work, stages: wp.array2d[vec2]):
+        for k in range(stages.shape[1]):
+            place, parts = model.blocks.places[k], stages[number, k]
+            block = work.a[place[0]]
+            for i in range(3):
+                block[i] = wp.where(place[1] == i, wp.float64(parts[0]) + wp.float64(parts[1]), block[i])
+            work.a[place[0]] = block
+            work.stage.a[k] = parts[0]
+
     @wp.kernel(enable_backward=False, module="unique")
-    def step_dynamics(model: Model, inputs: Inputs, stages: int, work: Work, outputs: Outputs):
+    def step_dynamics(model: Model, inputs: Inputs, stage_count: int, work: Work, outputs: Outputs):
         prepare(model, inputs, work)
         is_solved = bool(True)
-        for stage in range(stages):
-            is_drift = stage == 0
-            set_up(model, inputs, is_drift, work)
-            gather(model.tree, work.posed, work.moving.wrench, work.stage.efforts)
-            for b in range(work.a.shape[0]):
-                work.residual[b] = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
-                work.a[b] = wp.vec3d()
-            is_solved = minimise(model, inputs, is_drift, outputs, work)
-            if is_drift:
-                unpack(model, work.a, outputs.drift)
-                look_ahead(model.joints, inputs, outputs.drift, work.ahead)
+        for number in range(stage_count):
+            if number == CORRECT:
+                look_ahead(model.joints, inputs, outputs.stages, work.ahead)
+            if number != BRAKE or find_brakes(model.joints, inputs, outputs.stages, work.stage.brakes):
+                for k in range(outputs.a.shape[0]):
+                    work.stage.a[k] = real(0.0)
+                set_up(model, inputs, number, number == CORRECT, work)
+                if number != PREDICT:
+                    multiply_masses(model.blocks, work.system.masses, work.a, work.residual_change)
+                for b in range(work.a.shape[0]):
+                    at_rest = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
+                    work.residual[b] = at_rest + wp.where(number == PREDICT, wp.vec3d(), work.residual_change[b])
+                is_solved = minimise(model, inputs, number, outputs, work) and is_solved
+            store_stage(model, number, work, outputs.stages)
 
         poison = wp.where(is_solved, ONE, wp.float64(wp.nan))
         for k in range(outputs.a.shape[0]):
-            place = model.blocks.places[k]
-            a = poison * work.a[place[0]][place[1]]
-            outputs.a[k] = real(a)
-            outputs.remainder[k] = real(a - wp.float64(real(a)))
+            outputs.a[k] = real(poison) * outputs.stages[BRAKE, k][0]
+            outputs.stages[BRAKE, k] = real(poison) * outputs.stages[BRAKE, k]
         if wp.static(is_held):
             for r in range(outputs.row_forces.shape[0]):
                 outputs.row_forces[r] = real(poison * work.rows.force[r])
@@ -231,7 +278,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     def step_dynamics_backward(
         model: Model,
         inputs: Inputs,
-        stages: int,
+        stage_count: int,
         work: Work,
         back: BackwardWork,
         outputs: Outputs,
@@ -240,38 +287,42 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     ):
         tree, posed, stage = model.tree, work.posed, work.stage
         prepare(model, inputs, work)
-        look_ahead(model.joints, inputs, outputs.drift, work.ahead)
-        for visit in range(stages):
-            is_drift = visit == 1
+        look_ahead(model.joints, inputs, outputs.stages, work.ahead)
+        has_brakes = find_brakes(model.joints, inputs, outputs.stages, stage.brakes)
+        last = wp.where(has_brakes, BRAKE, CORRECT)
+        for visit in range(stage_count):
+            number = BRAKE - visit
+            if number > last:
+                continue
+            is_last = number == last
+            load_stage(model, wp.where(is_last, BRAKE, number), work, outputs.stages)
             for k in range(stage.a.shape[0]):
-                stage.a[k] = wp.where(is_drift, outputs.drift[k], outputs.a[k])
-                back.virtual_rates[k] = wp.where(is_drift, back.adj_drift[k], adj_outputs.a[k])
+                back.virtual_rates[k] = wp.where(is_last, adj_outputs.a[k], back.adj_stages[number, k])
             for b in range(work.a.shape[0]):
-                dofs = model.blocks.dofs[b]
-                work.residual[b] = in_block(dofs, back.virtual_rates, ZERO)
-                work.a[b] = in_block(dofs, outputs.a, ZERO) + in_block(dofs, outputs.remainder, ZERO)
-            set_up(model, inputs, is_drift, work)
-            if wp.static(is_held) and not is_drift:
-                activate(model, inputs, ZERO, work)
-            solve_linearised(model, inputs, is_drift, False, adj_outputs, work)
+                work.residual[b] = in_block(model.blocks.dofs[b], back.virtual_rates, ZERO)
+            set_up(model, inputs, number, number == PREDICT, work)
+            if wp.static(is_held):
+                activate(model, inputs, ZERO, True, work)
+            solve_linearised(model, inputs, False, is_last, adj_outputs, work)
             unpack(model, work.system.x, back.virtual_rates)
             spread(tree, posed, back.virtual_rates, back.virtual_twist)
 
-            gather(tree, posed, work.moving.wrench, stage.efforts)
             power_adjoint(tree, posed, back.virtual_rates, back.virtual_twist, work.moving.wrench, back.adj)
             inertia_adjoint(inputs.bodies.mass, posed, work.moving, back.virtual_twist, back.adj, adj_inputs.bodies)
             motion_adjoint(tree, stage.v, stage.a, posed, work.moving, back.adj, back.adj_v, stage.efforts)
-            if not is_drift:
-                adj_inputs.gravity[0] -= back.adj.acceleration[0]
-                loads_adjoint(model.load_points, inputs.loads, posed, back.virtual_twist, back.adj, adj_inputs.loads)
-                look_ahead_adjoint(model.joints, inputs, outputs, work.ahead, back, adj_inputs)
-                if wp.static(is_held):
-                    rows_adjoint(model, inputs, work.a, adj_outputs.row_forces, work, back, adj_inputs)
-                    contacts_adjoint(model, inputs, work.a, adj_outputs.contact_forces, work, back, adj_inputs)
+            loads_adjoint(model.load_points, inputs.loads, posed, back.virtual_twist, back.adj, adj_inputs.loads)
+            if wp.static(is_held):
+                rows_adjoint(model, inputs, is_last, adj_outputs.row_forces, work, back, adj_inputs)
+                contacts_adjoint(model, inputs, is_last, adj_outputs.contact_forces, work, back, adj_inputs)
             for k in range(stage.a.shape[0]):
-                adj_inputs.torque[k] -= wp.where(is_drift, real(0.0), back.virtual_rates[k])
+                adj_inputs.torque[k] -= back.virtual_rates[k]
                 adj_inputs.diagonal[k] += back.virtual_rates[k] * stage.a[k]
+            if number == BRAKE:
+                brakes_adjoint(model.joints, inputs, outputs.stages, stage.brakes, back, adj_inputs)
+            elif number == CORRECT:
+                look_ahead_adjoint(model.joints, inputs, outputs.stages, work.ahead, back, adj_inputs)
 
+        adj_inputs.gravity[0] -= back.adj.acceleration[0]
         unpack(model, back.adj_velocity, stage.efforts)
         for k in range(stage.a.shape[0]):
             adj_inputs.v[k] += back.adj_v[k] + stage.efforts[k]
@@ -282,12 +333,14 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
 
 @functools.cache
 def step_dynamics_op(dtype: np.dtype, kind: int, with_forces: bool) -> Op:
-    """Its `stages` must be 2. As a constant, that would have the loop over them written out twice."""
+    """Its `stage_count` must be `STAGE_COUNT`. As a constant, that would have the loop written out for each stage."""
     forward, backward = _kernels(dtype, kind)
-    forces = {"row_forces": per_row, "contact_forces": per_slot}
+    outputs: dict[str, Any] = {"outputs": per_velocity, "outputs.stages": per_stage}
+    for name, shape in (("row_forces", per_row), ("contact_forces", per_slot)):
+        outputs[f"outputs.{name}"] = shape if with_forces else 0
     return kernel_op(
         forward,
-        outputs={"outputs": per_velocity} | {f"outputs.{name}": s if with_forces else 0 for name, s in forces.items()},
+        outputs=outputs,
         dim=1,
         nondiff="model",
         backward=backward,

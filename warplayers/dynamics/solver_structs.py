@@ -1,5 +1,5 @@
 # mypy: disable-error-code="valid-type, name-defined, attr-defined"
-"""The structs of the step's solver, and the shapes of its scratch. `solver.py` fills the model and the inputs."""
+"""The structs of the step's solver, and the shapes of its scratch. `plan.py` fills the model."""
 
 import functools
 from types import SimpleNamespace
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from warplayers.dynamics.midpoint_kernels import STAGE_COUNT
 from warplayers.dynamics.structs import Sparsity, types_in
 
 
@@ -150,9 +151,7 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
     @wp.struct
     class Outputs:
         a: wp.array[real]
-        # The next two serve the backward pass, and must not be differentiated.
-        remainder: wp.array[real]  # What rounding took from `a`.
-        drift: wp.array[real]
+        stages: wp.array2d[vec2]  # It serves the backward pass, and must not be differentiated.
         # These are empty unless they are wanted.
         row_forces: wp.array[real]
         contact_forces: wp.array[vec3]
@@ -179,14 +178,14 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
     class Ahead:
         turning: wp.array[real]  # For each tree, the sum of its joints' squared rates of turn.
         v: wp.array[real]
-        brake: wp.array[real]
 
     @wp.struct
     class Stage:
-        """The equations of the drift, or of the whole step. Each has an entry for each velocity."""
+        """The equations of the stage at hand. Each field has an entry for each velocity."""
 
         v: wp.array[real]
         a: wp.array[real]
+        brakes: wp.array[real]
         diagonal: wp.array[real]
         efforts: wp.array[real]
 
@@ -217,7 +216,7 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         adj: types.Adjoints
         virtual_rates: wp.array[real]
         adj_v: wp.array[real]  # For the stage's.
-        adj_drift: wp.array[real]
+        adj_stages: wp.array2d[real]
         adj_turning: wp.array[real]
         adj_velocity: wp.array[wp.vec3d]  # In blocks.
 
@@ -226,6 +225,10 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
 
 def per_velocity(inputs: Any) -> tuple[int, ...]:
     return inputs.v.shape
+
+
+def per_stage(inputs: Any) -> tuple[int, ...]:
+    return STAGE_COUNT, *inputs.v.shape
 
 
 def per_row(model: Any) -> tuple[int, ...]:
@@ -263,7 +266,8 @@ SCRATCH = {
     **{f"work.{name}": _per_block for name in ("system.x", "a", "first_velocity", "velocity")},
     **{f"work.{name}": _per_block for name in ("residual", "residual_change")},
     "back": _per_node,
-    **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_drift", "adj_turning")},
+    **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_turning")},
+    "back.adj_stages": per_stage,
     "back.adj_velocity": _per_block,
 }
 
