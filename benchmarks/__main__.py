@@ -26,6 +26,7 @@ PARTS = (
     "equations",
     "dynamics",
     "scenes",
+    "worlds",
     "particles",
     "scaling",
 )
