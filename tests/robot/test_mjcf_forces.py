@@ -137,6 +137,17 @@ def test_every_control_has_an_actuator():
     )
 
 
+@pytest.mark.parametrize("solref", ["0.05 1", "0.03 2", "0.001 1", "-900 -70"])
+@pytest.mark.parametrize("on_tendon", [False, True])
+def test_a_limit_is_as_stiff_as_in_mujoco(solref, on_tendon):
+    limit = f'range="0 1" solreflimit="{solref}" solimplimit="0.6 0.8 1e-7"'
+    tendon = f'<tendon><fixed {limit}><joint joint="a" coef="2"/></fixed></tendon>' if on_tendon else ""
+    robot, model, data = both(body(joint=f'type="slide" {"" if on_tendon else limit}'), tendon)
+    mujoco.mj_step(model, data, 3000)
+    stiffness = 4 * robot.tendons[0].limit_stiffness if on_tendon else robot.joints[0].limit_stiffness
+    assert -data.qpos[0] * stiffness == pytest.approx(9.81 * robot.links[0].mass, rel=1e-6)
+
+
 def test_limits_margins_and_friction():
     world = body(joint='type="slide" range="-1 2" margin="0.1" frictionloss="3"')
     world += body("b", joint='type="ball" range="0 90" margin="0.2"')
@@ -146,6 +157,7 @@ def test_limits_margins_and_friction():
     slide, ball = robot.joints
     assert (slide.margin, slide.friction, ball.margin, ball.angle_limit) == (0.1, 3, 0.2, pytest.approx(np.pi / 2))
     loose = {"joints": [("a", 2)], "margin": 0.3, "effort_range": (-6, 7)}
+    loose["limit_stiffness"] = robot.tendons[0].limit_stiffness
     assert robot.tendons == (wl.Tendon("t", **loose, limits=(-3, 4), friction=5),)
     for option in (flags("limit", "frictionloss"), flags("constraint")):
         robot = mjcf(world, tendon + option)

@@ -291,15 +291,20 @@ def test_a_file_that_goes_after_its_first_use_keeps_its_mesh(path):
         assert (visual.mesh, visual.color) == (mesh, None)
 
 
-def test_the_step_warns_once_of_meshes_and_planes(tmp_path):
+def test_the_step_warns_once_of_a_missing_mesh(tmp_path):
     robot = wl.Robot.from_urdf(saved(tmp_path, {"robot.urdf": with_meshes("absent.stl")}))
-    link = dataclasses.replace(robot.links[1], colliders=[collider_of(robot), wl.Collider("plane")])
-    robot = robot.replace(links=[robot.links[0], link])
     state = wl.RigidBodyState(robot.neutral, robot.neutral)
-    with pytest.warns(UserWarning, match=r"mesh colliders \(on 'b'\); plane colliders \(on 'b'\)") as caught:
+    with pytest.warns(UserWarning, match=r"meshes whose files were not found \('absent.stl'\)") as caught:
         for _ in range(2):
             jax.eval_shape(lambda: wl.rigid_body_step(robot, state, dt=0.01, ground=True))
     assert len(caught) == 1
+
+
+def test_the_step_refuses_a_plane_on_a_link_that_moves():
+    link = wl.Link("b", mass=1.0, inertia=(1, 1, 1), colliders=[wl.Collider("plane")])
+    robot = wl.Robot([link], [wl.Joint("hinge", "continuous", None, "b")])
+    with pytest.raises(ValueError, match=r"(?s)a plane on a link that moves.*Replace it with a box"):
+        wl.rigid_body_step(robot, wl.RigidBodyState(robot.neutral, robot.neutral), dt=0.01, ground=True)
 
 
 @pytest.fixture(scope="module")
