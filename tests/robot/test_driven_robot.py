@@ -211,6 +211,8 @@ FAULTS = {
     "Did you mean 'weld'": lambda: wl.Equality("x", "welded", "a"),
     "'first' must be a non-empty string": lambda: wl.Equality("x", "joint", None, "a"),
     "both 'first' and 'second'": lambda: wl.Equality("x", "weld", None),
+    "Give it a finite 'stiffness'": lambda: wl.Equality("x", "weld", "a", damping=1),
+    "only a weld takes 'turning_stiffness'": lambda: wl.Equality("x", "connect", "a", turning_stiffness=1),
     "must be one constant": lambda: wl.Equality("x", "joint", "a", coefficients=(0, 1)),
     "only joints and tendons take 'coefficients'": lambda: wl.Equality("x", "weld", "a", coefficients=1),
     "only a connect or a weld takes positions": lambda: wl.Equality("x", "joint", "a", first_position=(1, 0, 0)),

@@ -203,7 +203,9 @@ def test_a_joint_equality_is_recorded_and_can_be_made_a_mimic_joint():
     world = body("a", BALL + body("b", BALL, 'type="slide"'))
     robot = mjcf(world, '<equality><joint name="gear" joint1="b" joint2="a" polycoef="0.1 2"/></equality>')
     assert (robot.joint_names, robot.unsupported) == (("a", "b"), ())
-    assert robot.equalities == (wl.Equality("gear", "joint", "b", "a", coefficients=(0.1, 2)),)
+    (gear,) = robot.equalities
+    spring = {"stiffness": gear.stiffness, "damping": gear.damping}
+    assert gear == wl.Equality("gear", "joint", "b", "a", coefficients=(0.1, 2), **spring)
     follower = dataclasses.replace(by_name(robot.joints)["b"], mimic="a", multiplier=2, offset=0.1)
     coupled = robot.replace(joints=[robot.joints[0], follower], equalities=())
     assert_same_poses(poses(coupled, [0.3]), poses(robot, [0.3, 0.7]))

@@ -31,8 +31,8 @@ class LimitLaw(NamedTuple):
 LIMIT_STIFFNESS_PER_INERTIA = 2e4
 TURNING_LIMIT, SLIDING_LIMIT = LimitLaw(1.0, 2e-3, 1.0), LimitLaw(10.0, 2e-4, 5.0)
 
-# An equality is a spring so stiff that it gives way by a micrometre under gravity, with a damper that has it close a
-# gap in about this many seconds.
+# A rigid equality is a spring so stiff that it gives way by a micrometre under gravity, with a damper that has it
+# close a gap in about this many seconds.
 EQUALITY_STIFFNESS_PER_INERTIA = 1e7
 EQUALITY_TIME = 0.005
 
@@ -153,9 +153,13 @@ def _inertia_along(robot: Robot, measure: Measure) -> float:
 
 def _equality_rows(robot: Robot) -> Iterator[Row]:
     for equality in robot.equalities:
-        for measure in measures.of_equality(robot, equality):
-            stiffness = EQUALITY_STIFFNESS_PER_INERTIA * _inertia_along(robot, measure)
-            yield Row(DRIVE, measure, [_spring(stiffness, 0.0, stiffness * EQUALITY_TIME)])
+        own = [(equality.stiffness, equality.damping)] * 3 + [
+            (equality.turning_stiffness, equality.turning_damping)
+        ] * 3
+        for measure, (stiffness, damping) in zip(measures.of_equality(robot, equality), own, strict=False):
+            if stiffness > (most := EQUALITY_STIFFNESS_PER_INERTIA * _inertia_along(robot, measure)):
+                stiffness, damping = most, most * EQUALITY_TIME
+            yield Row(DRIVE, measure, [_spring(stiffness, 0.0, damping)])
 
 
 def _tendon_rows(robot: Robot, tendon: Tendon, limits: bool) -> Iterator[Row]:

@@ -96,6 +96,10 @@ class Equality:
         first_position: (3,) the point in the first link's frame, in metres.
         first_quaternion: (4,) the weld's orientation in that frame, xyzw.
         second_position, second_quaternion: Likewise, on the second link.
+        stiffness: If it is finite, the equality is a spring with this effort per unit of its error. By default it is as
+            rigid as the step can make it.
+        damping: That spring's effort per unit of velocity.
+        turning_stiffness, turning_damping: Likewise for a weld's orientation, in N m/rad and N m s/rad.
     """
 
     name: str
@@ -108,6 +112,10 @@ class Equality:
     first_quaternion: Numbers = NO_ROTATION
     second_position: Numbers = ZERO
     second_quaternion: Numbers = NO_ROTATION
+    stiffness: float = math.inf
+    damping: float = 0.0
+    turning_stiffness: float = math.inf
+    turning_damping: float = 0.0
 
     def __post_init__(self) -> None:
         set_fields(self, name=checks.name(self.name, "An equality's name"))
@@ -129,11 +137,22 @@ class Equality:
         for field in ("first_quaternion", "second_quaternion"):
             set_fields(self, **{field: checks.unit(getattr(self, field), 4, f"{owner}: '{field}'")})
         set_fields(self, coefficients=self._checked_coefficients(owner))
+        self._check_springs(owner)
         frames = self.first_position, self.first_quaternion, self.second_position, self.second_quaternion
         if self.type not in LOOP_CLOSURES and frames != (ZERO, NO_ROTATION) * 2:
             raise ValueError(
                 f"{owner} relates {self.type}s, but only a connect or a weld takes positions or quaternions."
             )
+
+    def _check_springs(self, owner: str) -> None:
+        for stiffness, damping in (("stiffness", "damping"), ("turning_stiffness", "turning_damping")):
+            for field in (stiffness, damping):
+                value = checks.non_negative(getattr(self, field), f"{owner}: '{field}'", infinite=field == stiffness)
+                set_fields(self, **{field: value})
+            if getattr(self, damping) and math.isinf(getattr(self, stiffness)):
+                raise ValueError(f"{owner} is rigid, so '{damping}' has no effect. Give it a finite '{stiffness}' too.")
+        if self.type != "weld" and math.isfinite(self.turning_stiffness):
+            raise ValueError(f"{owner} is of the type {self.type!r}, but only a weld takes 'turning_stiffness'.")
 
     def _checked_coefficients(self, owner: str) -> Vector:
         """Without zeros at the end, so that equal polynomials give equal robots."""

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from warplayers._support.checks import brief
-from warplayers._support.transforms import (
-    Vector,
-)
+from warplayers._support.transforms import Vector
 from warplayers.robot.actuators import Actuator
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon, shifted
 from warplayers.robot.locking import lock, with_followers
@@ -91,4 +90,8 @@ def _with_constants(
     roots = [root.real for root in np.roots(coefficients[::-1]).tolist() if abs(root.imag) < _NEARLY_REAL]
     if not roots:
         return None
-    return replace(equality, first=second, second=None, coefficients=min(roots, key=lambda x: abs(x - neutral[second])))
+    root = min(roots, key=lambda x: abs(x - neutral[second]))
+    # Its spring now acts on the second's value, through the polynomial's slope.
+    leverage = float(Polynomial(coefficients).deriv()(root)) ** 2 or 1.0
+    spring: Arguments = {"stiffness": equality.stiffness * leverage, "damping": equality.damping * leverage}
+    return replace(equality, first=second, second=None, coefficients=root, **spring)

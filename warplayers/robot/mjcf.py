@@ -146,15 +146,14 @@ class _Tree:
 
     def _joint_dynamics(self, joint: int) -> dict[str, Any]:
         file, model, dof = self.file, self.model, self.model.jnt_dofadr[joint]
-        # Stand-ins for absent meshes give a wrong inertia.
-        mobility = model.dof_invweight0[dof] if model.jnt_limited[joint] and not file.compiled.unweighed_bodies else 0.0
+        mobility = model.dof_invweight0[dof] if model.jnt_limited[joint] else 0.0
         return {
             "armature": model.dof_armature[dof] + self.reflected_armature[joint],
             "damping": max(file.joint_damping[joint], 0.0),
             "friction": file.unless_disabled("frictionloss", model.dof_frictionloss[dof]),
             "stiffness": file.unless_disabled("spring", model.jnt_stiffness[joint]),
             "margin": model.jnt_margin[joint],
-            "limit_stiffness": file.stiffness_of(model.jnt_solref[joint], model.jnt_solimp[joint], mobility),
+            "limit_stiffness": file.spring_of(model.jnt_solref[joint], model.jnt_solimp[joint], mobility).stiffness,
             "effort_limit": abs(model.jnt_actfrcrange[joint]).max() if model.jnt_actfrclimited[joint] else math.inf,
         }
 

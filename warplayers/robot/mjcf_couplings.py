@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from warplayers._support.transforms import NO_ROTATION, Transform, from_wxyz
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon, shifted
-from warplayers.robot.mjcf_file import MjcfFile, range_if
+from warplayers.robot.mjcf_file import MjcfFile, Spring, range_if
 
 
 def path_of(file: MjcfFile, tendon: int) -> range:
@@ -31,9 +31,9 @@ def read_tendons(file: MjcfFile) -> Iterator[Tendon]:
             sites=() if is_fixed else [file.site_name(model.wrap_objid[i]) for i in path],
             limits=range_if(model.tendon_limited[tendon] and not file.is_disabled("limit"), model.tendon_range[tendon]),
             margin=model.tendon_margin[tendon],
-            limit_stiffness=file.stiffness_of(
+            limit_stiffness=file.spring_of(
                 model.tendon_solref_lim[tendon], model.tendon_solimp_lim[tendon], model.tendon_invweight0[tendon]
-            ),
+            ).stiffness,
             stiffness=file.unless_disabled("spring", model.tendon_stiffness[tendon]),
             spring_range=model.tendon_lengthspring[tendon],
             damping=max(file.tendon_damping[tendon], 0.0),
@@ -64,10 +64,17 @@ def _polynomial(file: MjcfFile, equality: int, kind: str, first: int, second: in
     """MuJoCo's polynomial relates the changes of the two values since `qpos0`."""
     model, name = file.model, file.name("equality", equality)
     initial = model.qpos0[model.jnt_qposadr] if kind == "joint" else model.tendon_length0
+    mobilities = model.dof_invweight0[model.jnt_dofadr] if kind == "joint" else model.tendon_invweight0
+    spring = _spring(file, equality, sum(mobilities[each] for each in (first, second) if each >= 0))._asdict()
     if second < 0:
-        return Equality(name, kind, file.name(kind, first), coefficients=initial[first] + model.eq_data[equality, 0])
+        constant = initial[first] + model.eq_data[equality, 0]
+        return Equality(name, kind, file.name(kind, first), coefficients=constant, **spring)
     coefficients = shifted(model.eq_data[equality, :5], -float(initial[second]), float(initial[first]))
-    return Equality(name, kind, file.name(kind, first), file.name(kind, second), coefficients=coefficients)
+    return Equality(name, kind, file.name(kind, first), file.name(kind, second), coefficients=coefficients, **spring)
+
+
+def _spring(file: MjcfFile, equality: int, mobility: float) -> Spring:
+    return file.spring_of(file.model.eq_solref[equality], file.model.eq_solimp[equality], mobility)
 
 
 def _loop_closure(file: MjcfFile, equality: int, kind: str, first: int, second: int) -> Equality | None:
@@ -83,8 +90,14 @@ def _loop_closure(file: MjcfFile, equality: int, kind: str, first: int, second: 
         frames = [(data[3:6], from_wxyz(data[6:10])), (data[:3], NO_ROTATION)]
     if first == second:
         return None
-    if kind == "connect" or data[10] == 0:  # A weld's torquescale.
+    moving, turning = model.body_invweight0[first] + model.body_invweight0[second]
+    springs, torque_scale = _spring(file, equality, moving)._asdict(), data[10]
+    if kind == "connect" or torque_scale == 0:
         kind, frames = "connect", [(position, NO_ROTATION) for position, _ in frames]
+    else:
+        # MuJoCo's error is the torque scale times half the angle.
+        spring = _spring(file, equality, turning / (torque_scale / 2) ** 2)
+        springs |= {"turning_stiffness": spring.stiffness, "turning_damping": spring.damping}
     return Equality(
         file.name("equality", equality),
         kind,
@@ -94,4 +107,5 @@ def _loop_closure(file: MjcfFile, equality: int, kind: str, first: int, second: 
         first_quaternion=frames[0][1],
         second_position=frames[1][0],
         second_quaternion=frames[1][1],
+        **springs,
     )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,11 @@ _JOINT_TYPES = ("floating", "spherical", "prismatic", "revolute")
 HALF_SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (2, 2, 2)}
 GROUND_SHAPES = ("plane", "hfield")
 _KINDS_OF_CONSTRAINT = ("equality", "frictionloss", "limit")
+
+
+class Spring(NamedTuple):
+    stiffness: float
+    damping: float
 
 
 class MjcfFile:
@@ -57,15 +62,18 @@ class MjcfFile:
     def unless_disabled(self, flag: str, value: float) -> float:
         return 0.0 if self.is_disabled(flag) else value
 
-    def stiffness_of(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> float:
-        """That of MuJoCo's soft constraint at rest and at its full impedance. `mobility` is an inverse inertia."""
-        time, ratio = solref
-        if time > 0 and not self.is_disabled("refsafe"):
-            time = max(time, 2 * self.model.opt.timestep)
+    def spring_of(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> Spring:
+        """MuJoCo's soft constraint near rest, at its full impedance. `mobility` is an inverse inertia."""
         softness = (1 - np.clip(solimp[1], 1e-4, 1 - 1e-4)) * mobility
-        # A negative time is minus the stiffness for a unit of inertia.
-        compliance = softness * (time * ratio) ** 2 if time >= 0 else softness / -time
-        return 1 / compliance if compliance > 0 else math.inf
+        time, ratio = solref
+        # Stand-ins for absent meshes give a wrong inertia.
+        if softness <= 0 or (time > 0 and ratio <= 0) or self.compiled.unweighed_bodies:
+            return Spring(math.inf, 0.0)
+        if time <= 0:  # Then they are minus the stiffness and minus the damping, for a unit of inertia.
+            return Spring(abs(time) / softness, abs(ratio) / softness)
+        if not self.is_disabled("refsafe"):
+            time = max(time, 2 * self.model.opt.timestep)
+        return Spring(1 / (softness * (time * ratio) ** 2), 2 / (softness * time))
 
     @property
     def has_passive_forces(self) -> bool:

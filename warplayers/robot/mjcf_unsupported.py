@@ -28,6 +28,8 @@ where = np.flatnonzero
 def unsupported(file: MjcfFile, contacts: Contacts) -> Iterator[str]:
     model = file.model
     findings = [*_bodies(file), *_joints(file), *_tendons(file), *_actuators(file), *_geoms(file, contacts)]
+    bounces = _bounces(model.eq_solref)
+    findings.append((_BOUNCE, "equality", [equality for equality, *_ in active_equalities(file) if bounces[equality]]))
     names_by_phrase: dict[str, list[str]] = defaultdict(list)
     for phrase, kind, ids in findings:
         names_by_phrase[phrase] += [file.name(kind, index) for index in ids]
