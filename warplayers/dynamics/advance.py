@@ -23,7 +23,7 @@ from warplayers.dynamics.row_values import clipped, held_terms, row_efforts, row
 from warplayers.dynamics.rows import Choices
 from warplayers.dynamics.solver_kernels import step_dynamics_op
 from warplayers.dynamics.state import Contacts, RigidBodyState
-from warplayers.dynamics.world import Surroundings
+from warplayers.dynamics.world import Surroundings, with_scene_friction
 from warplayers.robot import Robot
 from warplayers.robot.tables import in_precision
 from warplayers.shapes import placed
@@ -57,7 +57,7 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
         scene = placed.place(scene[0], on_common_mesh(scene[1], state), dtype)
     dt = model["dt"] / static.substeps
     links = {name: model[name] for name in ("mass", "center_of_mass", "inertia") if name in model}
-    solver_model = plan.model_in(dtype, static.load_frames)
+    solver_model = with_scene_friction(plan.model_in(dtype, static.load_frames), robot, model.get("scene_friction"))
     fixed = _world_loads(plan, model["gravity"], drives["loads"]) | {
         "bodies": Bodies(*cast(dtype, *merge_links(robot, plan.tree, **links))),
         "dt": dt[None],

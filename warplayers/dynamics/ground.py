@@ -11,11 +11,11 @@ from warplayers._support import checks
 from warplayers._support.arguments import set_fields
 from warplayers.dynamics.aligned_tree import Z, align_tree
 from warplayers.dynamics.inertia import moving_mass
-from warplayers.robot import Robot
+from warplayers.robot import Joint, Robot
 from warplayers.robot.contact_filter import meets_ground
+from warplayers.robot.contact_laws import DEFAULT_FRICTION
 from warplayers.robot.tables import Motion, frozen
 
-DEFAULT_FRICTION = 1.0
 # N/m for each kilogram of the robot: one point that carries the whole weight sinks in by half a millimetre.
 STIFFNESS_PER_MASS = 2e4
 
@@ -88,13 +88,21 @@ def _falling_dofs(robot: Robot) -> frozenset[int]:
     return frozenset(dofs)
 
 
+def _dofs_of_joints(robot: Robot) -> dict[Joint, range]:
+    return {robot._joints_by_name[name]: range(robot.nv)[robot.v_slice(name)] for name in robot.joint_names}
+
+
+def falling_joints(robot: Robot) -> list[Joint]:
+    """Those that let their child fall without end."""
+    return [joint for joint, dofs in _dofs_of_joints(robot).items() if _falling_dofs(robot).intersection(dofs)]
+
+
 @functools.lru_cache(maxsize=256)
 def base_dofs(robot: Robot) -> np.ndarray:
     """(nv,) marks the joints of a link that is free to fall, and planar joints."""
-    dofs = {name: range(robot.nv)[robot.v_slice(name)] for name in robot.joint_names}
-    joints = [joint for joint in robot.joints if joint.name in dofs]
-    free = {j.child for j in joints if j.type == "planar" or _falling_dofs(robot).intersection(dofs[j.name])}
-    return np.isin(np.arange(robot.nv), [dof for joint in joints if joint.child in free for dof in dofs[joint.name]])
+    dofs = _dofs_of_joints(robot)
+    free = {joint.child for joint in falling_joints(robot)} | {joint.child for joint in dofs if joint.type == "planar"}
+    return np.isin(np.arange(robot.nv), [dof for joint, own in dofs.items() if joint.child in free for dof in own])
 
 
 @functools.lru_cache(maxsize=256)

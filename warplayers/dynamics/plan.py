@@ -15,6 +15,7 @@ from warplayers.dynamics.solver_kernels import FREE, LISTED, ON_PLANE
 from warplayers.dynamics.sparsity import build_sparsity
 from warplayers.dynamics.world import Candidates, Surroundings, collider_mounts, find_candidates, lone_plane, spheres_of
 from warplayers.robot import Robot
+from warplayers.robot.pairs import lone_links
 from warplayers.robot.tables import Motion, in_precision
 
 STICKING = 0.1
@@ -87,9 +88,16 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
 
 
 def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
-    """A free body in a pile has several faces that touch, and a limb's collider seldom more than one."""
+    """A limb's collider seldom has a face that touches, while an object may stand on one of each of its colliders.
+
+    A free body has several more, and in the midst of a pile it meets its neighbours' edges and corners too.
+    """
     colliders = np.union1d(candidates.first[candidates.touches], candidates.second[candidates.touches])
-    return 32 + 3 * len(colliders) + 16 * sum(joint.type == "floating" for joint in robot.joints)
+    lone = lone_links(robot.links, robot.joints)
+    of_objects = [robot.colliders[i].shape for i in colliders if robot.link_names[robot.collider_links[i]] in lone]
+    on_faces = sum({"box": 2, "cylinder": 6, "mesh": 6}.get(shape, 0) for shape in of_objects)
+    free = sum(joint.type == "floating" for joint in robot.joints)
+    return 32 + 3 * len(colliders) + on_faces + 16 * free + 16 * max(free - 4, 0)
 
 
 def _spheres(

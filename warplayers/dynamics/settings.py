@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 
 from warplayers._support import checks
 from warplayers._support.arguments import normalise_timing, warn
@@ -19,7 +20,14 @@ from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults,
 from warplayers.dynamics.row_values import actuator_defaults
 from warplayers.dynamics.rows import Choices
 from warplayers.dynamics.state import RigidBodyState
-from warplayers.dynamics.world import Surroundings, can_be_simulated, find_candidates
+from warplayers.dynamics.world import (
+    NO_SCENE,
+    Outline,
+    Surroundings,
+    can_be_simulated,
+    find_candidates,
+    links_that_fall_through,
+)
 from warplayers.robot import Robot
 from warplayers.shapes import Mesh, Scene, placed
 from warplayers.shapes.tree import MeshArrays
@@ -109,13 +117,24 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
 def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: bool) -> Surroundings:
     """`scene` is the one in force."""
     if isinstance(scene, MeshArrays):
-        scene = len(scene.topology.roots)
+        scene = _outline(settings.owner, scene)
     elif isinstance(scene, Mesh):
         scene = Scene([scene])
     ground, has_file_planes = choose_ground(settings.robot, settings.ground, has_scene=scene is not None)
-    return Surroundings(
-        ground, scene or 0, has_file_planes, settings.self_collision, has_changes, model.has_one_friction
-    )
+    scene = NO_SCENE if scene is None else scene
+    return Surroundings(ground, scene, has_file_planes, settings.self_collision, has_changes, model.has_one_friction)
+
+
+def _outline(owner: str, arrays: MeshArrays) -> Outline:
+    from_files = () if arrays.colliders is None else arrays.colliders.from_files.shapes
+    if from_files is None:
+        raise ValueError(
+            f"{owner}: 'scene' is from a stack of scenes whose shapes from MJCF files differ in their order, masks, "
+            "margins or friction, and a step is compiled for those.\n"
+            "Begin every scene with the same file's shapes, as in wl.Scene([*robot.scene.meshes, *others]), and make "
+            "the others with wl.Collider. Or step through each scene apart."
+        )
+    return Outline(len(arrays.topology.roots), from_files)
 
 
 def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:
@@ -125,6 +144,19 @@ def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:
         if candidates.touches[candidates.pair_count :].any():
             message = f"the file of robot {robot.name!r} has no floor, but the step puts one at z = 0.\n"
             warn_once(settings.owner, robot, message + "Pass ground=True to keep it, or ground=False to do without.")
+
+
+def _warn_of_falling_through(settings: Settings, around: Surroundings) -> None:
+    robot, has_ground = settings.robot, around.ground.height is not None
+    has_scene = around.scene != NO_SCENE and settings.ground is not False
+    if (has_ground or has_scene) and (links := links_that_fall_through(robot)):
+        warn_once(
+            settings.owner,
+            robot,
+            f"in robot {robot.name!r}, link {checks.listed(links, 3)} can fall and carries no collider that the step "
+            f"can use, so it passes through the {'ground' if has_ground else 'scene'}.\n"
+            "Give it a wl.Collider, or a <collision> in its URDF file. If it is meant to fly, pass ground=False.",
+        )
 
 
 def warn_of_omissions(owner: str, robot: Robot) -> None:
@@ -174,10 +206,13 @@ def take_step(
     around = surroundings(settings, model, scene, has_changes=bool(jax.tree.leaves((changes, sizes))))
     warn_of_omissions(owner, robot)
     _warn_of_made_up_floor(settings, around)
+    _warn_of_falling_through(settings, around)
     choices = Choices(settings.limits, "control" in drives, settings.saturate, model.rubbing)
     static = Static(owner, robot, settings.substeps, around, choices, settings.max_contacts, load_frames, with_contacts)
     if scene is None or static.plan.tables is None:
         return advance(static, values, state, drives, None)
+    if isinstance(scene, MeshArrays) and scene.colliders is not None:
+        values = values | {"scene_friction": lax.bitcast_convert_type(scene.colliders.friction_bits, scene.dtype)}
     return advance(static, values, state, drives, (placed.arrays_of(scene, changes, precision(state)), changes))
 
 

@@ -4,25 +4,47 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from warplayers._support.transforms import Vector, rotate
 from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
-from warplayers.dynamics.ground import Ground, collider_defaults
+from warplayers.dynamics.ground import Ground, collider_defaults, falling_joints
 from warplayers.robot import Collider, Robot
-from warplayers.robot.contact_laws import ground_laws, pair_laws, scenery_laws
+from warplayers.robot.contact_laws import Laws, ground_laws, pair_laws, scenery_laws
+from warplayers.robot.couplings import LOOP_CLOSURES
 from warplayers.robot.topology import depth_first
 from warplayers.shapes import Scene
+from warplayers.shapes.tree import FileShape
 
 _HULLS_OF_SPHERES = ("sphere", "capsule", "box")
 _NO_FRICTION_OFFERED = 1e30
+
+
+class Outline(NamedTuple):
+    """What is static of a scene that is given as arrays."""
+
+    shape_count: int
+    from_files: tuple[FileShape, ...] = ()
+
+    def stand_in(self) -> Scene:
+        """A scene with the same laws, but for the friction that `with_scene_friction` adds."""
+        shapes = [Collider("sphere", 0.0)] * max(self.shape_count, 1)
+        for each in self.from_files:
+            kind, size = ("plane", ()) if each.is_plane else ("sphere", (0.0,))
+            shapes[each.place] = Collider(kind, size, friction=each.friction, _filter=each.contact_filter)
+        return Scene(shapes)
+
+
+NO_SCENE = Outline(0)
 
 
 class Surroundings(NamedTuple):
     """The static part of a step's world."""
 
     ground: Ground  # Its law holds for every contact. Its height is None if there is no such plane.
-    scene: Scene | int  # Of a scene that is given as arrays, only the number of shapes is known. 0 is no scene.
+    scene: Scene | Outline
     has_file_planes: bool
     self_collision: bool | None
     has_changes: bool  # Whether any pose, size or vertex is replaced.
@@ -54,6 +76,26 @@ def can_be_simulated(collider: Collider) -> bool:
     return has_geometry(collider) and not collider._missing_file
 
 
+@functools.lru_cache(maxsize=256)
+def links_that_fall_through(robot: Robot) -> tuple[str, ...]:
+    """Those that can fall, while nothing that they carry has a collider or is tied to anything.
+
+    Those of MJCF files are left out, since they fall in MuJoCo too.
+    """
+    held = {link.name for link in robot.links if any(map(can_be_simulated, link.colliders))}
+    held |= {
+        link for each in robot.equalities if each.type in LOOP_CLOSURES for link in (each.first, each.second) if link
+    }
+    tied_sites = {site for tendon in robot.tendons for site in tendon.sites}
+    held |= {site.link for site in robot.sites if site.name in tied_sites and site.link}
+    for link, series in reversed(depth_first(robot.links, robot.joints)):
+        joints = [robot.joints[index] for index in series]
+        if link in held and joints and joints[0].parent and all(joint.type != "floating" for joint in joints):
+            held.add(joints[0].parent)
+    loose = [joint.child for joint in falling_joints(robot) if joint.child not in held and not joint._is_from_mjcf]
+    return tuple(dict.fromkeys(loose))
+
+
 @functools.lru_cache(maxsize=64)
 def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
     count = len(robot.colliders)
@@ -69,14 +111,14 @@ def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
 
     laws, chosen = _chosen_pairs(robot, around.self_collision)
     chosen &= is_known[robot.collision_pairs].all(axis=1)
-    laws = type(laws)(*(column[chosen] for column in laws))
+    laws = Laws(*(column[chosen] for column in laws))
     first, second = robot.collision_pairs[chosen].T
     sides = [*offer(first, laws.first_sliding), *offer(second, laws.second_sliding)]
     friction = np.column_stack([*sides, np.where(laws.is_from_file, 1.0, -1.0)])
 
     outer = _outer_laws(robot, around)
     owners = np.repeat(np.arange(count), outer.touches.shape[1])
-    outer = type(outer)(*(column.ravel() for column in outer))
+    outer = Laws(*(column.ravel() for column in outer))
     is_moving = collider_mounts(robot, align_tree(robot))[0] > 0
     own_side = offer(owners, np.where(outer.is_from_file, outer.sliding, outer.first_sliding))
     other_side = np.minimum(np.where(outer.is_from_file, np.inf, outer.second_sliding), _NO_FRICTION_OFFERED)
@@ -92,7 +134,19 @@ def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
     )
 
 
-def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Any, np.ndarray]:
+def with_scene_friction(model: dict[str, Any], robot: Robot, frictions: jax.Array | None) -> dict[str, Any]:
+    """The struct `Model` for a list of contacts, with the (M,) friction that the shapes of the scene offer."""
+    if frictions is None:
+        return model
+    table = model["pairs"]["friction"]
+    offers = jnp.tile(jnp.pad(frictions, (0, 1), constant_values=np.inf), len(robot.colliders))
+    offers = jnp.pad(offers, (len(table) - len(offers), 0), constant_values=np.inf)
+    is_other_side = np.arange(5)[None] == 3
+    table = jnp.where(is_other_side, jnp.minimum(table, offers[:, None]), table)
+    return model | {"pairs": model["pairs"] | {"friction": table}}
+
+
+def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Laws, np.ndarray]:
     """The laws of `robot.collision_pairs`, and which of those count."""
     laws = pair_laws(robot)
     bodies: dict[str, str] = {}
@@ -105,11 +159,9 @@ def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Any, np.nd
     return laws, laws.touches & ((first != second) | (laws.is_from_file if self_collision is None else self_collision))
 
 
-def _outer_laws(robot: Robot, around: Surroundings) -> Any:
+def _outer_laws(robot: Robot, around: Surroundings) -> Laws:
     """(C, M + 1) against the scene's shapes and the ground."""
-    scene = around.scene
-    if isinstance(scene, int):
-        scene = Scene([Collider("sphere", 0.0)] * max(scene, 1))
+    scene = around.scene.stand_in() if isinstance(around.scene, Outline) else around.scene
     laws = scenery_laws(robot, scene)
     if not around.has_file_planes:
         laws = laws._replace(touches=laws.touches & ~np.array([is_file_plane(shape) for shape in scene.meshes]))
@@ -117,8 +169,8 @@ def _outer_laws(robot: Robot, around: Surroundings) -> Any:
     on_ground = on_ground._replace(
         touches=on_ground.touches & (around.ground.height is not None), is_from_file=np.ones_like(on_ground.touches)
     )
-    shapes = slice(0 if around.scene == 0 else None)
-    return type(laws)(*(np.column_stack([own[:, shapes], last]) for own, last in zip(laws, on_ground, strict=True)))
+    shapes = slice(0 if around.scene == NO_SCENE else None)
+    return Laws(*(np.column_stack([own[:, shapes], last]) for own, last in zip(laws, on_ground, strict=True)))
 
 
 def is_file_plane(shape: Any) -> bool:

@@ -78,6 +78,14 @@ def static_links(links: Sequence[Link], joints: Sequence[Joint]) -> set[str]:
     return {name for name, body in _rigid_bodies(links, joints).items() if body.is_static}
 
 
+def lone_links(links: Sequence[Link], joints: Sequence[Joint]) -> set[str]:
+    """The names of those of rigid bodies that move, and that no joint holds to another: the objects of a scene."""
+    bodies = _rigid_bodies(links, joints)
+    parents = {body.parent for body in bodies.values()}
+    roots = {name: body for name, body in bodies.items() if body.parent == _NO_BODY and not body.is_static}
+    return {name for name, body in roots.items() if body.number not in parents}
+
+
 def _rigid_bodies(links: Sequence[Link], joints: Sequence[Joint]) -> dict[str, _Body]:
     """Each link's body."""
     bodies: dict[str, _Body] = {}

@@ -168,11 +168,11 @@ def check_sides(owner: str, name: str, geometry: Geometry) -> None:
 
 
 def arrays_of(geometry: Geometry, changes: Changes, dtype: np.dtype) -> MeshArrays:
-    if isinstance(geometry, MeshArrays):
-        return geometry
+    """Without what MJCF files say of contact, for which no query should be compiled again."""
     if isinstance(geometry, Scene) and changes.vertices is not None:
         geometry = geometry._deformable
-    return geometry.arrays(dtype)
+    arrays = geometry if isinstance(geometry, MeshArrays) else geometry.arrays(dtype)
+    return tree.with_file_shapes(arrays, tree.FileShapes())
 
 
 @dataclasses.dataclass(frozen=True)

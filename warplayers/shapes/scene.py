@@ -18,7 +18,7 @@ from warplayers.shapes import tree
 from warplayers.shapes.collider import Collider, size_table
 from warplayers.shapes.kernel_types import KINDS, MESH, PRECISIONS
 from warplayers.shapes.mesh import Mesh, StaticGeometry, read_only
-from warplayers.shapes.tree import Colliders, MeshArrays
+from warplayers.shapes.tree import Colliders, FileShape, FileShapes, MeshArrays
 
 _NO_TRIANGLES = Mesh([], [])
 
@@ -142,8 +142,19 @@ class Scene(StaticGeometry):
         if precision == np.float32:
             # A floor, or a mesh that has yet to be placed, may sit at the origin however far away the rest is.
             rounding.warn_if_far(f"The shapes of {self!r}", positions[positions[:, :2].any(axis=1)], self._detail)
-        bits = (
-            x.astype(precision).view(PRECISIONS[precision].word_dtype) for x in (self.sizes, positions, quaternions)
-        )
+        frictions, from_files = self._contact_laws()
+        numbers = self.sizes, positions, quaternions, frictions
+        bits = (x.astype(precision).view(PRECISIONS[precision].word_dtype) for x in numbers)
         leaves = (np.flatnonzero(self._kinds != MESH).astype(np.int32), self._kinds, *bits)
-        return Colliders(*tree.outside_any_trace(lambda: jax.device_put(leaves), x64=precision == np.float64))
+        colliders = Colliders._make((*leaves, from_files))
+        return tree.outside_any_trace(lambda: jax.device_put(colliders), x64=precision == np.float64)
+
+    def _contact_laws(self) -> tuple[np.ndarray, FileShapes]:
+        """The last two fields of `Colliders`."""
+        frictions, from_files = np.full(len(self), np.inf), []
+        for place, shape in enumerate(self.meshes):
+            if isinstance(shape, Collider) and shape._filter is not None:
+                from_files.append(FileShape(place, shape.shape == "plane", shape.friction, shape._filter))
+            elif isinstance(shape, Collider) and shape.friction is not None:
+                frictions[place] = shape.friction
+        return frictions, FileShapes(tuple(from_files))

@@ -12,7 +12,7 @@ from warplayers.shapes.collider import Collider
 from warplayers.shapes.kernel_types import MESH
 from warplayers.shapes.mesh import Mesh
 from warplayers.shapes.scene import Scene
-from warplayers.shapes.tree import MeshArrays, Solids
+from warplayers.shapes.tree import FileShapes, MeshArrays, Solids
 
 _NO_MESH = Mesh([], [])
 _NO_PRIMITIVE = Collider("sphere", 0.0, position=(0, 0, -1e9))
@@ -55,6 +55,8 @@ def stack_scenes(scenes: Iterable[Scene | Mesh], dtype: DTypeLike | None = None)
 def _stacked(parts: list[MeshArrays]) -> MeshArrays:
     """No tree leads to the rows that fill its arrays up."""
     parts = jax.device_get(parts)
+    if len({part.colliders.from_files for part in parts if part.colliders}) > 1:
+        parts = [tree.with_file_shapes(part, FileShapes(None)) for part in parts]
     if any(len(part.topology.faces) for part in parts):
         parts = [part if part.solids else _with_empty_solids(part) for part in parts]
 

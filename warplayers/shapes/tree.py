@@ -47,6 +47,23 @@ class Solids(NamedTuple):
     orientation: jax.Array  # (meshes,): -1 for a mesh whose faces point inward, or else 1
 
 
+class FileShape(NamedTuple):
+    """What a step needs to know of a shape from an MJCF file, before it sees any array."""
+
+    place: int  # In its scene.
+    is_plane: bool
+    friction: float | None
+    contact_filter: Any
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class FileShapes:
+    """A file's masks decide which pairs a step is compiled for, so they cannot be leaves."""
+
+    shapes: tuple[FileShape, ...] | None = ()  # None for a stack of scenes that differ in them.
+
+
 class Colliders(NamedTuple):
     """What a scene has besides triangles. A primitive has an empty tree."""
 
@@ -55,6 +72,8 @@ class Colliders(NamedTuple):
     size_bits: jax.Array  # (shapes, 3)
     position_bits: jax.Array  # (shapes, 3)
     quaternion_bits: jax.Array  # (shapes, 4)
+    friction_bits: jax.Array  # (shapes,): infinite for a shape that has none, or that is among the next
+    from_files: FileShapes
 
 
 @jax.tree_util.register_dataclass
@@ -113,7 +132,7 @@ def check_arrays(owner: str, name: str, arrays: MeshArrays) -> None:
             (colliders.kinds, meshes, index),
         ]
         expected += [(bits, (*meshes, 3), word) for bits in (colliders.size_bits, colliders.position_bits)]
-        expected += [(colliders.quaternion_bits, (*meshes, 4), word)]
+        expected += [(colliders.quaternion_bits, (*meshes, 4), word), (colliders.friction_bits, meshes, word)]
     for leaf, shape, dtype in expected:
         found = np.shape(leaf), getattr(leaf, "dtype", None)
         if found != (shape, dtype):
@@ -122,6 +141,12 @@ def check_arrays(owner: str, name: str, arrays: MeshArrays) -> None:
                 f"type {found[1]}, where {shape} and {dtype} belong.\nPass it on unchanged, in the same x64 mode. "
                 "To move the vertices, use vertices=. To run a batch, use jax.vmap."
             )
+
+
+def with_file_shapes(arrays: MeshArrays, from_files: FileShapes) -> MeshArrays:
+    if arrays.colliders is None or arrays.colliders.from_files == from_files:
+        return arrays
+    return dataclasses.replace(arrays, colliders=arrays.colliders._replace(from_files=from_files))
 
 
 def outside_any_trace(work: Callable[[], T], *, x64: bool = False) -> T:

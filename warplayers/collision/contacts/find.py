@@ -124,7 +124,13 @@ def _with_ground(scenery: dict[str, Any] | None, count: int, ground: Plane | Non
     if scenery is None:
         return last
     own = {"kinds": scenery["kinds"], "sizes": scenery["sizes"], **scenery["frames"]}
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, last)
+
+    def joined(rows: jax.Array, row: np.ndarray) -> jax.Array:
+        """Not `concatenate`, which JAX cannot batch along an Explicit mesh axis when one of its parts is shared."""
+        rest = [(0, 0)] * (row.ndim - 1)
+        return jnp.pad(rows, [(0, 1), *rest]) + np.pad(row, [(count, 0), *rest])
+
+    return jax.tree.map(joined, own, last)
 
 
 def _scene_boxes(scene: dict[str, Any], solids: dict[str, Any]) -> Any:
