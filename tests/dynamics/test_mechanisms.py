@@ -183,6 +183,24 @@ def test_a_control_for_the_motors_leaves_the_other_actuators_off():
     assert abs(step(robot, control=[0.0, 0.5]) - step(plain, control=[0.5]))[0] > 0.1
 
 
+TWO_MOTORS = '<motor joint="c" gear="9" group="1"/><motor joint="a" gear="9" ctrlrange="-0.1 0.1"/>'
+
+
+@pytest.mark.parametrize("flag", ["", 'actuation="disable"', 'clampctrl="disable"'])
+def test_a_files_flags_hold_for_its_motors(flag):
+    option = f"<option><flag {flag}/></option>" if flag else '<option actuatorgroupdisable="1"/>'
+    text = text_of(actuator=TWO_MOTORS).replace("<default>", option + "<default>")
+    robot = wl.Robot.from_mjcf(io.StringIO(text))
+    _, contacts = wl.rigid_body_step(robot, at_rest(robot), control=[0.4, -0.3], with_contacts=True)
+    np.testing.assert_allclose(contacts.effort, in_mujoco(text, [0.4, -0.3], 1).qfrc_actuator, atol=1e-6)
+
+
+def test_a_control_for_the_motors_alone_warns_of_one_that_is_switched_off():
+    robot = load(actuator=TWO_MOTORS + '<position joint="b"/>', option='actuatorgroupdisable="1"')
+    with pytest.warns(UserWarning, match="(?s)switches off motor '#actuator0' or.*robot.actuators"):
+        jax.eval_shape(lambda: wl.rigid_body_step(robot, at_rest(robot), control=[0.4, -0.3]))
+
+
 def test_gains_take_the_place_of_the_files():
     robot, other = (
         load(actuator=SERVO_AND_MOTOR),

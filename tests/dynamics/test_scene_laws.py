@@ -126,6 +126,12 @@ def test_the_usual_room_holds_a_tight_pile():
     assert_it_rests(bodies.free_bodies(*[bodies.CUBE] * len(q)), np.ravel(q))
 
 
+def test_the_usual_room_holds_a_wall_of_bodies_in_a_plane():
+    cubes = bodies.free_bodies(*[bodies.CUBE] * 25)
+    robot = cubes.replace(joints=[dataclasses.replace(each, type="planar", axis=(1, 0, 0)) for each in cubes.joints])
+    assert_it_rests(robot, np.ravel([(0.1 * y, 0.05 + 0.1 * z, 0) for y, z in np.ndindex(5, 5)]))
+
+
 GHOST = wl.Robot(
     [wl.Link("hull", mass=1.0, inertia=(1, 1, 1)), wl.Link("leg", mass=1.0, inertia=(1, 1, 1))],
     [wl.Joint("free", "floating", None, "hull"), wl.Joint("hip", "continuous", "hull", "leg")],

@@ -81,6 +81,13 @@ NAMED = [
         spatial(f'{STRAIGHT}<pulley divisor="2"/>{STRAIGHT}') + '<equality><tendon tendon1="t"/></equality>',
     ),
     ("actuators on tendons that wrap ('x')", ROPED, spatial(WRAPPED) + actuator("motor", 'tendon="t"')),
+    ("limits whose solref has no stiffness ('a')", body(joint='range="0 1" solreflimit="0 -9"'), ""),
+    ("limits whose solref has no stiffness ('t')", body(), fixed('range="0 1" solreflimit="0 -9"')),
+    (
+        "all but the last of several pairs of the same geoms ('x')",
+        body(inside='<geom name="p" size="1"/>') + body("b", '<geom name="q" size="1"/>'),
+        pair('margin="1"') + '<contact><pair geom1="q" geom2="p"/></contact>',
+    ),
     ("tendon armature ('t')", body(), fixed('armature="1"')),
     ("tendon armature ('t')", body(), fixed() + actuator("motor", 'tendon="t" armature="1"')),
     (

@@ -96,7 +96,8 @@ def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
     lone = lone_links(robot.links, robot.joints)
     of_objects = [robot.colliders[i].shape for i in colliders if robot.link_names[robot.collider_links[i]] in lone]
     on_faces = sum({"box": 2, "cylinder": 6, "mesh": 6}.get(shape, 0) for shape in of_objects)
-    free = sum(joint.type == "floating" for joint in robot.joints)
+    moving = [joint for joint in robot.joints if joint.type != "fixed"]
+    free = len({joint.child for joint in moving if joint.type == "floating" or joint.child in lone})
     return 32 + 3 * len(colliders) + on_faces + 16 * free + 16 * max(free - 4, 0)
 
 

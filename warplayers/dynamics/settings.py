@@ -29,6 +29,7 @@ from warplayers.dynamics.world import (
     links_that_fall_through,
 )
 from warplayers.robot import Robot
+from warplayers.robot.actuators import as_motor
 from warplayers.shapes import Mesh, Scene, placed
 from warplayers.shapes.tree import MeshArrays
 
@@ -153,8 +154,8 @@ def _warn_of_falling_through(settings: Settings, around: Surroundings) -> None:
         warn_once(
             settings.owner,
             robot,
-            f"in robot {robot.name!r}, link {checks.listed(links, 3)} can fall and carries no collider that the step "
-            f"can use, so it passes through the {'ground' if has_ground else 'scene'}.\n"
+            f"in robot {robot.name!r}, link {checks.listed(links, 3)} can fall and carries no collider, "
+            f"so it passes through the {'ground' if has_ground else 'scene'}.\n"
             "Give it a wl.Collider, or a <collision> in its URDF file. If it is meant to fly, pass ground=False.",
         )
 
@@ -261,7 +262,15 @@ def _check_control(owner: str, robot: Robot, model: dict[str, Any], control: Any
     motors, actuators = len(robot.motors), len(robot.actuators)
     if control is not None:
         control = arguments.real_array(owner, "control", control)
-        if control.shape == (motors,) and not (gains and motors == actuators):
+        overruled = _overruled_motors(robot)
+        if control.shape == (motors,) and not (motors == actuators and (gains or overruled)):
+            if overruled:
+                message = (
+                    f"the file of robot {robot.name!r} switches off motor {checks.listed(overruled, 3)} or its control "
+                    "range, but a 'control' for the motors alone passes that over.\n"
+                    "Give one entry for each of robot.actuators."
+                )
+                warn_once(owner, robot, message)
             if not gains:
                 return {"motor_control": control}
         else:
@@ -271,6 +280,13 @@ def _check_control(owner: str, robot: Robot, model: dict[str, Any], control: Any
     if gains:
         raise ValueError(f"{owner}: '{gains[0]}' has no effect without a 'control' for each of robot.actuators.")
     return {}
+
+
+@functools.lru_cache(maxsize=256)
+def _overruled_motors(robot: Robot) -> tuple[str, ...]:
+    """An MJCF file's flags change the actuators, and leave the motors as they are."""
+    actuators = {actuator.name: actuator for actuator in robot.actuators}
+    return tuple(motor.name for motor in robot.motors if as_motor(actuators[motor.name]) != motor)
 
 
 def _check_external(owner: str, robot: Robot, external: Any) -> tuple[tuple[int, ...], list[Any]]:

@@ -80,9 +80,9 @@ def can_be_simulated(collider: Collider) -> bool:
 def links_that_fall_through(robot: Robot) -> tuple[str, ...]:
     """Those that can fall, while nothing that they carry has a collider or is tied to anything.
 
-    Those of MJCF files are left out, since they fall in MuJoCo too.
+    Those of MJCF files are left out, since they fall in MuJoCo too. A collider that is of no use has its own warning.
     """
-    held = {link.name for link in robot.links if any(map(can_be_simulated, link.colliders))}
+    held = {link.name for link in robot.links if link.colliders}
     held |= {
         link for each in robot.equalities if each.type in LOOP_CLOSURES for link in (each.first, each.second) if link
     }

@@ -153,7 +153,7 @@ class _Tree:
             "friction": file.unless_disabled("frictionloss", model.dof_frictionloss[dof]),
             "stiffness": file.unless_disabled("spring", model.jnt_stiffness[joint]),
             "margin": model.jnt_margin[joint],
-            "limit_stiffness": file.spring_of(model.jnt_solref[joint], model.jnt_solimp[joint], mobility).stiffness,
+            "limit_stiffness": file.limit_stiffness(model.jnt_solref[joint], model.jnt_solimp[joint], mobility),
             "effort_limit": abs(model.jnt_actfrcrange[joint]).max() if model.jnt_actfrclimited[joint] else math.inf,
         }
 

@@ -31,9 +31,9 @@ def read_tendons(file: MjcfFile) -> Iterator[Tendon]:
             sites=() if is_fixed else [file.site_name(model.wrap_objid[i]) for i in path],
             limits=range_if(model.tendon_limited[tendon] and not file.is_disabled("limit"), model.tendon_range[tendon]),
             margin=model.tendon_margin[tendon],
-            limit_stiffness=file.spring_of(
+            limit_stiffness=file.limit_stiffness(
                 model.tendon_solref_lim[tendon], model.tendon_solimp_lim[tendon], model.tendon_invweight0[tendon]
-            ).stiffness,
+            ),
             stiffness=file.unless_disabled("spring", model.tendon_stiffness[tendon]),
             spring_range=model.tendon_lengthspring[tendon],
             damping=max(file.tendon_damping[tendon], 0.0),

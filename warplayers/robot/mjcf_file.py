@@ -75,6 +75,10 @@ class MjcfFile:
             time = max(time, 2 * self.model.opt.timestep)
         return Spring(1 / (softness * (time * ratio) ** 2), 2 / (softness * time))
 
+    def limit_stiffness(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> float:
+        """A limit that only damps would be none at all in the step, so it stays a firm one."""
+        return self.spring_of(solref, solimp, mobility).stiffness or math.inf
+
     @property
     def has_passive_forces(self) -> bool:
         """With neither springs nor dampers, MuJoCo also leaves out gravity compensation and fluids."""

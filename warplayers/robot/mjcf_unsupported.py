@@ -20,6 +20,7 @@ Finding = tuple[str, str, Iterable[int]]
 # At this damping ratio a ball comes back with 0.3 of its speed, and so to 9% of its height.
 _LEAST_DEAD_DAMPING_RATIO = 0.5
 _BOUNCE = "solref set to bounce"
+_ONLY_DAMPS = "limits whose solref has no stiffness"
 _NONLINEAR = "nonlinear springs or dampers"
 
 where = np.flatnonzero
@@ -28,8 +29,7 @@ where = np.flatnonzero
 def unsupported(file: MjcfFile, contacts: Contacts) -> Iterator[str]:
     model = file.model
     findings = [*_bodies(file), *_joints(file), *_tendons(file), *_actuators(file), *_geoms(file, contacts)]
-    bounces = _bounces(model.eq_solref)
-    findings.append((_BOUNCE, "equality", [equality for equality, *_ in active_equalities(file) if bounces[equality]]))
+    findings += _equalities(file)
     names_by_phrase: dict[str, list[str]] = defaultdict(list)
     for phrase, kind, ids in findings:
         names_by_phrase[phrase] += [file.name(kind, index) for index in ids]
@@ -98,6 +98,7 @@ def _joints(file: MjcfFile) -> Iterator[Finding]:
     yield "negative damping", "joint", where(file.joint_damping < 0)
     if not file.is_disabled("limit"):
         yield _BOUNCE, "joint", where(model.jnt_limited & _bounces(model.jnt_solref))
+        yield _ONLY_DAMPS, "joint", where(model.jnt_limited & (model.jnt_solref[:, 0] == 0))
     if file.is_disabled("actuation"):
         yield "actuatorgravcomp", "joint", where(model.jnt_actgravcomp & _carries_compensation(file))
     elif (is_limited := model.jnt_actfrclimited).any():
@@ -182,12 +183,18 @@ def _tendons(file: MjcfFile) -> Iterator[Finding]:
         "springs that yield": none if file.is_disabled("spring") else model.tendon_springyield != 0,
         "negative damping": file.tendon_damping < 0,
         _BOUNCE: is_limited & _bounces(model.tendon_solref_lim),
+        _ONLY_DAMPS: is_limited & (model.tendon_solref_lim[:, 0] == 0),
         "tendon armature": armature != 0,
         "capstan friction": none if file.is_disabled("frictionloss") else model.tendon_capnum > 0,
         "dampers of cables that go slack": is_cable & (file.tendon_damping != 0),
     }
     for phrase, applies in found.items():
         yield phrase, "tendon", where(applies & ~is_wrapped)
+
+
+def _equalities(file: MjcfFile) -> Iterator[Finding]:
+    bounces = _bounces(file.model.eq_solref)
+    yield _BOUNCE, "equality", [equality for equality, *_ in active_equalities(file) if bounces[equality]]
 
 
 def _actuators(file: MjcfFile) -> Iterator[Finding]:
@@ -244,10 +251,19 @@ def _geoms(file: MjcfFile, contacts: Contacts) -> Iterator[Finding]:
     yield "adhesive surfaces", "pair", where(model.pair_adhesion)
     yield _BOUNCE, "geom", where(is_used & _bounces(model.geom_solref))
     yield _BOUNCE, "pair", where(_bounces(model.pair_solref))
+    yield "all but the last of several pairs of the same geoms", "pair", _repeated_pairs(model)
     friction, condim = model.pair_friction, model.pair_dim
     slides_unevenly = (condim > 1) & (friction[:, 0] != friction[:, 1])
     rolls_unevenly = (condim == 6) & (friction[:, 3] != friction[:, 4])
     yield "anisotropic friction", "pair", where(slides_unevenly | rolls_unevenly)
+
+
+def _repeated_pairs(model: Any) -> list[int]:
+    """Those that a later one with another law overrules. In MuJoCo each makes a contact of its own."""
+    geoms = np.sort(np.column_stack([model.pair_geom1, model.pair_geom2])).tolist()
+    laws = np.column_stack([model.pair_dim, model.pair_friction, model.pair_margin]).tolist()
+    last = {tuple(both): law for both, law in zip(geoms, laws, strict=True)}
+    return [pair for pair, both in enumerate(geoms) if laws[pair] != last[tuple(both)]]
 
 
 def _bounces(solref: np.ndarray) -> np.ndarray:
