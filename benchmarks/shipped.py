@@ -82,6 +82,18 @@ def rigid_body_step(batch: int) -> Work:
     return Work(lambda layer, *state: layer(wl.RigidBodyState(*state)), layer, (q, v))
 
 
+def step_in_a_world(batch: int) -> Work:
+    """A ball and a brick that touch each other and a terrain."""
+    shapes = {"ball": wl.Collider("sphere", 0.1), "brick": wl.Collider("box", (0.3, 0.2, 0.1))}
+    links = [wl.Link(name, mass=1.0, inertia=(0.01,) * 3, colliders=[shape]) for name, shape in shapes.items()]
+    robot = wl.Robot(links, [wl.Joint(f"free_{name}", "floating", None, name) for name in shapes])
+    terrain = wl.Mesh.terrain(0.002 * _normal(5, 5), 0.25)
+    layer = layers.RigidBodyStep(robot, dt=0.005, scene=terrain, learn=("mass", "vertices", "collider_sizes"))
+    q = np.array([0.02, 0.03, 0.19, 0, 0, 0, 1, 0.01, 0.02, 0.045, 0, 0, 0, 1]) + 0.001 * _normal(batch, robot.nq)
+    call = lambda layer, *state: layer(wl.RigidBodyState(*state), with_contacts=True)
+    return Work(call, layer, (q, 0.1 * _normal(batch, robot.nv)))
+
+
 def _particles(system: wl.ParticleSystem, batch: int) -> Work:
     layer = layers.ParticleStep(system, dt=0.5 * system.stable_dt, learn=("stiffness", "mass"))
     x, v = system.positions + 0.01 * _normal(batch, *system.positions.shape), _normal(batch, *system.positions.shape)
@@ -180,6 +192,7 @@ WORKS = (
     best_fit_among_obstacles,
     equations_of_motion,
     rigid_body_step,
+    step_in_a_world,
     cloth,
     shell,
     ray_cast,

@@ -1,7 +1,7 @@
 """How a step's time grows with the bodies and with a terrain's triangles, against MuJoCo in C.
 
 - Boxes lie side by side on a plane, each a free body that could touch any other.
-- A box, a capsule and a ball lie on a bumpy height field. Its cells are 5 cm wide, so a larger field has more triangles.
+- A box, a capsule and a ball lie on a bumpy height field. Its cells are 5 cm wide at any size.
 
 Both sides read the same MJCF text, let the bodies settle, and then run 16 rollouts of 32 steps. MuJoCo runs in float64
 on one thread for each core. The bodies' mean heights are checked to agree.

@@ -1,5 +1,7 @@
 """Nothing gains energy by itself, and a bounce has the gradient of its true motion."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -150,6 +152,23 @@ def test_a_ball_bounces_off_a_table_as_it_does_off_a_plane(dissipation):
     on_table = heights_and_slopes(ground=wl.Ground(None, dissipation=dissipation), scene=table)
     np.testing.assert_allclose(on_table[0], on_plane[0], atol=1e-5)
     np.testing.assert_allclose(on_table[1], on_plane[1], rtol=0.01)
+
+
+def test_the_gradient_of_too_short_a_bounce_warns_and_the_advice_mends_it():
+    ball, ground = models.body(wl.Collider("sphere", 0.1)), wl.Ground(dissipation=1.0)
+
+    def height(start, substeps):
+        state = wl.RigidBodyState(jnp.asarray(ball.neutral).at[2].set(start), jnp.zeros(6))
+        options = {"dt": 0.002, "substeps": substeps, "ground": ground, "contact_stiffness": 2e5}
+        return wl.rollout(lambda state: wl.rigid_body_step(ball, state, **options), state, length=170).final.q[2]
+
+    starts, slopes = jnp.linspace(0.5, 0.512, 48), jax.vmap(jax.grad(height), (0, None))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        height(0.5, 1)
+        assert (slopes(starts, 2) < 0).all()
+    with pytest.warns(UserWarning, match=r"wrong sign\.\nPass substeps=2"):
+        assert (slopes(starts, 1) > 0).any()
 
 
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):

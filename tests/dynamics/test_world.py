@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import warplayers as wl
-from tests.dynamics import models
+from tests.dynamics import bodies, models
 from tests.dynamics.models import at_rest
 from tests.dynamics.oracles import assert_close
 from tests.layers.frameworks import NAMES, layers, split
@@ -183,6 +183,18 @@ def test_a_list_of_contacts_gives_what_the_lone_plane_gives(x64):
     assert plain[1].force.max() > 50
     for left, right in zip(*map(jax.tree.leaves, (listed, plain)), strict=True):
         np.testing.assert_allclose(left, right, atol=1e-8)
+
+
+def test_a_heap_moves_alike_in_any_order_of_its_bodies(x64):
+    """The order decides how far from its diagonal the solver's matrix is coupled, and what factoring fills in."""
+    generator, robot = np.random.default_rng(0), bodies.free_bodies(*[bodies.BALL] * 12)
+    places = 0.098 * np.argwhere(np.ones((2, 3, 2))) + [0, 0, 0.049] + generator.uniform(-1e-3, 1e-3, (12, 3))
+    q, v = np.column_stack([places, np.tile([0, 0, 0, 1], (12, 1))]), 0.1 * generator.standard_normal((12, 6))
+    orders = np.array([generator.permutation(12) for _ in range(8)])
+    step = lambda q, v: wl.rigid_body_step(robot, wl.RigidBodyState(q.ravel(), v.ravel()), dt=0.004, substeps=2).v
+    expected = np.array(step(q, v)).reshape(12, 6)
+    assert_close(jax.vmap(step)(q[orders], v[orders]).reshape(8, 12, 6), expected[orders], 1e-9)
+    assert np.abs(expected - v)[:, :2].max() > 0.05
 
 
 def test_at_rest_the_forces_and_torques_balance_the_weight():

@@ -3,7 +3,8 @@
 
 A contact between two bodies couples two branches of the tree, so the layout has room for every coupling that may
 arise. Marks say which of its entries are *used*, and the others are skipped. Marks, unlike lists, let all the examples
-in a vector of lanes be at the same entry.
+in a vector of lanes be at the same entry. A row's *reach* is how far from the diagonal its farthest mark is. Nothing
+beyond that is read or even cleared, so bodies that lie apart cost no more together than alone.
 """
 
 import functools
@@ -78,18 +79,81 @@ def block_functions(has_marks: bool) -> SimpleNamespace:
             return True
 
     @wp.func
-    def use(system: Any, e: int):
+    def is_beyond(system: Any, row: int, distance: int):
         if wp.static(has_marks):
+            return distance > system.reach[row]
+        else:
+            return False
+
+    @wp.func
+    def extend_reach(system: Any, row: int, diagonal: int, distance: int):
+        if distance > system.reach[row]:
+            for e in range(diagonal - distance, diagonal - system.reach[row]):
+                system.is_used[e] = 0
+                system.hessian[e] = wp.mat33d()
+            system.reach[row] = distance
+
+    @wp.func
+    def use(blocks: Any, system: Any, row: int, column: int):
+        """Marks an entry on or below the diagonal, and returns its place."""
+        e = blocks.sparsity.address[row, column]
+        if wp.static(has_marks):
+            diagonal = blocks.sparsity.rows[row + 1] - 1
+            extend_reach(system, row, diagonal, diagonal - e)
             system.is_used[e] = 1
+        return e
+
+    @wp.func
+    def couple(blocks: Any, system: Any, members: wp.array2d[int], c: int, count: int):
+        """Marks the entries between the first `count` blocks of `members[c]`."""
+        first = int(members[c, 0])
+        for i in range(count):
+            first = wp.min(first, members[c, i])
+        for i in range(count):
+            use(blocks, system, members[c, i], first)
+        for i in range(count):
+            for j in range(i):
+                system.is_used[blocks.sparsity.address[members[c, i], members[c, j]]] = 1
+
+    @wp.func
+    def use_masses(blocks: Any, system: Any):
+        if wp.static(has_marks):
+            for e in range(blocks.masses.shape[0]):
+                use(blocks, system, blocks.masses[e].row, blocks.masses[e].column)
 
     @wp.func
     def start_from_masses(blocks: Any, system: Any):
-        for e in range(system.hessian.shape[0]):
-            if blocks.entry_masses[e] >= 0:
-                system.hessian[e] = system.masses[blocks.entry_masses[e]]
-                use(system, e)
-            elif is_used(system, e):
-                system.hessian[e] = wp.mat33d()
+        rows = blocks.sparsity.rows
+        for row in range(system.x.shape[0]):
+            diagonal = rows[row + 1] - 1
+            for e in range(diagonal, rows[row] - 1, -1):
+                if is_beyond(system, row, diagonal - e):
+                    break
+                if blocks.entry_masses[e] >= 0:
+                    system.hessian[e] = system.masses[blocks.entry_masses[e]]
+                elif is_used(system, e):
+                    system.hessian[e] = wp.mat33d()
+
+    @wp.func
+    def eliminate(blocks: Any, system: Any, row: int):
+        """Takes a row, whose entries are scaled, from the earlier rows that it is coupled to."""
+        hessian, start, diagonal = system.hessian, blocks.sparsity.rows[row], blocks.sparsity.rows[row + 1] - 1
+        for e in range(diagonal - 1, start - 1, -1):
+            if is_beyond(system, row, diagonal - e):
+                break
+            if is_used(system, e):
+                entry = blocks.sparsity.entries[e]
+                share, shift = -wp.transpose(hessian[e]), entry.diagonal - e
+                system.x[entry.column] += share * system.x[row]
+                if wp.static(has_marks):
+                    extend_reach(system, entry.column, entry.diagonal, system.reach[row] - (diagonal - e))
+                for k in range(e, start - 1, -1):
+                    if is_beyond(system, row, diagonal - k):
+                        break
+                    if is_used(system, k):
+                        hessian[k + shift] += share * hessian[k]
+                        if wp.static(has_marks):
+                            system.is_used[k + shift] = 1
 
     @wp.func
     def factor_and_solve(blocks: Any, system: Any):
@@ -97,32 +161,27 @@ def block_functions(has_marks: bool) -> SimpleNamespace:
         rows, entries, hessian, x = blocks.sparsity.rows, blocks.sparsity.entries, system.hessian, system.x
         product = wp.float64(0.0)
         for row in range(x.shape[0] - 1, -1, -1):
-            start = rows[row]
             diagonal = rows[row + 1] - 1
             root = inverse_root(hessian[diagonal])
             value = root * x[row]
             hessian[diagonal] = root
             x[row] = value
             product += wp.dot(value, value)
-            for e in range(start, diagonal):
+            for e in range(diagonal - 1, rows[row] - 1, -1):
+                if is_beyond(system, row, diagonal - e):
+                    break
                 if is_used(system, e):
-                    entry = entries[e]
-                    scaled = root * hessian[e]
-                    hessian[e] = scaled
-                    share = -wp.transpose(scaled)
-                    x[entry.column] += share * value
-                    shift = entry.diagonal - e
-                    for k in range(start, e + 1):
-                        if is_used(system, k):
-                            hessian[k + shift] += share * hessian[k]
-                            use(system, k + shift)
+                    hessian[e] = root * hessian[e]
+            eliminate(blocks, system, row)
         for row in range(x.shape[0]):
             diagonal = rows[row + 1] - 1
             rest = x[row]
-            for e in range(rows[row], diagonal):
+            for e in range(diagonal - 1, rows[row] - 1, -1):
+                if is_beyond(system, row, diagonal - e):
+                    break
                 if is_used(system, e):
                     rest -= hessian[e] * x[entries[e].column]
             x[row] = rest * hessian[diagonal]
         return product
 
-    return SimpleNamespace(use=use, start_from_masses=start_from_masses, factor_and_solve=factor_and_solve)
+    return SimpleNamespace(**locals())

@@ -62,7 +62,7 @@ def series_shares(pairs: Any, pair: int, stiffness: wp.array[Any]):
 
 @functools.cache
 def contact_functions(has_list: bool) -> SimpleNamespace:
-    use = block_functions(has_list).use
+    couple = block_functions(has_list).couple
 
     @wp.func
     def slot_count(model: Any, inputs: Any):
@@ -218,9 +218,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         if wp.static(has_list):
             # The tree itself couples the blocks on the way from one node to the world.
             if wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
-                for i in range(state.block_count[c]):
-                    for j in range(i):
-                        use(work.system, model.blocks.sparsity.address[state.blocks[c, i], state.blocks[c, j]])
+                couple(model.blocks, work.system, state.blocks, c, state.block_count[c])
             state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
             state.across[c] = ONE
             state.along[c] = -ONE

@@ -12,7 +12,7 @@ from warplayers._layers import shapes
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support import checks
 from warplayers._support.arguments import set_fields
-from warplayers.dynamics import settings
+from warplayers.dynamics import cautions, settings
 from warplayers.dynamics.arguments import with_rows
 from warplayers.dynamics.ground import Ground, ground_colliders
 from warplayers.dynamics.inertia import check_inertia, deformed_inertia, unphysical_links
@@ -75,7 +75,7 @@ class RigidBodyStepSpec:
         self._shapes.check()
         self._check_learn()
         # A call may yet bring a scene, so whether there is a floor is left for the call to say.
-        settings.warn_of_omissions(OWNER, self.robot)
+        cautions.warn_of_omissions(OWNER, self.robot)
         if any(name in self.learn for name in _OF_COLLIDERS):
             self._check_touches(settings.surroundings(step, model, self._shapes.scene, has_changes=False))
 
@@ -135,7 +135,7 @@ class RigidBodyStepSpec:
                 raise ValueError(f"{OWNER}: cannot learn {name!r}, because robot {self.robot.name!r} has no actuator.")
         if "inertia" in self.learn and (links := unphysical_links(self.robot)):
             message = f"no real body has the inertia of link {checks.listed(links)}, and learning cannot mend that."
-            settings.warn_once(OWNER, self.robot, message)
+            cautions.warn_once(OWNER, self.robot, message)
 
     def _check_touches(self, around: Surroundings) -> None:
         if not find_candidates(self.robot, around).touches.any():

@@ -21,7 +21,7 @@ from warplayers.robot.tables import Motion, in_precision
 STICKING = 0.1
 """The kernels' slip, as a share of `Ground.slip`."""
 
-_ELASTIC, _DEAD = 1.0, 3.0
+ELASTIC, NO_REBOUND = 1.0, 3.0
 """In s/m. A law that dissipates less than the first has all its memory, and one beyond the second has none."""
 
 
@@ -117,7 +117,7 @@ def _spheres(
 
 
 def _contact_law(ground: Ground) -> dict[str, Any]:
-    memory = float(np.interp(ground.dissipation, (_ELASTIC, _DEAD), (1.0, 0.0)))
+    memory = float(np.interp(ground.dissipation, (ELASTIC, NO_REBOUND), (1.0, 0.0)))
     return {
         "width": ground.smoothing,
         "dissipation": ground.dissipation,

@@ -224,8 +224,7 @@ def row_functions(has_marks: bool) -> SimpleNamespace:
                 jacobian = wp.vec3d(inputs.rows.jacobian[i])
                 system.x[block] += jacobian * force
                 for j in range(row.start, i + 1):
-                    e = model.blocks.sparsity.address[block, model.row_blocks[j]]
+                    e = use(model.blocks, system, block, model.row_blocks[j])
                     system.hessian[e] += wp.outer(jacobian * (dt * resistance), wp.vec3d(inputs.rows.jacobian[j]))
-                    use(system, e)
 
     return SimpleNamespace(linearise_rows=linearise_rows)

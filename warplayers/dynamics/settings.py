@@ -1,8 +1,7 @@
-"""Checks what a step is given, for the function and the layer alike, and warns of what it leaves out."""
+"""Checks what a step is given, for the function and the layer alike."""
 
 import functools
 import numbers
-import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,12 +10,12 @@ import numpy as np
 from jax import lax
 
 from warplayers._support import checks
-from warplayers._support.arguments import normalise_timing, warn
+from warplayers._support.arguments import normalise_timing
 from warplayers._support.arrays import precision
 from warplayers.collision.tables import checked_collider_sizes
-from warplayers.dynamics import arguments
+from warplayers.dynamics import arguments, cautions
 from warplayers.dynamics.advance import Static, advance, collider_kinds
-from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults, leaves_planes
+from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults
 from warplayers.dynamics.row_values import actuator_defaults
 from warplayers.dynamics.rows import Choices
 from warplayers.dynamics.state import RigidBodyState
@@ -24,9 +23,6 @@ from warplayers.dynamics.world import (
     NO_SCENE,
     Outline,
     Surroundings,
-    can_be_simulated,
-    find_candidates,
-    links_that_fall_through,
 )
 from warplayers.robot import Robot
 from warplayers.robot.actuators import as_motor
@@ -138,55 +134,6 @@ def _outline(owner: str, arrays: MeshArrays) -> Outline:
     return Outline(len(arrays.topology.roots), from_files)
 
 
-def _warn_of_made_up_floor(settings: Settings, around: Surroundings) -> None:
-    robot = settings.robot
-    if leaves_planes(settings.ground) and around.ground.height is not None and robot._is_from_mjcf:
-        candidates = find_candidates(robot, around)
-        if candidates.touches[candidates.pair_count :].any():
-            message = f"the file of robot {robot.name!r} has no floor, but the step puts one at z = 0.\n"
-            warn_once(settings.owner, robot, message + "Pass ground=True to keep it, or ground=False to do without.")
-
-
-def _warn_of_falling_through(settings: Settings, around: Surroundings) -> None:
-    robot, has_ground = settings.robot, around.ground.height is not None
-    has_scene = around.scene != NO_SCENE and settings.ground is not False
-    if (has_ground or has_scene) and (links := links_that_fall_through(robot)):
-        warn_once(
-            settings.owner,
-            robot,
-            f"in robot {robot.name!r}, link {checks.listed(links, 3)} can fall and carries no collider, "
-            f"so it passes through the {'ground' if has_ground else 'scene'}.\n"
-            "Give it a wl.Collider, or a <collision> in its URDF file. If it is meant to fly, pass ground=False.",
-        )
-
-
-def warn_of_omissions(owner: str, robot: Robot) -> None:
-    if omitted := _omissions(robot):
-        warn_once(owner, robot, f"robot {robot.name!r} has what the step does not simulate: {omitted}.")
-
-
-_warned: weakref.WeakValueDictionary[tuple[int, str], Robot] = weakref.WeakValueDictionary()
-
-
-def warn_once(owner: str, robot: Robot, message: str) -> None:
-    """Warns once for each robot that was loaded, however often a layer is rebuilt or a function is called."""
-    if (id(robot), message) not in _warned:
-        warn(f"{owner}: {message}")
-        _warned[id(robot), message] = robot
-
-
-@functools.lru_cache(maxsize=256)
-def _omissions(robot: Robot) -> str:
-    colliders = [
-        (robot.link_names[link], each) for link, each in zip(robot.collider_links, robot.colliders, strict=True)
-    ]
-    unknown = {link: None for link, each in colliders if not can_be_simulated(each) and not each._missing_file}
-    phrases = [f"colliders whose shape is not known (on {checks.listed(unknown, 3)})"] if unknown else []
-    if missing := dict.fromkeys(each._missing_file for _, each in colliders if each._missing_file):
-        phrases.append(f"meshes whose files were not found ({checks.listed(missing, 3)})")
-    return "; ".join([*phrases, *robot.unsupported])
-
-
 def take_step(
     settings: Settings, model: Model, state: Any, drives: dict[str, Any], shapes: dict[str, Any], with_contacts: Any
 ) -> Any:
@@ -205,9 +152,10 @@ def take_step(
         values = values | {"collider_sizes": sizes}
     scene, changes = _check_scene(owner, robot, shapes)
     around = surroundings(settings, model, scene, has_changes=bool(jax.tree.leaves((changes, sizes))))
-    warn_of_omissions(owner, robot)
-    _warn_of_made_up_floor(settings, around)
-    _warn_of_falling_through(settings, around)
+    cautions.warn_of_omissions(owner, robot)
+    cautions.warn_of_made_up_floor(owner, robot, settings.ground, around)
+    cautions.warn_of_falling_through(owner, robot, settings.ground, around)
+    state = cautions.watch_for_short_bounces(owner, robot, around, values, settings.substeps, state)
     choices = Choices(settings.limits, "control" in drives, settings.saturate, model.rubbing)
     static = Static(owner, robot, settings.substeps, around, choices, settings.max_contacts, load_frames, with_contacts)
     if scene is None or static.plan.tables is None:
@@ -270,7 +218,7 @@ def _check_control(owner: str, robot: Robot, model: dict[str, Any], control: Any
                     "range, but a 'control' for the motors alone passes that over.\n"
                     "Give one entry for each of robot.actuators."
                 )
-                warn_once(owner, robot, message)
+                cautions.warn_once(owner, robot, message)
             if not gains:
                 return {"motor_control": control}
         else:

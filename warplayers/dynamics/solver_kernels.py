@@ -95,7 +95,8 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     is_held, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
     prediction_tolerance = wp.float64(PREDICTION_TOLERANCE[real])
     blocks, contacts = block_functions(has_list), contact_functions(has_list)
-    start_from_masses, factor_and_solve = blocks.start_from_masses, blocks.factor_and_solve
+    use_masses, start_from_masses = blocks.use_masses, blocks.start_from_masses
+    factor_and_solve = blocks.factor_and_solve
     linearise_rows, contacts_adjoint = row_functions(has_list).linearise_rows, contacts_adjoint_function(has_list)
     activate_contacts, linearise_contacts = contacts.activate_contacts, contacts.linearise_contacts
     measure_contacts, contacts_along = contacts.measure_contacts, contacts.contacts_along
@@ -106,6 +107,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         pose_nodes(model.tree, inputs.q, work.posed)
         turn_bodies(inputs.bodies, work.posed)
         compose_mass_matrix(model.tree, model.sparsity, inputs.bodies.mass, work.posed, work.subtrees, work.matrix)
+        use_masses(model.blocks, work.system)
         if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
             spread(model.tree, work.posed, inputs.v, work.first_twist)
 

@@ -36,6 +36,7 @@ class System:
     masses: wp.array[wp.mat33d]
     hessian: wp.array[wp.mat33d]
     is_used: wp.array[int]
+    reach: wp.array[int]  # For each row.
     x: wp.array[wp.vec3d]
 
 
@@ -263,7 +264,7 @@ SCRATCH = {
     "work.contacts.blocks": _per_jacobian_block,
     "work.system": lambda model: model.blocks.sparsity.entries.shape,
     "work.system.masses": lambda model: model.blocks.masses.shape,
-    **{f"work.{name}": _per_block for name in ("system.x", "a", "first_velocity", "velocity")},
+    **{f"work.{name}": _per_block for name in ("system.x", "system.reach", "a", "first_velocity", "velocity")},
     **{f"work.{name}": _per_block for name in ("residual", "residual_change")},
     "back": _per_node,
     **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_turning")},
@@ -273,6 +274,7 @@ SCRATCH = {
 
 UNINITIALIZED = (
     *("work.contacts", "work.system.masses", "work.system.x", "work.residual", "work.residual_change"),
+    *("work.system.hessian", "work.system.is_used"),
     *("work.posed.axes", "work.posed.offset", "work.posed.moment", "work.posed.inertia", "work.moving.wrench"),
 )
 """The large parts of the scratch that are written before anything that counts is read from them."""

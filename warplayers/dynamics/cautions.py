@@ -1,0 +1,93 @@
+"""The step's warnings: of what it leaves out or makes up, and of gradients that it cannot resolve."""
+
+import functools
+import math
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+
+from warplayers._support import checks
+from warplayers._support.arguments import warn
+from warplayers.dynamics.ground import Ground, leaves_planes
+from warplayers.dynamics.inertia import moving_mass
+from warplayers.dynamics.plan import NO_REBOUND
+from warplayers.dynamics.world import NO_SCENE, Surroundings, can_be_simulated, find_candidates, links_that_fall_through
+from warplayers.robot import Robot
+
+_WIDEST_PHASE = 0.5
+"""In radians of a contact's swing. With more in one substep, a damped bounce depends on where in that it begins."""
+
+
+def watch_for_short_bounces(
+    owner: str, robot: Robot, around: Surroundings, model: dict[str, Any], substeps: int, state: Any
+) -> Any:
+    """Returns the state, which warns when it is differentiated if an impact may be too short for a true gradient."""
+    dt, stiffness = model["dt"], model["contact_stiffness"]
+    is_known = not any(isinstance(value, jax.core.Tracer) for value in (dt, stiffness))
+    if not (is_known and 0 < around.ground.dissipation < NO_REBOUND and find_candidates(robot, around).touches.any()):
+        return state
+    needed = math.ceil(float(dt) * math.sqrt(np.asarray(stiffness).max() / moving_mass(robot)) / _WIDEST_PHASE)
+    if substeps >= needed:
+        return state
+
+    def warn_and_pass_on(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+        message = (
+            f"with this 'contact_stiffness' an impact of robot {robot.name!r} lasts too few substeps, so the gradient "
+            f"of a bounce can have the wrong sign.\nPass substeps={needed} for this dt, or lower the stiffness."
+        )
+        warn_once(owner, robot, message)
+        return primals[0], tangents[0]
+
+    watched = jax.custom_jvp(lambda state: state)
+    watched.defjvp(warn_and_pass_on)
+    return watched(state)
+
+
+def warn_of_made_up_floor(owner: str, robot: Robot, ground: Ground | bool | None, around: Surroundings) -> None:
+    if leaves_planes(ground) and around.ground.height is not None and robot._is_from_mjcf:
+        candidates = find_candidates(robot, around)
+        if candidates.touches[candidates.pair_count :].any():
+            message = f"the file of robot {robot.name!r} has no floor, but the step puts one at z = 0.\n"
+            warn_once(owner, robot, message + "Pass ground=True to keep it, or ground=False to do without.")
+
+
+def warn_of_falling_through(owner: str, robot: Robot, ground: Ground | bool | None, around: Surroundings) -> None:
+    has_ground = around.ground.height is not None
+    has_scene = around.scene != NO_SCENE and ground is not False
+    if (has_ground or has_scene) and (links := links_that_fall_through(robot)):
+        warn_once(
+            owner,
+            robot,
+            f"in robot {robot.name!r}, link {checks.listed(links, 3)} can fall and carries no collider, "
+            f"so it passes through the {'ground' if has_ground else 'scene'}.\n"
+            "Give it a wl.Collider, or a <collision> in its URDF file. If it is meant to fly, pass ground=False.",
+        )
+
+
+def warn_of_omissions(owner: str, robot: Robot) -> None:
+    if omitted := _omissions(robot):
+        warn_once(owner, robot, f"robot {robot.name!r} has what the step does not simulate: {omitted}.")
+
+
+_warned: weakref.WeakValueDictionary[tuple[int, str], Robot] = weakref.WeakValueDictionary()
+
+
+def warn_once(owner: str, robot: Robot, message: str) -> None:
+    """Warns once for each robot that was loaded, however often a layer is rebuilt or a function is called."""
+    if (id(robot), message) not in _warned:
+        warn(f"{owner}: {message}")
+        _warned[id(robot), message] = robot
+
+
+@functools.lru_cache(maxsize=256)
+def _omissions(robot: Robot) -> str:
+    colliders = [
+        (robot.link_names[link], each) for link, each in zip(robot.collider_links, robot.colliders, strict=True)
+    ]
+    unknown = {link: None for link, each in colliders if not can_be_simulated(each) and not each._missing_file}
+    phrases = [f"colliders whose shape is not known (on {checks.listed(unknown, 3)})"] if unknown else []
+    if missing := dict.fromkeys(each._missing_file for _, each in colliders if each._missing_file):
+        phrases.append(f"meshes whose files were not found ({checks.listed(missing, 3)})")
+    return "; ".join([*phrases, *robot.unsupported])
