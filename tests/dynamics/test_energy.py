@@ -160,15 +160,16 @@ def test_the_gradient_of_too_short_a_bounce_warns_and_the_advice_mends_it():
     def height(start, substeps):
         state = wl.RigidBodyState(jnp.asarray(ball.neutral).at[2].set(start), jnp.zeros(6))
         options = {"dt": 0.002, "substeps": substeps, "ground": ground, "contact_stiffness": 2e5}
-        return wl.rollout(lambda state: wl.rigid_body_step(ball, state, **options), state, length=170).final.q[2]
+        return wl.rollout(lambda state: wl.rigid_body_step(ball, state, **options), state, length=200).final.q[2]
 
+    assert true_height(0.512, 1.0, 0.4) > true_height(0.5, 1.0, 0.4)
     starts, slopes = jnp.linspace(0.5, 0.512, 48), jax.vmap(jax.grad(height), (0, None))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         height(0.5, 1)
-        assert (slopes(starts, 2) < 0).all()
+        assert (slopes(starts, 2) > 0).all()
     with pytest.warns(UserWarning, match=r"wrong sign\.\nPass substeps=2"):
-        assert (slopes(starts, 1) > 0).any()
+        assert (slopes(starts, 1) < 0).any()
 
 
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):
