@@ -124,7 +124,15 @@ def _with_ground(scenery: dict[str, Any] | None, count: int, ground: Plane | Non
     if scenery is None:
         return last
     own = {"kinds": scenery["kinds"], "sizes": scenery["sizes"], **scenery["frames"]}
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, last)
+    return jax.tree.map(_followed_by, own, last)
+
+
+def _followed_by(rows: Any, last: np.ndarray) -> Any:
+    """Under `vmap` on an Explicit mesh, JAX cannot transpose a concatenation with a constant."""
+    if isinstance(rows, np.ndarray):
+        return np.concatenate([rows, last])
+    others = [(0, 0)] * (last.ndim - 1)
+    return jnp.pad(rows, [(0, len(last)), *others]) + np.pad(last, [(len(rows), 0), *others])
 
 
 def _scene_boxes(scene: dict[str, Any], solids: dict[str, Any]) -> Any:

@@ -14,6 +14,9 @@ SPARE_SPEED = 0.3
 LIKELY_SPEED = 0.15
 """What it may add with no impact."""
 
+SIDEWAYS = wp.float64(0.5)
+"""The cosine between the normals of a floor and of a point, below which that is on a side."""
+
 
 @wp.struct
 class Encounter:
@@ -25,6 +28,7 @@ class Encounter:
     dt: wp.float64
     linear: wp.vec3d  # The velocity of a relative to b, at the world's origin.
     angular: wp.vec3d
+    buried_in: wp.vec3d  # The normal of a floor that hides the sides of the scene's shape, or zero.
 
 
 @wp.func
@@ -40,6 +44,8 @@ def greatest_approach(encounter: Encounter, a: Shape, b: Shape) -> wp.float64:
 @wp.func
 def is_in_reach(encounter: Encounter, point: Point) -> bool:
     """A point that has just left counts too, since the law of a bounce spans the last step."""
+    if wp.abs(wp.dot(encounter.buried_in, point.normal)) < SIDEWAYS * wp.length_sq(encounter.buried_in):
+        return False
     approach = wp.dot(encounter.linear + wp.cross(encounter.angular, point.on_a), point.normal)
     return point.distance - encounter.margin <= encounter.dt * (wp.abs(approach) + wp.float64(SPARE_SPEED))
 

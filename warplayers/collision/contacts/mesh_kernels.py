@@ -15,9 +15,8 @@ from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, axis_of, e
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS, Mark, ridge_function, ridge_patch
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,
-    Region,
     Triangle,
-    in_frame,
+    region_round,
     stepped,
     triangle_functions,
 )
@@ -101,10 +100,7 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
     ) -> int:
         offers, marks = wp.zeros(MOST_OFFERS, dtype=Offer), wp.zeros(wp.static(MOST_MARKS + 1), dtype=Mark)
         offer_count, mark_count = int(0), int(0)
-        axes, centre = wp.transpose(mesh.rotation) * bound.rotation, in_frame(mesh, bound.position)
-        extent = wp.matrix_from_rows(wp.abs(axes[0]), wp.abs(axes[1]), wp.abs(axes[2])) * bound.half
-        region = Region(centre - extent, centre + extent, bound.radius + limit, wp.vec3d(), -ONE)
-        stack = wp.zeros(CAPACITY, dtype=int)
+        region, stack = region_round(bound, mesh, limit), wp.zeros(CAPACITY, dtype=int)
         walk = start_walk(meshes, mesh, stack)
         while True:
             walk = walked(meshes, region, stack, walk)

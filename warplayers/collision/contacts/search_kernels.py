@@ -18,6 +18,7 @@ from warplayers.collision.contacts.list_kernels import LIKELY_SPEED, SPARE_SPEED
 from warplayers.collision.contacts.mesh_kernels import mesh_function
 from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate, convex_patch
 from warplayers.collision.contacts.point_kernels import SWAPPED, words
+from warplayers.collision.contacts.seam_kernels import MOST_TILES, Tile, floors_function
 from warplayers.collision.contacts.shape_kernels import shape_functions
 from warplayers.collision.contacts.slot_kernels import lowest_bit, slots_function
 from warplayers.collision.contacts.triangle_kernels import meshes_struct
@@ -47,6 +48,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
     frame = wp.types.matrix((5, 4), real)
     Shapes, Nodes, numbers_in, placed_shape = shape_functions(real)
     Meshes, with_mesh = meshes_struct(real), mesh_function(real, triangles == ANY_ON_TRIANGLES)
+    with_floors = floors_function(real, triangles != NO_TRIANGLES)
     slots_in = slots_function(real, BLOCK, 2, False)
     rounding = 1e-6 if real is wp.float32 else 1e-14
 
@@ -131,6 +133,11 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         return wp.matrix_from_rows(part(bound, 0), part(bound, 1), part(bound, 2))
 
     @wp.func
+    def as_box(bound: frame, reach: wp.float64) -> Shape:
+        centre, rotation = wp.vec3d(part(bound, 3)), wp.mat33d(wp.transpose(axes_of(bound)))
+        return Shape(BOX, 0, wp.vec3d(half_of(bound)), wp.float64(bound[3, 3]), centre, rotation, centre, reach)
+
+    @wp.func
     def gap_between(first: frame, second: frame) -> real:
         """No more than the distance of two bounds."""
         offset, turn = part(second, 3) - part(first, 3), axes_of(first) * wp.transpose(axes_of(second))
@@ -157,6 +164,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         velocities: Velocities,
         dt: real,
         row: int,
+        buried_in: wp.vec3d,
         bound: frame,
         patch: wp.array[Candidate],
         records: wp.array[words],
@@ -170,17 +178,14 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         linear_a, angular_a = twist_of(shapes, nodes, velocities, wp.where(is_swapped, numbers[1], numbers[0]))
         linear_b, angular_b = twist_of(shapes, nodes, velocities, wp.where(is_swapped, numbers[0], numbers[1]))
         margin, rules = wp.float64(shapes.margins[row]), wp.where(is_swapped, SWAPPED, 0)
-        encounter = Encounter(row, rules, margin, wp.float64(dt), linear_a - linear_b, angular_a - angular_b)
+        encounter = Encounter(row, rules, margin, wp.float64(dt), linear_a - linear_b, angular_a - angular_b, buried_in)
         speed = greatest_approach(encounter, a, b)
         limit = margin + encounter.dt * (speed + wp.float64(SPARE_SPEED))
         if a.kind == PLANE or not limit + wp.abs(wp.dot(a.position, b.position)) < INFINITY:
             return start
         if wp.static(triangles != NO_TRIANGLES):
             if b.kind == MESH:
-                centre, rotation = wp.vec3d(part(bound, 3)), wp.mat33d(wp.transpose(axes_of(bound)))
-                box = Shape(
-                    BOX, 0, wp.vec3d(half_of(bound)), wp.float64(bound[3, 3]), centre, rotation, centre, a.reach
-                )
+                box = as_box(bound, a.reach)
                 b.reach = a.reach
                 return with_mesh(encounter, a, box, b, meshes, shapes.hulls, faces, limit, patch, records, start)
         if b.kind == MESH:  # It has no triangles.
@@ -188,6 +193,45 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         likely = margin + encounter.dt * (speed + wp.float64(LIKELY_SPEED))
         count = convex_patch(a, b, shapes.hulls, faces, likely, limit, patch)
         return listed(encounter, patch, count, records, start)
+
+    @wp.func(inline=False)
+    def with_tiles(
+        shapes: Shapes,
+        faces: Faces,
+        meshes: Meshes,
+        nodes: Nodes,
+        velocities: Velocities,
+        dt: real,
+        rows: wp.array[int],
+        count: int,
+        bound: frame,
+        patch: wp.array[Candidate],
+        records: wp.array[words],
+        start: int,
+    ) -> int:
+        """As `with_row`, for one collider's rows with several of the scene's shapes."""
+        tiles, total = wp.zeros(MOST_TILES, dtype=Tile), int(start)
+        for index in range(count):
+            tiles[index].row = rows[index]
+            tiles[index].shape = placed_shape(shapes, nodes, numbers_in(shapes, rows[index])[1])
+            tiles[index].margin = wp.float64(shapes.margins[rows[index]])
+        number = numbers_in(shapes, rows[0])[0]
+        shape = placed_shape(shapes, nodes, number)
+        linear, angular = twist_of(shapes, nodes, velocities, number)
+        encounter = Encounter(0, 0, wp.float64(0.0), wp.float64(dt), linear, angular, wp.vec3d())
+        travel = encounter.dt * (greatest_approach(encounter, shape, shape) + wp.float64(SPARE_SPEED))
+        if travel + shape.reach < INFINITY:
+            box = as_box(bound, shape.reach)
+            total = with_floors(
+                encounter, shape, box, meshes, shapes.hulls, faces, travel, tiles, count, patch, records, total
+            )
+        for index in range(count):
+            if not tiles[index].is_listed:
+                row, buried_in = rows[index], tiles[index].buried_in
+                total = with_row(
+                    shapes, faces, meshes, nodes, velocities, dt, row, buried_in, bound, patch, records, total
+                )
+        return total
 
     @wp.kernel
     def search_contacts(
@@ -209,22 +253,47 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         for slot in range(bounds.colliders.shape[0]):
             place_bound(shapes, bounds, nodes, velocities, dt, work, slot)
         patch, total = wp.zeros(MOST_POINTS, dtype=Candidate), int(0)
-        for entry in range(partners.entries.shape[0]):
+        tile_rows, tile_count, entry_count = wp.zeros(MOST_TILES, dtype=int), int(0), partners.entries.shape[0]
+        for entry in range(entry_count):
             slot, block, allowed = partners.entries[entry][0], partners.entries[entry][1], partners.entries[entry][2]
             if block >= 0:
                 near = allowed & meeting(work.boxes[block], work.corners[slot])
-            else:
-                near = allowed & meeting(scene_boxes[~block], work.corners[slot])
-            while near != 0:
-                index = lowest_bit(near)
-                near &= near - 1
-                row, bound = partners.rows[entry, index], work.frames[slot]
-                if block >= 0:
-                    other = work.frames[block * BLOCK + index]
+                while near != 0:
+                    index = lowest_bit(near)
+                    near &= near - 1
+                    row, bound, other = (
+                        partners.rows[entry, index],
+                        work.frames[slot],
+                        work.frames[block * BLOCK + index],
+                    )
                     closing = wp.length(part(bound, 4) - part(other, 4)) + bound[4, 3] + other[4, 3]
-                    if gap_between(bound, other) > shapes.margins[row] + closing + dt * real(SPARE_SPEED):
-                        continue
-                total = with_row(shapes, faces, meshes, nodes, velocities, dt, row, bound, patch, records, total)
+                    if not gap_between(bound, other) > shapes.margins[row] + closing + dt * real(SPARE_SPEED):
+                        total = with_row(
+                            shapes, faces, meshes, nodes, velocities, dt, row, wp.vec3d(), bound, patch, records, total
+                        )
+                continue
+
+            # A slot's entries for the scene follow each other, and their shapes are taken together.
+            near = allowed & meeting(scene_boxes[~block], work.corners[slot])
+            while near != 0:
+                tile_rows[tile_count] = partners.rows[entry, lowest_bit(near)]
+                tile_count += 1
+                near &= near - 1
+            if tile_count == 0:
+                continue
+            if entry + 1 < entry_count and tile_count <= MOST_TILES - BLOCK:
+                if partners.entries[entry + 1][0] == slot and partners.entries[entry + 1][1] < 0:
+                    continue
+            bound = work.frames[slot]
+            if tile_count == 1:
+                total = with_row(
+                    shapes, faces, meshes, nodes, velocities, dt, tile_rows[0], wp.vec3d(), bound, patch, records, total
+                )
+            else:
+                total = with_tiles(
+                    shapes, faces, meshes, nodes, velocities, dt, tile_rows, tile_count, bound, patch, records, total
+                )
+            tile_count = int(0)
         count[0] = total
         for index in range(wp.min(total, records.shape[0])):
             rows[index] = records[index][0]

@@ -99,6 +99,14 @@ def in_frame(mesh: Shape, point: wp.vec3d) -> wp.vec3d:
 
 
 @wp.func
+def region_round(bound: Shape, mesh: Shape, limit: wp.float64) -> Region:
+    """All that is within `limit` of a box with a radius."""
+    axes, centre = wp.transpose(mesh.rotation) * bound.rotation, in_frame(mesh, bound.position)
+    extent = wp.matrix_from_rows(wp.abs(axes[0]), wp.abs(axes[1]), wp.abs(axes[2])) * bound.half
+    return Region(centre - extent, centre + extent, bound.radius + limit, wp.vec3d(), -ONE)
+
+
+@wp.func
 def stepped(weight: wp.float64) -> float:
     """Rounded to one of a few values up to 1, so that it is a constant of the differentiable op."""
     if weight < wp.float64(1e-4):
