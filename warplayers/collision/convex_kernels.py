@@ -43,8 +43,8 @@ class Hulls:
     vertex_bits: wp.array[wp.types.vector(6, wp.uint32)]
     ball_bits: wp.array[wp.types.vector(10, wp.uint32)]  # Each hull's centre, inner radius and outer radius.
     grids: wp.array[wp.vec2i]  # Each hull's first cell, and its cells along an edge.
-    starts: wp.array[int]  # Where each cell's list starts, and then where the last ends.
-    candidates: wp.array[int]
+    cells: wp.array[wp.vec4i]  # Four candidates. Or three, and the complement of the place in `further` of the rest.
+    further: wp.array[wp.vec4i]  # Likewise.
 
 
 @wp.struct
@@ -62,6 +62,13 @@ class Features:
 
 NOTHING, ENDLESS = 0, -1
 """Features of shapes that are farther apart than the limit, and of two planes that overlap without end."""
+
+
+@wp.struct
+class Difference:
+    point: wp.vec3d  # One of b's core less one of a's.
+    a: wp.vec3f  # Their corners.
+    b: wp.vec3f
 
 
 @wp.struct
@@ -169,12 +176,14 @@ def hull_vertex(hulls: Hulls, vertex: int) -> wp.vec3d:
 
 
 @wp.func
-def farther(
-    hulls: Hulls, entry: int, direction: wp.vec3d, best: wp.float64, best_vertex: int
-) -> tuple[wp.float64, int]:
-    vertex = hulls.candidates[entry]
-    height = wp.dot(hull_vertex(hulls, vertex), direction)
-    return wp.max(height, best), wp.where(height > best, vertex, best_vertex)
+def farthest_of(hulls: Hulls, row: wp.vec4i, direction: wp.vec3d) -> tuple[wp.float64, int]:
+    """The greatest height in a row of candidates, and its vertex. A fixed count spares the processor a wrong guess."""
+    last = wp.where(row[3] < 0, row[2], row[3])
+    first, second = wp.dot(hull_vertex(hulls, row[0]), direction), wp.dot(hull_vertex(hulls, row[1]), direction)
+    third, fourth = wp.dot(hull_vertex(hulls, row[2]), direction), wp.dot(hull_vertex(hulls, last), direction)
+    early, late = wp.where(second > first, row[1], row[0]), wp.where(fourth > third, last, row[2])
+    first, third = wp.max(first, second), wp.max(third, fourth)
+    return wp.max(first, third), wp.where(third > first, late, early)
 
 
 @wp.func
@@ -190,15 +199,13 @@ def farthest_vertex(hulls: Hulls, index: int, direction: wp.vec3d) -> int:
     stretch = middle / wp.abs(on_face[2])
     i = wp.clamp(int(on_face[0] * stretch + middle), 0, side - 1)
     j = wp.clamp(int(on_face[1] * stretch + middle), 0, side - 1)
-    cell = grid[0] + (face * side + i) * side + j
-
-    # Few lists are longer than four, and a loop of a fixed length spares the processor a wrong guess.
-    start, end = hulls.starts[cell], hulls.starts[cell + 1]
-    best, best_vertex = wp.float64(-wp.inf), int(0)
-    for entry in range(4):
-        best, best_vertex = farther(hulls, wp.min(start + entry, end - 1), direction, best, best_vertex)
-    for further in range(start + 4, end):
-        best, best_vertex = farther(hulls, further, direction, best, best_vertex)
+    row = hulls.cells[grid[0] + (face * side + i) * side + j]
+    best, best_vertex = farthest_of(hulls, row, direction)
+    while row[3] < 0:
+        row = hulls.further[~row[3]]
+        height, vertex = farthest_of(hulls, row, direction)
+        best_vertex = wp.where(height > best, vertex, best_vertex)
+        best = wp.max(height, best)
     return best_vertex
 
 
@@ -248,12 +255,14 @@ def farthest_point(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> wp.vec3d:
 
 
 @wp.func(inline=False)
-def lowest_difference(a: Shape, b: Shape, hulls: Hulls, normal: wp.vec3d) -> wp.vec3d:
+def lowest_difference(a: Shape, b: Shape, hulls: Hulls, normal: wp.vec3d) -> Difference:
     """Of all the points of b's core less points of a's, the lowest along `normal`.
 
     Its height is the cores' *separation* along the normal. Their signed distance is the greatest separation.
     """
-    return b.position - a.position + farthest_point(b, hulls, -normal) - farthest_point(a, hulls, normal)
+    corner_a, corner_b = farthest_corner(a, hulls, normal), farthest_corner(b, hulls, -normal)
+    point = b.position - a.position + point_at(b, hulls, corner_b) - point_at(a, hulls, corner_a)
+    return Difference(point, corner_a, corner_b)
 
 
 @wp.func

@@ -12,6 +12,7 @@ from warplayers.collision.convex_kernels import (
     INFINITY,
     ONE,
     ZERO,
+    Difference,
     Hulls,
     Shape,
     area_vector,
@@ -21,12 +22,15 @@ from warplayers.collision.convex_kernels import (
     scale_of,
     unit,
 )
-from warplayers.collision.gjk_kernels import TOUCHING, tolerance_of
+from warplayers.collision.gjk_kernels import TOUCHING, Simplex, tolerance_of
 
 MOST_POINTS = 128
 MOST_FACES = 2 * MOST_POINTS
 MOST_EDGES = 96
 """Of the hole that the faces which see a new point leave."""
+
+LEAST_VOLUME = wp.float64(1e-12)
+"""Of a parallelepiped on the first tetrahedron, over the cube of the scale."""
 
 indices = wp.types.vector(3, wp.uint8)
 
@@ -37,6 +41,7 @@ class Parting:
     separation: wp.float64  # Along it.
     rival: wp.vec3d  # The normal of the nearest face, which might have led to a better one.
     is_settled: bool  # Whether no normal can be better by more than a trace.
+    face: Simplex  # The nearest face, if that is settled and has the origin straight behind it. Or else it is empty.
 
 
 @wp.func
@@ -51,39 +56,68 @@ def normal_of(plane: wp.vec4d) -> wp.vec3d:
     return wp.vec3d(plane[0], plane[1], plane[2])
 
 
+@wp.func
+def as_simplex(first: Difference, second: Difference, third: Difference, plane: wp.vec4d) -> Simplex:
+    """Empty, unless the point of the plane that is nearest to the origin lies well inside the triangle."""
+    normal = normal_of(plane)
+    shares = wp.vec3d(
+        wp.dot(wp.cross(second.point, third.point), normal),
+        wp.dot(wp.cross(third.point, first.point), normal),
+        wp.dot(wp.cross(first.point, second.point), normal),
+    )
+    return Simplex(
+        wp.where(wp.min(shares) > wp.float64(1e-6) * wp.max(shares), 3, 0),
+        wp.matrix_from_rows(first.point, second.point, third.point),
+        wp.matrix_from_rows(first.a, second.a, third.a),
+        wp.matrix_from_rows(first.b, second.b, third.b),
+        normal,
+        ZERO,
+        plane[3],
+    )
+
+
 @wp.func(inline=False)
-def parting_direction(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: wp.float64) -> Parting:
-    """It stops once the separation is over `limit`."""
+def parting_direction(a: Shape, b: Shape, hulls: Hulls, last: Simplex, limit: wp.float64) -> Parting:
+    """It starts from GJK's last simplex, and stops once the separation is over `limit`."""
     tolerance, scale = tolerance_of(a, b), scale_of(a, b)
     enough = wp.where(is_curved(a) or is_curved(b), wp.float64(1e-7) * scale, tolerance)
-    best = Parting(guess, -INFINITY, guess, True)
-    points = wp.zeros(MOST_POINTS, dtype=wp.vec3d)
+    best = Parting(last.normal, -INFINITY, last.normal, True, Simplex())
+    found = wp.zeros(MOST_POINTS, dtype=Difference)
 
     # The first tetrahedron need not hold the origin: a face that has it outside is the first to grow.
-    normal = wp.vec3d(guess)
-    axis = int(0)
+    normal, axis = wp.vec3d(last.normal), int(0)
+    if last.count == 3:
+        for row in range(3):
+            found[row] = Difference(last.points[row], last.a[row], last.b[row])
+        found[3] = lowest_difference(a, b, hulls, normal)
+        area = area_vector(last.points[1] - last.points[0], last.points[2] - last.points[0])
+        if wp.abs(wp.dot(area, found[3].point - last.points[0])) > LEAST_VOLUME * scale * scale * scale:
+            normal = area
+            axis = 3
     while axis < 3:
         axis += 1
         low, high = lowest_difference(a, b, hulls, normal), lowest_difference(a, b, hulls, -normal)
-        if wp.dot(normal, high - low) <= TOUCHING * scale:
-            sign = wp.where(wp.dot(normal, low + high) < ZERO, -ONE, ONE)
-            return Parting(sign * normal, wp.max(wp.dot(normal, low), -wp.dot(normal, high)), normal, True)
+        bottom, top = wp.dot(normal, low.point), wp.dot(normal, high.point)
+        if top - bottom <= TOUCHING * scale:
+            sign = wp.where(bottom + top < ZERO, -ONE, ONE)
+            return Parting(sign * normal, wp.max(bottom, -top), normal, True, Simplex())
         if axis == 1:
-            points[0] = low
-        points[axis] = wp.where(wp.dot(normal, low + high - points[0] - points[0]) < ZERO, low, high)
+            found[0] = low
+        origin = wp.vec3d(found[0].point)
+        found[axis] = wp.where(wp.dot(normal, low.point + high.point - origin - origin) < ZERO, low, high)
         if axis == 1:
-            normal = perpendicular(unit(points[1] - points[0]))
+            normal = perpendicular(unit(found[1].point - origin))
         elif axis == 2:
-            normal = unit(area_vector(points[1] - points[0], points[2] - points[0]))
-    if wp.dot(normal, points[3] - points[0]) < ZERO:
-        second = wp.vec3d(points[1])
-        points[1] = points[2]
-        points[2] = second
+            normal = unit(area_vector(found[1].point - origin, found[2].point - origin))
+    if wp.dot(normal, found[3].point - found[0].point) < ZERO:
+        second = found[1]
+        found[1] = found[2]
+        found[2] = second
 
     faces, planes = wp.zeros(MOST_FACES, dtype=indices), wp.zeros(MOST_FACES, dtype=wp.vec4d)
     edges = wp.zeros(MOST_EDGES, dtype=wp.vec2i)
     faces[0] = indices(wp.uint8(0), wp.uint8(1), wp.uint8(2))
-    planes[0] = plane_through(points[0], points[1], points[2])
+    planes[0] = plane_through(found[0].point, found[1].point, found[2].point)
     edges[0] = wp.vec2i(1, 0)
     edges[1] = wp.vec2i(2, 1)
     edges[2] = wp.vec2i(0, 2)
@@ -94,7 +128,7 @@ def parting_direction(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: 
         for index in range(edge_count):
             edge = edges[index]
             faces[face_count] = indices(wp.uint8(edge[0]), wp.uint8(edge[1]), wp.uint8(newest))
-            planes[face_count] = plane_through(points[edge[0]], points[edge[1]], points[newest])
+            planes[face_count] = plane_through(found[edge[0]].point, found[edge[1]].point, found[newest].point)
             face_count += 1
         nearest, height = int(0), wp.float64(-wp.inf)
         for index in range(face_count):
@@ -102,15 +136,19 @@ def parting_direction(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: 
             height = wp.max(planes[index][3], height)
 
         best.rival = normal_of(planes[nearest])
-        new = lowest_difference(a, b, hulls, best.rival)
+        lowest = lowest_difference(a, b, hulls, best.rival)
+        new = lowest.point
         if wp.dot(best.rival, new) > best.separation:
             best.normal = best.rival
             best.separation = wp.dot(best.rival, new)
         if best.separation > limit or not height - best.separation > enough:
+            if height - wp.dot(best.rival, new) <= enough:
+                rows = wp.vec3i(faces[nearest])
+                best.face = as_simplex(found[rows[0]], found[rows[1]], found[rows[2]], planes[nearest])
             return best
         if newest + 1 == MOST_POINTS:
             break
-        points[newest + 1] = new
+        found[newest + 1] = lowest
 
         # The faces that see the new point go. Their edges cancel in pairs, but for those round the hole.
         edge_count = int(0)

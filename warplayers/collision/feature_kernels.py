@@ -2,9 +2,10 @@
 # mypy: disable-error-code="return-value, type-var, call-arg"
 """The search for the features at which two convex shapes are nearest. It is not differentiated.
 
-Cores that are apart get their features from GJK's last simplex. Cores that overlap are first moved apart along EPA's
-normal, where GJK then finds the same features. If EPA ran out of room, doing that again and again climbs to the best
-normal nearby. A curved shape's corners are made to roll, provided that the contact on them proves to be the nearest.
+Cores that are apart get their features from GJK's last simplex, and cores that overlap from EPA's last face. Where that
+does not serve, they are moved apart along EPA's normal, where GJK then finds the same features. If EPA ran out of room,
+doing that again and again climbs to the best normal nearby. A curved shape's corners are made to roll, provided that
+the contact on them proves to be the nearest.
 """
 
 import warp as wp
@@ -129,7 +130,7 @@ def on_flat_parts(a: Shape, b: Shape, hulls: Hulls, found: Simplex, rolls_a: boo
 
 @wp.func
 def separation_along(a: Shape, b: Shape, hulls: Hulls, normal: wp.vec3d) -> wp.float64:
-    return wp.dot(normal, lowest_difference(a, b, hulls, normal))
+    return wp.dot(normal, lowest_difference(a, b, hulls, normal).point)
 
 
 @wp.func
@@ -174,19 +175,24 @@ def settled(
 def climbed(
     a: Shape, b: Shape, hulls: Hulls, start: wp.vec3d, overlaps: bool, found: Simplex
 ) -> tuple[Features, wp.float64]:
-    """The features of the best normal near `start`; or those of `found`, if the cores do not overlap."""
+    """The features of the best normal near `start`; or those of `found`, if the cores do not overlap.
+
+    If they do, `found` is EPA's face, which is tried first unless it is empty.
+    """
     normal, simplex, least = wp.vec3d(start), found, wp.float64(found.separation)
     if overlaps:
         least = separation_along(a, b, hulls, normal)
     features, distance = Features(), wp.float64(0.0)
-    for _round in range(MOST_ROUNDS):
-        if overlaps:
+    for turn in range(wp.where(overlaps and found.count > 0, -1, 0), MOST_ROUNDS):
+        if overlaps and turn >= 0:
             simplex = nearest_simplex(a, b, hulls, (APART * scale_of(a, b) - least) * normal, normal, INFINITY)
         features, distance, rolled = settled(a, b, hulls, simplex, least)
         if distance > -INFINITY:
             break
         if not overlaps:
             return features, simplex.distance
+        if turn < 0:
+            continue
         features.is_held = int(features.count < 3)
         normal = simplex.normal
         distance = separation_along(a, b, hulls, normal)
@@ -227,11 +233,14 @@ def nearest_cores(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: wp.f
         return Features(), simplex.separation
     if not overlaps and not is_curved(a) and not is_curved(b):
         return features_of(widened(a, b, hulls, simplex)), simplex.distance
-    parting = Parting(simplex.normal, simplex.separation, simplex.normal, True)
+    parting = Parting(simplex.normal, simplex.separation, simplex.normal, True, Simplex())
     if overlaps:
-        parting = parting_direction(a, b, hulls, simplex.normal, limit)
+        parting = parting_direction(a, b, hulls, simplex, limit)
         if parting.separation > limit:
             return Features(), parting.separation
+        if parting.face.count > 0 and not is_curved(a) and not is_curved(b):
+            return features_of(parting.face), parting.separation
+        simplex = parting.face
     frame = wp.where(is_curved(b), b.rotation, a.rotation)
     best, best_distance = Features(), wp.float64(-wp.inf)
     for number in range(wp.where(parting.is_settled, 1, STARTS)):

@@ -17,7 +17,8 @@ from warplayers.shapes import Mesh
 MOST_SPLITS = 6
 """How often the cells are halved at most, which gives 64 by 64 on each face."""
 
-CELLS_PER_VERTEX = 8
+
+CELLS_PER_VERTEX = 4
 
 
 class Hull(NamedTuple):
@@ -45,8 +46,16 @@ def hull_of(mesh: Mesh) -> Hull:
         shift = volumes @ corners.sum(axis=1) / (4 * volumes.sum()) if volumes.sum() > 0 else np.zeros(3)
         inner_radius = max(0.0, -float((solid.equations[:, :3] @ shift + solid.equations[:, 3]).max()))
         points, centre = points[solid.vertices], centre + shift
+    points = points[_neighbourly_order(points - centre)]
     outer_radius = float(np.linalg.norm(points - centre, axis=1).max())
     return Hull(points, *_cells(points - centre), centre, inner_radius, outer_radius)
+
+
+def _neighbourly_order(offsets: np.ndarray) -> np.ndarray:
+    """Along a Z-order curve, so that vertices which are near each other mostly share lines of the processor's cache."""
+    places = (511 * (1 + offsets / (np.abs(offsets).max() or 1.0))).astype(int)
+    keys = sum((places[:, axis] >> bit & 1) << 3 * bit + axis for bit in range(10) for axis in range(3))
+    return np.argsort(keys, kind="stable")
 
 
 def _cells(points: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
@@ -105,6 +114,15 @@ def hull_tables(hulls: Sequence[Hull]) -> dict[str, np.ndarray]:
         "vertex_bits": joined([hull.vertices for hull in hulls], 3).view(np.uint32),
         "ball_bits": np.array(balls, np.float64).reshape(-1, 5).view(np.uint32),
         "grids": np.array(grids, np.int32).reshape(-1, 2),
-        "starts": np.cumsum(joined([np.zeros(1), *(hull.counts for hull in hulls)])).astype(np.int32),
-        "candidates": joined(candidates).astype(np.int32),
+        **_in_rows(joined([hull.counts for hull in hulls]).astype(int), joined(candidates).astype(np.int32)),
     }
+
+
+def _in_rows(counts: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
+    """Each list as a chain of rows of four, of which the first is in `cells`. Its last vertex fills up its last row."""
+    lengths, ends = np.maximum((counts + 1) // 3, 1), np.cumsum(counts)
+    cell = np.repeat(np.arange(len(counts)), lengths)
+    place = np.arange(len(cell)) - (np.cumsum(lengths) - lengths)[cell]
+    rows = candidates[np.minimum(((ends - counts)[cell] + 3 * place)[:, None] + np.arange(4), ends[cell, None] - 1)]
+    rows[place + 1 < lengths[cell], 3] = ~np.arange(len(cell) - len(counts))
+    return {"cells": rows[place == 0], "further": rows[place > 0]}

@@ -11,7 +11,7 @@ import functools
 
 import warp as wp
 
-from warplayers.collision.contacts.patch_kernels import Candidate
+from warplayers.collision.contacts.candidate_kernels import Candidate
 from warplayers.collision.contacts.point_kernels import ALIKE, SHARES, Point, feature_of, point_between
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,

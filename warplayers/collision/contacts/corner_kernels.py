@@ -10,7 +10,7 @@ import functools
 
 import warp as wp
 
-from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate
+from warplayers.collision.contacts.candidate_kernels import MOST_POINTS, Candidate
 from warplayers.collision.contacts.point_kernels import ALIKE, is_rolling
 from warplayers.collision.contacts.triangle_kernels import SHEET, Triangle, foot_on, triangle_functions
 from warplayers.collision.convex_kernels import ZERO, Shape, across, unit

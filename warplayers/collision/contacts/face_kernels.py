@@ -176,13 +176,14 @@ def neighbours_of(
         if wp.dot(hull_vertex(hulls, vertex), local) < least:
             continue
         for entry in range(faces.edge_starts[vertex], faces.edge_starts[vertex + 1]):
+            # The reasons to pass a vertex over share one branch, since the processor can foresee none of them.
             other = faces.edge_ends[entry]
-            if wp.dot(hull_vertex(hulls, other), local) < least:
-                continue
-            is_known = int(0)
+            is_passed = int(wp.dot(hull_vertex(hulls, other), local) < least)
             for index in range(MOST_NEIGHBOURS):
-                is_known |= int(found.vertices[index] == other)
-            if is_known == 0 and not is_on_face(faces, other, face.number):
+                is_passed |= int(found.vertices[index] == other)
+            for index in range(MOST_CORNERS):
+                is_passed |= int(face.corners[index] == other)
+            if is_passed == 0 and not is_on_face(faces, other, face.number):
                 if found.count == MOST_NEIGHBOURS:
                     return Neighbours()
                 found.vertices[found.count] = other

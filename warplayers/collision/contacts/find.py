@@ -10,10 +10,10 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from warplayers._support.sharding import unsplit
+from warplayers.collision.contacts.bound_kernels import BLOCK
 from warplayers.collision.contacts.search_kernels import (
     ANY_ON_TRIANGLES,
     BALLS_ON_TRIANGLES,
-    BLOCK,
     NO_TRIANGLES,
     search_op,
 )
@@ -81,25 +81,21 @@ def find_contacts(
     shapes, bounds, gains = in_precision((tables.shapes, tables.bounds, tables.size_gains), dtype)
     if collider_sizes is not None:
         shapes["colliders"]["sizes"] = unsplit(collider_sizes).astype(dtype)
-    sizes = shapes["colliders"]["sizes"][bounds["colliders"]][:, None]
-    bounds["extents"] = bounds["extents"] + (gains * _module_of(sizes).where(gains > 0, sizes, 0)).sum(axis=2)
     shapes["scene"] = _with_ground(None if scene is None else scenery, tables.scene_count, ground, dtype)
 
     triangles = NO_TRIANGLES
     if scene is not None and scene.has_triangles:
         triangles = ANY_ON_TRIANGLES if tables.has_corners else BALLS_ON_TRIANGLES
     nodes = {name: motion[name] for name in ("position", "axes")}
-    operands = (
-        shapes,
-        tables.faces,
-        bounds,
-        tables.partners,
-        _scene_boxes(shapes["scene"], scenery["solids"]),
-        {"scene": scenery, "sides": _sides(scene, scenery["solids"]["up"])},
-        nodes,
-        {name: motion[name] for name in ("linear", "angular")},
-        jnp.asarray(dt, dtype),
-    )
+    world = {
+        "shapes": shapes,
+        "faces": tables.faces,
+        "meshes": {"scene": scenery, "sides": _sides(scene, scenery["solids"]["up"])},
+        "nodes": nodes,
+        "velocities": {name: motion[name] for name in ("linear", "angular")},
+    }
+    bounds, boxes = _sized_bounds(tables.used, shapes, bounds, gains), _scene_boxes(shapes["scene"], scenery["solids"])
+    operands = world, bounds, tables.partners, boxes, jnp.asarray(dt, dtype)
     records, rows, count = search_op(real, triangles)(*lax.stop_gradient(operands), np.zeros(capacity, np.uint8))
     return ContactList(count, rows, **touch_op(real)(records, count, shapes, nodes, scenery["vertices"]))
 
@@ -107,6 +103,19 @@ def find_contacts(
 def _module_of(*arrays: Any) -> Any:
     """NumPy for constants, which XLA might otherwise work out again in every step."""
     return np if all(isinstance(array, np.ndarray) for array in jax.tree.leaves(arrays)) else jnp
+
+
+def _in_blocks(rows: Any) -> Any:
+    """`(N, R)` as `(blocks, R, BLOCK)`."""
+    padded = _module_of(rows).pad(rows, ((0, -len(rows) % BLOCK), (0, 0)))
+    return padded.reshape(-1, BLOCK, rows.shape[1]).transpose(0, 2, 1)
+
+
+def _sized_bounds(used: np.ndarray, shapes: dict[str, Any], bounds: np.ndarray, gains: np.ndarray) -> dict[str, Any]:
+    """The struct `Bounds`."""
+    sizes = shapes["colliders"]["sizes"][used][:, None]
+    rows = bounds + (gains * _module_of(sizes).where(gains > 0, sizes, 0)).sum(axis=2)
+    return {"colliders": used, "nodes": shapes["nodes"][used], "blocks": _in_blocks(rows)}
 
 
 def _with_ground(scenery: dict[str, Any] | None, count: int, ground: Plane | None, dtype: np.dtype) -> dict[str, Any]:
@@ -165,7 +174,7 @@ def _scene_boxes(scene: dict[str, Any], solids: dict[str, Any]) -> Any:
     lower = xp.where(is_across | (up > 0), -np.inf, centre - extent)
     upper = xp.where(is_across | (up < 0), np.inf, centre + extent)
     corners = xp.concatenate([xp.where(is_absent, np.inf, lower), xp.where(is_absent, -np.inf, upper)], axis=1)
-    return xp.pad(corners, ((0, -count % BLOCK), (0, 0))).reshape(-1, BLOCK, 6).transpose(0, 2, 1).astype(dtype)
+    return _in_blocks(corners.astype(dtype))
 
 
 def _sides(scene: Placed | None, up: Any) -> Any:

@@ -4,7 +4,7 @@
 
 import warp as wp
 
-from warplayers.collision.contacts.patch_kernels import Candidate
+from warplayers.collision.contacts.candidate_kernels import Candidate
 from warplayers.collision.contacts.point_kernels import DEEPEST, SHARES, Point, packed, words
 from warplayers.collision.convex_kernels import Shape
 

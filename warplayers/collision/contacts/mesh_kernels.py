@@ -7,10 +7,11 @@ import functools
 import warp as wp
 
 from warplayers.collision.contacts.ball_kernels import ball_function
+from warplayers.collision.contacts.candidate_kernels import Candidate, Pair
 from warplayers.collision.contacts.corner_kernels import MOST_OFFERS, Offer, corner_function, with_offer
 from warplayers.collision.contacts.face_kernels import Faces, extreme_point
 from warplayers.collision.contacts.list_kernels import Encounter, listed
-from warplayers.collision.contacts.patch_kernels import Candidate, Pair, patch_on_plane
+from warplayers.collision.contacts.patch_kernels import patch_on_plane
 from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, axis_of, excess_share, words
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS, Mark, ridge_function, ridge_patch
 from warplayers.collision.contacts.triangle_kernels import (

@@ -250,11 +250,11 @@ def on_box_border(a: Shape, box: Shape, hulls: Hulls, over_face: Nearest, limit:
 
 
 @wp.func(inline=False)
-def nearest_features(a: Shape, b: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
-    """It has a feature, unless the shapes are farther apart than `limit`."""
+def nearest_features(a: Shape, b: Shape, hulls: Hulls, hint: wp.vec3d, limit: wp.float64) -> Nearest:
+    """It has a feature, unless the shapes are farther apart than `limit`. `hint` is a guess of the normal, or zero."""
     if (a.kind == SPHERE or a.kind == CAPSULE) and (b.kind == SPHERE or b.kind == CAPSULE):
         return nearest_of_capsules(a, b)
-    guess = unit(b.centre - a.centre)
+    guess = unit(wp.where(hint == wp.vec3d(), b.centre - a.centre, hint))
     if b.kind == BOX and a.kind != SPHERE:
         nearest = over_box_face(a, b, hulls, limit)
         if a.kind == ELLIPSOID and nearest.distance <= limit and nearest.feature.count == 0:

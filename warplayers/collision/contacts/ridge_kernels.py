@@ -10,9 +10,10 @@ import functools
 
 import warp as wp
 
+from warplayers.collision.contacts.candidate_kernels import Candidate, Pair, added
 from warplayers.collision.contacts.face_kernels import Faces, extreme_face
 from warplayers.collision.contacts.normal_kernels import Nearest, nearest_features
-from warplayers.collision.contacts.patch_kernels import Candidate, Pair, added, patch_of_faces, with_shaft
+from warplayers.collision.contacts.patch_kernels import patch_of_faces, with_shaft
 from warplayers.collision.contacts.point_kernels import (
     ALIKE,
     CROSSES,
@@ -64,9 +65,9 @@ def as_capsule(start: wp.vec3d, end: wp.vec3d) -> Shape:
 @wp.func
 def nearest_to_ridge(shape: Shape, ridge: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
     if shape.kind != BOX:
-        return nearest_features(shape, ridge, hulls, limit)
+        return nearest_features(shape, ridge, hulls, wp.vec3d(), limit)
     # The short cuts are for a box that comes second.
-    back = nearest_features(ridge, shape, hulls, limit)
+    back = nearest_features(ridge, shape, hulls, wp.vec3d(), limit)
     feature = feature_of(back.feature.count, back.feature.b, back.feature.a, -back.normal, back.feature.rules, 1.0)
     return Nearest(back.distance, -back.normal, feature)
 

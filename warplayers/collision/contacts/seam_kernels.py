@@ -12,9 +12,10 @@ import functools
 
 import warp as wp
 
+from warplayers.collision.contacts.candidate_kernels import MOST_POINTS, Candidate, Pair
 from warplayers.collision.contacts.face_kernels import Faces, extreme_face, extreme_point, spanning_corners
 from warplayers.collision.contacts.list_kernels import Encounter, listed
-from warplayers.collision.contacts.patch_kernels import MOST_POINTS, Candidate, Pair, patch_on_plane
+from warplayers.collision.contacts.patch_kernels import patch_on_plane
 from warplayers.collision.contacts.point_kernels import DEEPEST, axis_of, words
 from warplayers.collision.contacts.triangle_kernels import Region, foot_on, in_frame, region_round, triangle_functions
 from warplayers.collision.convex_kernels import INFINITY, ONE, ZERO, Hulls, Shape, perpendicular, side_of

@@ -17,6 +17,7 @@ from warplayers.shapes.kernel_types import MESH
 class ShapeFunctions(NamedTuple):
     Shapes: type
     Nodes: type
+    Velocities: type
     numbers_in: wp.Function
     placed_shape: wp.Function
 
@@ -47,6 +48,11 @@ def shape_functions(real: type) -> ShapeFunctions:
         position: wp.array[vec3]
         axes: wp.array[mat33]  # As rows.
 
+    @wp.struct
+    class Velocities:
+        linear: wp.array[vec3]  # Of each node's origin.
+        angular: wp.array[vec3]
+
     @wp.func
     def numbers_in(shapes: Shapes, row: int) -> wp.vec2i:
         if row < shapes.pairs.shape[0]:
@@ -73,4 +79,4 @@ def shape_functions(real: type) -> ShapeFunctions:
         shape.index = index
         return shape
 
-    return ShapeFunctions(Shapes, Nodes, numbers_in, placed_shape)
+    return ShapeFunctions(Shapes, Nodes, Velocities, numbers_in, placed_shape)

@@ -9,15 +9,15 @@ from warplayers.shapes.native import snippet
 
 
 @functools.cache
-def slots_function(real: type, size: int, points: int, has_plane: bool) -> wp.Function:
+def slots_function(real: type, size: int, points: int) -> wp.Function:
     """A block has a column for each of `size` slots, and three rows for each of a box's 2 points or a triangle's 3.
 
-    A slot passes if its box is within `radius` of the box between `lower` and `upper`, and, with `has_plane`, if it
-    reaches above `height` along `normal`. One with a NaN does not.
+    A slot passes if its box is within `radius` of the box between `lower` and `upper`, and if it reaches
+    above `height` along `normal`. One with a NaN does not.
     """
     vec3, rows = wp.types.vector(3, real), wp.types.matrix((3 * points, size), real)
 
-    @wp.func_native(snippet(__package__, "slots.h", SIZE=size, POINTS=points, HAS_PLANE=int(has_plane)))
+    @wp.func_native(snippet(__package__, "slots.h", SIZE=size, POINTS=points))
     def slots_in(block: rows, lower: vec3, upper: vec3, radius: real, normal: vec3, height: real) -> int: ...
 
     return slots_in

@@ -42,8 +42,7 @@ for (int first = 0; first < SIZE; first += step) {
         squares += gap * gap;
     }
     int slots = bits(squares <= radius * radius);
-    if (HAS_PLANE)
-        slots &= bits((POINTS == 3 ? most(most(heights[0], heights[1]), heights[2]) : heights[0]) > height);
+    slots &= bits((POINTS == 3 ? most(most(heights[0], heights[1]), heights[2]) : heights[0]) > height);
     found |= slots << first;
 }
 return found;

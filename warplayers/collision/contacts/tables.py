@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from warplayers._support.transforms import NO_ROTATION, ZERO
 from warplayers.collision.contacts.ball_kernels import MOST_TOUCHES
+from warplayers.collision.contacts.bound_kernels import BLOCK
+from warplayers.collision.contacts.candidate_kernels import MOST_POINTS
 from warplayers.collision.contacts.face_kernels import MOST_NEIGHBOURS
 from warplayers.collision.contacts.faces import MOST_CORNERS, face_tables
-from warplayers.collision.contacts.patch_kernels import MOST_POINTS
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS
-from warplayers.collision.contacts.search_kernels import BLOCK
 from warplayers.collision.contacts.thinning import thinned
 from warplayers.collision.hulls import hull_of
 from warplayers.collision.tables import collider_table
@@ -36,9 +36,9 @@ class ContactTables:
     Attributes:
         shapes: `Shapes`, without the scene.
         faces: `Faces`.
-        bounds: For each slot: its collider; the centre and, as rows, the axes of its bound on the node; the bound's
-            half extents and its radius, less what the collider's size adds to those; and its greatest margin.
-        size_gains: `(slots, 4, 3)`, what each number of the size adds.
+        used: Each slot's collider.
+        bounds: `(slots, 17)`, as `bound_kernels.py` has them, less what the collider's size adds.
+        size_gains: `(slots, 17, 3)`, what each number of the size adds.
         partners: Each entry has a slot, a block of slots or the complement of a block of the scene's shapes, and a bit
             for each in that block that it may touch. It has their rows too.
         scene_count: M.
@@ -48,7 +48,8 @@ class ContactTables:
 
     shapes: dict[str, Any]
     faces: dict[str, np.ndarray]
-    bounds: dict[str, np.ndarray]
+    used: np.ndarray
+    bounds: np.ndarray
     size_gains: np.ndarray
     partners: dict[str, np.ndarray]
     scene_count: int
@@ -118,8 +119,9 @@ def contact_tables(
             "margins": np.concatenate([pair_margins, shape_margins.ravel()]),
         },
         faces=face_tables([meshes[index] for index in range(len(meshes))]),
-        bounds=bounds | {"colliders": used.astype(np.int32), "margins": margins[used]},
-        size_gains=size_gains,
+        used=used.astype(np.int32),
+        bounds=np.column_stack([bounds, margins[used]]),
+        size_gains=np.pad(size_gains, ((0, 0), (12, 1), (0, 0))),
         partners=_partners(np.cumsum(is_used) - 1, pairs, touches),
         scene_count=touches.shape[1] - 1,
         has_corners=not np.isin(table.kinds[touches[:, :-1].any(axis=1)], (SPHERE, ELLIPSOID, PLANE)).all(),
@@ -133,7 +135,8 @@ def _simplified(owner: str, collider: Collider) -> Collider:
 
 def _bounds(
     kinds: np.ndarray, meshes: Sequence[Mesh | None], positions: np.ndarray, rotations: np.ndarray
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
+    """The axes, centres and extents side by side; and the gains of the extents, which end with the radius."""
     gains = np.zeros((len(KINDS), 4, 3))
     gains[[SPHERE, CAPSULE], 3, 0] = 1.0
     gains[[CAPSULE, CYLINDER], 2, 1] = 0.5
@@ -146,7 +149,7 @@ def _bounds(
             centre, own_axes, extents[slot, :3] = _box_round(hull_of(mesh).vertices)
             centres[slot] += rotations[slot] @ centre
             axes[slot] = own_axes @ axes[slot]
-    return {"centres": centres, "axes": axes, "extents": extents}, gains[kinds]
+    return np.column_stack([axes.reshape(-1, 9), centres, extents]), gains[kinds]
 
 
 def _box_round(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

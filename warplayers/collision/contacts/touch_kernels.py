@@ -33,7 +33,7 @@ from warplayers.shapes.kernel_types import MESH, PLANE
 @functools.cache
 def touch_op(real: type) -> Callable[..., Any]:
     vec3 = wp.types.vector(3, real)
-    Shapes, Nodes, numbers_in, placed_shape = shape_functions(real)
+    Shapes, Nodes, _, numbers_in, placed_shape = shape_functions(real)
     mesh_points = mesh_points_function(real)
 
     @wp.struct

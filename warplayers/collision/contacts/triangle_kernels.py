@@ -159,7 +159,7 @@ def triangle_functions(real: type) -> TriangleFunctions:
     Meshes, mesh_points = meshes_struct(real), mesh_points_function(real)
     is_inside, nearest_face = inside_function(real), search_functions(real).nearest_face
     mesh_bound = mesh_functions(real).mesh_bound
-    node_slots, leaf_slots = slots_function(real, WIDTH, 2, True), slots_function(real, WIDTH, 3, True)
+    node_slots, leaf_slots = slots_function(real, WIDTH, 2), slots_function(real, WIDTH, 3)
     epsilon = float(np.finfo(wp.dtype_to_numpy(real)).eps)
     # Vertices in float64 have mostly been through a file in float32.
     vertex_epsilon = float(np.finfo(np.float32).eps)
