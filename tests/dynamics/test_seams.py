@@ -53,11 +53,18 @@ def slid(shapes, bodies=SLIDERS):
     return dropped(bodies, SECONDS, velocity=(SPEED, 0, 0), scene=scene, friction=FRICTION, **FOR_ONE)
 
 
+def merged(blocks):
+    vertices = np.concatenate([each.mesh.vertices + each.position for each in blocks])
+    faces = np.concatenate([each.mesh.faces + index * len(each.mesh.vertices) for index, each in enumerate(blocks)])
+    return wl.Collider("mesh", mesh=wl.Mesh(vertices, faces))
+
+
 FLOORS = {
     "boxes": tiles(),
     "boxes with gaps of a millimetre": tiles(0.199),
     "boxes that overlap": tiles(0.25),
     "meshes": tiles(is_mesh=lambda i, j: True),
+    "boxes in one mesh": [merged(tiles(is_mesh=lambda i, j: True))],
     "boxes and meshes": tiles(is_mesh=lambda i, j: (i + j) % 2),
     "a mat and a disc in a plane": [
         wl.Collider("plane"),
@@ -73,6 +80,20 @@ def test_bodies_slide_over_seams_as_over_one_plane(name):
     np.testing.assert_allclose(paths.position[-1, :4, 0], SLID, atol=2e-3)
     np.testing.assert_allclose(paths.position, on_plane.position, atol=1e-5)
     np.testing.assert_allclose(paths.velocity, on_plane.velocity, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_mesh", [False, True])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_the_colliders_of_a_fixed_link_make_a_floor_too(is_first, is_mesh):
+    blocks = [block((0.2, 0.2, 0.1), 0.2 * i, 0.2 * j + 0.1, is_mesh=is_mesh) for i in range(4) for j in (-1, 0)]
+    links = [wl.Link("cube", mass=1.0, inertia=(0.002,) * 3, colliders=[CUBE]), wl.Link("table", colliders=blocks)]
+    joints = [wl.Joint("free", "floating", None, "cube"), wl.Joint("weld", "fixed", None, "table")]
+    order = -1 if is_first else 1
+    robot = wl.Robot(links[::order], joints[::order])
+    step = lambda state: wl.rigid_body_step(robot, state, dt=DT, ground=False, friction=FRICTION)
+    start = wl.RigidBodyState(jnp.array([0, 0, 0.0495, 0, 0, 0, 1]), jnp.zeros(6).at[0].set(SPEED))
+    end = wl.rollout(step, start, length=round(SECONDS / DT)).final
+    np.testing.assert_allclose(end.q, (SLID, 0, 0.0495, 0, 0, 0, 1), atol=1e-3)
 
 
 def test_a_floor_may_face_any_way():

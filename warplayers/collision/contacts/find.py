@@ -94,8 +94,8 @@ def find_contacts(
         "nodes": nodes,
         "velocities": {name: motion[name] for name in ("linear", "angular")},
     }
-    bounds, boxes = _sized_bounds(tables.used, shapes, bounds, gains), _scene_boxes(shapes["scene"], scenery["solids"])
-    operands = world, bounds, tables.partners, boxes, jnp.asarray(dt, dtype)
+    sized, boxes = _sized_bounds(tables.used, shapes, bounds, gains), _scene_boxes(shapes["scene"], scenery["solids"])
+    operands = world, sized, tables.partners, boxes, jnp.asarray(dt, dtype)
     records, rows, count = search_op(real, triangles)(*lax.stop_gradient(operands), np.zeros(capacity, np.uint8))
     return ContactList(count, rows, **touch_op(real)(records, count, shapes, nodes, scenery["vertices"]))
 

@@ -28,7 +28,7 @@ class Encounter:
     dt: wp.float64
     linear: wp.vec3d  # The velocity of a relative to b, at the world's origin.
     angular: wp.vec3d
-    buried_in: wp.vec3d  # The normal of a floor that hides the sides of the scene's shape, or zero.
+    buried_in: wp.vec3d  # The normal of a floor that hides the sides of the fixed shape, or zero.
 
 
 @wp.func

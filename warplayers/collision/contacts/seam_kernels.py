@@ -1,6 +1,6 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
 # mypy: disable-error-code="return-value, type-var, call-arg"
-"""Makes one *floor* of a scene's shapes whose faces are flush with each other. It is not differentiated.
+"""Makes one *floor* of fixed shapes, or of a mesh's parts, whose faces are flush. It is not differentiated.
 
 A collider that rests on one shape has sunk in, and so would meet the buried side of the next. If all its points on the
 floor's plane are *carried*, which is to lie well within the floor, then those are its contacts, each with the shape
@@ -15,15 +15,16 @@ import warp as wp
 from warplayers.collision.contacts.candidate_kernels import MOST_POINTS, Candidate, Pair
 from warplayers.collision.contacts.face_kernels import Faces, extreme_face, extreme_point, spanning_corners
 from warplayers.collision.contacts.list_kernels import Encounter, listed
+from warplayers.collision.contacts.normal_kernels import nearest_features
 from warplayers.collision.contacts.patch_kernels import patch_on_plane
 from warplayers.collision.contacts.point_kernels import DEEPEST, axis_of, words
 from warplayers.collision.contacts.triangle_kernels import Region, foot_on, in_frame, region_round, triangle_functions
-from warplayers.collision.convex_kernels import INFINITY, ONE, ZERO, Hulls, Shape, perpendicular, side_of
-from warplayers.shapes.kernel_types import BOX, CYLINDER, MESH, PLANE
+from warplayers.collision.convex_kernels import HULL, INFINITY, ONE, ZERO, Hulls, Shape, perpendicular, side_of, unit
+from warplayers.shapes.kernel_types import BOX, CYLINDER, MESH, PLANE, SPHERE
 from warplayers.shapes.search_kernels import CAPACITY
 
 MOST_TILES = 64
-"""Of a scene's shapes that are near one collider. More are taken that many at a time."""
+"""Of the shapes that are near one collider. More are taken that many at a time."""
 
 LEEWAY, LEEWAY_SHARE = wp.float64(1e-3), wp.float64(0.05)
 """How far beside a shape a point still counts as over it: in metres, and over the collider's reach."""
@@ -50,9 +51,10 @@ class Floor:
 
 @wp.struct
 class Tile:
-    """A scene's shape that is near the collider."""
+    """A scene's shape, or a collider on the world, that is near the collider."""
 
     row: int
+    rules: int  # SWAPPED, or 0.
     shape: Shape
     margin: wp.float64
     floor: Floor  # The plane of the face that it turns towards the collider's centre,
@@ -72,25 +74,40 @@ class Footing:
 
 
 @wp.func
-def excess_of(shape: Shape, point: wp.vec3d) -> wp.vec3d:
-    """How far a point lies beyond each pair of a box's faces; or beyond a cylinder's side, and its caps."""
-    local = in_frame(shape, point)
-    if shape.kind == CYLINDER:
-        return wp.vec3d(
-            wp.length(wp.vec2d(local[0], local[1])) - shape.half[0], -INFINITY, wp.abs(local[2]) - shape.half[2]
-        )
-    return wp.abs(local) - shape.half
+def hull_face_towards(
+    shape: Shape, hulls: Hulls, faces: Faces, point: wp.vec3d, limit: wp.float64
+) -> tuple[wp.vec3d, wp.float64, wp.float64]:
+    """Of the faces at the closest point's corner, that which `point` is highest above."""
+    dot = Shape(SPHERE, 0, wp.vec3d(), ZERO, point, shape.rotation, point, ZERO)
+    nearest = nearest_features(dot, shape, hulls, wp.vec3d(), limit)
+    if not nearest.distance <= limit:
+        return wp.vec3d(), ZERO, INFINITY
+    vertex, up = nearest.feature.b[0], wp.vec3d()
+    for entry in range(faces.vertex_starts[vertex], faces.vertex_starts[vertex + 1]):
+        normal = shape.rotation * wp.vec3d(faces.normals[faces.at_vertices[entry]])
+        up = wp.where(wp.dot(normal - up, nearest.normal) < ZERO, normal, up)
+    if up == wp.vec3d():
+        return up, ZERO, INFINITY
+    up = unit(up)
+    return up, wp.dot(up, point + nearest.distance * nearest.normal), wp.max(nearest.distance, ZERO)
 
 
-@wp.func
-def convex_face_towards(shape: Shape, point: wp.vec3d) -> tuple[wp.vec3d, wp.float64, wp.float64]:
+@wp.func(inline=False)
+def convex_face_towards(
+    shape: Shape, hulls: Hulls, faces: Faces, point: wp.vec3d, limit: wp.float64
+) -> tuple[wp.vec3d, wp.float64, wp.float64]:
     """A flat face's normal and height, and the shape's distance. That is infinite if there is no such face."""
+    if shape.kind == HULL:
+        return hull_face_towards(shape, hulls, faces, point, limit)
     if shape.kind == PLANE:
         up = axis_of(shape, 2)
         return up, wp.dot(up, shape.position), wp.dot(up, point - shape.position)
-    excess = excess_of(shape, point)
+    local = in_frame(shape, point)
+    excess = wp.abs(local) - shape.half
+    if shape.kind == CYLINDER:
+        excess = wp.vec3d(wp.length(wp.vec2d(local[0], local[1])) - shape.half[0], -INFINITY, excess[2])
     axis = int(wp.argmax(excess))
-    up = axis_of(shape, axis) * side_of(in_frame(shape, point)[axis])
+    up = axis_of(shape, axis) * side_of(local[axis])
     is_flat = shape.kind == BOX or (shape.kind == CYLINDER and axis == 2)
     distance = wp.where(is_flat, wp.length(wp.max(excess, wp.vec3d())), INFINITY)
     return up, wp.dot(up, shape.position) + shape.half[axis], distance
@@ -118,14 +135,15 @@ def cost_of(floor: Floor, shape: Shape, aside: wp.float64, rise: wp.float64) -> 
 @wp.func
 def convex_footing(floor: Floor, shape: Shape, hulls: Hulls, faces: Faces, point: wp.vec3d) -> Footing:
     """For a point in the floor's plane."""
-    up, height, distance = convex_face_towards(shape, point + wp.float64(4.0) * floor.leeway * floor.up)
+    lift = wp.float64(4.0) * floor.leeway
+    up, height, distance = convex_face_towards(shape, hulls, faces, point + lift * floor.up, lift + lift)
     if distance == INFINITY or wp.dot(up, floor.up) < LEVEL_COSINE:
         return Footing(-1, wp.vec3i(), INFINITY)
-    rise = height - wp.dot(up, point)
-    if shape.kind == PLANE:
-        return Footing(-1, wp.vec3i(0, 1, 2), cost_of(floor, shape, ZERO, rise))
-    aside = wp.length(wp.max(excess_of(shape, point + rise * up), wp.vec3d()))
-    return Footing(-1, spanning_corners(extreme_face(shape, hulls, faces, up)), cost_of(floor, shape, aside, rise))
+    rise, corners = height - wp.dot(up, point), wp.vec3i(0, 1, 2)
+    if shape.kind != PLANE:
+        corners = spanning_corners(extreme_face(shape, hulls, faces, up))
+    aside = wp.sqrt(wp.max(distance * distance - (lift - rise) * (lift - rise), ZERO))
+    return Footing(-1, corners, cost_of(floor, shape, aside, rise))
 
 
 @functools.cache
@@ -155,12 +173,12 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
 
     @wp.func
     def face_towards(
-        meshes: Meshes, shape: Shape, point: wp.vec3d, limit: wp.float64
+        meshes: Meshes, hulls: Hulls, faces: Faces, shape: Shape, point: wp.vec3d, limit: wp.float64
     ) -> tuple[wp.vec3d, wp.float64, wp.float64]:
         if wp.static(has_triangles):
             if shape.kind == MESH:
                 return mesh_face_towards(meshes, shape, point, limit)
-        return convex_face_towards(shape, point)
+        return convex_face_towards(shape, hulls, faces, point, limit)
 
     @wp.func(inline=False)
     def reaches_above(
@@ -282,6 +300,7 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
             if is_whole and tiles[tile].level == IN_FLOOR:
                 own, kept = encounter, int(0)
                 own.row = tiles[tile].row
+                own.rules = tiles[tile].rules
                 for index in range(found):
                     if owners[index] == tile:
                         patch[kept] = points[index]
@@ -309,7 +328,7 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
         leeway = wp.min(LEEWAY, LEEWAY_SHARE * shape.reach)
         for index in range(count):
             reach = shape.reach + tiles[index].margin + travel
-            up, height, distance = face_towards(meshes, tiles[index].shape, shape.centre, reach)
+            up, height, distance = face_towards(meshes, hulls, faces, tiles[index].shape, shape.centre, reach)
             tiles[index].floor = Floor(up, height, leeway)
             tiles[index].distance = wp.where(
                 distance <= reach and wp.dot(up, shape.centre) > height, distance, INFINITY
@@ -333,7 +352,7 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
                 members += int(level != ABOVE)
                 if level == IN_FLOOR and wp.dot(tile.floor.up, floor.up) >= LEVEL_COSINE:
                     tiles[index].distance = INFINITY
-            if members > 1 and tiles[first].level == IN_FLOOR:
+            if tiles[first].level == IN_FLOOR and (members > 1 or tiles[first].shape.kind == MESH):
                 total = with_floor(own, shape, floor, meshes, hulls, faces, limit, tiles, count, patch, records, total)
         return total
 

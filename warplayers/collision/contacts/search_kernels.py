@@ -29,6 +29,10 @@ from warplayers.shapes.kernel_types import BOX, CAPSULE, CYLINDER, ELLIPSOID, ME
 NO_TRIANGLES, BALLS_ON_TRIANGLES, ANY_ON_TRIANGLES = range(3)
 """What a search can do with a scene's meshes. Each takes longer to compile than the one before."""
 
+SINGLY, TILES, LAST_TILES = range(3)
+"""An entry's role. The partners that do not move are a slot's *tiles*: their entries follow each other, and are taken
+together, as they may make a floor."""
+
 _ORDER = (SPHERE, CAPSULE, ELLIPSOID, CYLINDER, HULL, BOX, PLANE, MESH)
 _RANKS = sum(rank << 3 * kind for rank, kind in enumerate(_ORDER))
 
@@ -53,7 +57,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
     class Partners:
         """See tables.py."""
 
-        entries: wp.array[wp.vec3i]
+        entries: wp.array[wp.vec4i]
         rows: wp.array2d[int]
 
     @wp.struct
@@ -121,6 +125,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
     def with_tiles(
         world: World,
         dt: real,
+        number: int,
         rows: wp.array[int],
         count: int,
         bound: Bound,
@@ -128,13 +133,14 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         records: wp.array[words],
         start: int,
     ) -> int:
-        """As `with_row`, for one collider's rows with several of the scene's shapes."""
+        """As `with_row`, for this collider's rows with shapes that do not move."""
         tiles, total = wp.zeros(MOST_TILES, dtype=Tile), int(start)
         for index in range(count):
+            numbers = numbers_in(world.shapes, rows[index])
             tiles[index].row = rows[index]
-            tiles[index].shape = placed_shape(world.shapes, world.nodes, numbers_in(world.shapes, rows[index])[1])
+            tiles[index].rules = wp.where(numbers[0] == number, 0, SWAPPED)
+            tiles[index].shape = placed_shape(world.shapes, world.nodes, numbers[0] + numbers[1] - number)
             tiles[index].margin = wp.float64(world.shapes.margins[rows[index]])
-        number = numbers_in(world.shapes, rows[0])[0]
         shape = placed_shape(world.shapes, world.nodes, number)
         linear, angular = twist_of(world, number)
         encounter = Encounter(0, 0, wp.float64(0.0), wp.float64(dt), linear, angular, wp.vec3d())
@@ -161,6 +167,16 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
                 total = with_row(world, dt, row, vec3(), buried_in, bound, patch, records, total)
         return total
 
+    @wp.func
+    def may_have_seams(world: World, row: int) -> bool:
+        """A mesh may be made of several solids. A ball rolls over their seams anyway."""
+        if wp.static(triangles == ANY_ON_TRIANGLES):
+            if row >= world.shapes.pairs.shape[0]:
+                numbers = numbers_in(world.shapes, row)
+                kind, index = world.shapes.colliders.kinds[numbers[0]], numbers[1] - world.shapes.nodes.shape[0]
+                return world.shapes.scene.kinds[index] == MESH and kind != SPHERE and kind != ELLIPSOID
+        return False
+
     @wp.kernel
     def search_contacts(
         world: World,
@@ -176,42 +192,40 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
     ) -> None:
         place_bounds(bounds, world.nodes, world.velocities, dt, placed)
         patch, total = wp.zeros(MOST_POINTS, dtype=Candidate), int(0)
-        tile_rows, tile_count, entry_count = wp.zeros(MOST_TILES, dtype=int), int(0), partners.entries.shape[0]
-        for entry in range(entry_count):
+        tile_rows, tile_count = wp.zeros(MOST_TILES, dtype=int), int(0)
+        for entry in range(partners.entries.shape[0]):
             slot, block, allowed = partners.entries[entry][0], partners.entries[entry][1], partners.entries[entry][2]
             if block >= 0:
                 near = allowed & near_in_block(placed, slot, block)
-                while near != 0:
-                    index = lowest_bit(near)
-                    near &= near - 1
-                    row, other = partners.rows[entry, index], block * BLOCK + index
-                    numbers = wp.vec2i(bounds.colliders[slot], bounds.colliders[other])
-                    first, second = bound_at(placed, slot), bound_at(placed, other)
-                    is_apart, normal = are_apart(
-                        world.shapes, world.nodes, numbers, first, second, world.shapes.margins[row], dt
-                    )
-                    if not is_apart:
-                        hint = wp.where(world.shapes.pairs[row][0] == numbers[0], normal, -normal)
-                        total = with_row(world, dt, row, hint, wp.vec3d(), Bound(), patch, records, total)
-                continue
-
-            # A slot's entries for the scene follow each other, and their shapes are taken together.
-            near = allowed & near_in_scene(placed, slot, scene_boxes, ~block)
-            while near != 0:
-                tile_rows[tile_count] = partners.rows[entry, lowest_bit(near)]
-                tile_count += 1
-                near &= near - 1
-            if tile_count == 0:
-                continue
-            if entry + 1 < entry_count and tile_count <= MOST_TILES - BLOCK:
-                if partners.entries[entry + 1][0] == slot and partners.entries[entry + 1][1] < 0:
-                    continue
-            bound = bound_at(placed, slot)
-            if tile_count == 1:
-                total = with_row(world, dt, tile_rows[0], vec3(), wp.vec3d(), bound, patch, records, total)
             else:
-                total = with_tiles(world, dt, tile_rows, tile_count, bound, patch, records, total)
-            tile_count = int(0)
+                near = allowed & near_in_scene(placed, slot, scene_boxes, ~block)
+            if near == 0 and tile_count == 0:
+                continue
+            number, role = bounds.colliders[slot], partners.entries[entry][3]
+            while near != 0:
+                index = lowest_bit(near)
+                near &= near - 1
+                row, normal = partners.rows[entry, index], vec3()
+                if block >= 0:
+                    other, margin = block * BLOCK + index, world.shapes.margins[row]
+                    numbers = wp.vec2i(number, bounds.colliders[other])
+                    first, second = bound_at(placed, slot), bound_at(placed, other)
+                    is_apart, normal = are_apart(world.shapes, world.nodes, numbers, first, second, margin, dt)
+                    if is_apart:
+                        continue
+                if role == SINGLY:
+                    hint = wp.where(world.shapes.pairs[row][0] == number, normal, -normal)
+                    total = with_row(world, dt, row, hint, wp.vec3d(), Bound(), patch, records, total)
+                else:
+                    tile_rows[tile_count] = row
+                    tile_count += 1
+            if tile_count > 0 and (role == LAST_TILES or tile_count > MOST_TILES - BLOCK):
+                bound = bound_at(placed, slot)
+                if tile_count > 1 or may_have_seams(world, tile_rows[0]):
+                    total = with_tiles(world, dt, number, tile_rows, tile_count, bound, patch, records, total)
+                else:
+                    total = with_row(world, dt, tile_rows[0], vec3(), wp.vec3d(), bound, patch, records, total)
+                tile_count = int(0)
         count[0] = total
         for index in range(wp.min(total, records.shape[0])):
             rows[index] = records[index][0]

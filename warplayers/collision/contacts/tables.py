@@ -14,6 +14,7 @@ from warplayers.collision.contacts.candidate_kernels import MOST_POINTS
 from warplayers.collision.contacts.face_kernels import MOST_NEIGHBOURS
 from warplayers.collision.contacts.faces import MOST_CORNERS, face_tables
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS
+from warplayers.collision.contacts.search_kernels import LAST_TILES, SINGLY, TILES
 from warplayers.collision.contacts.thinning import thinned
 from warplayers.collision.hulls import hull_of
 from warplayers.collision.tables import collider_table
@@ -39,8 +40,8 @@ class ContactTables:
         used: Each slot's collider.
         bounds: `(slots, 17)`, as `bound_kernels.py` has them, less what the collider's size adds.
         size_gains: `(slots, 17, 3)`, what each number of the size adds.
-        partners: Each entry has a slot, a block of slots or the complement of a block of the scene's shapes, and a bit
-            for each in that block that it may touch. It has their rows too.
+        partners: Each entry has a slot, a block of slots or the complement of a block of the scene's shapes, a bit for
+            each in that block that it may touch, and a role. It has their rows too.
         scene_count: M.
         has_corners: Whether anything but a sphere or an ellipsoid may touch the scene's shapes.
         most_contacts: An upper bound on their count.
@@ -122,7 +123,7 @@ def contact_tables(
         used=used.astype(np.int32),
         bounds=np.column_stack([bounds, margins[used]]),
         size_gains=np.pad(size_gains, ((0, 0), (12, 1), (0, 0))),
-        partners=_partners(np.cumsum(is_used) - 1, pairs, touches),
+        partners=_partners(np.cumsum(is_used) - 1, nodes, pairs, touches),
         scene_count=touches.shape[1] - 1,
         has_corners=not np.isin(table.kinds[touches[:, :-1].any(axis=1)], (SPHERE, ELLIPSOID, PLANE)).all(),
         most_contacts=_most_contacts(table.kinds, pairs, touches),
@@ -161,23 +162,29 @@ def _box_round(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (lower + upper) / 2 @ axes, axes, (upper - lower) / 2
 
 
-def _partners(slots: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> dict[str, np.ndarray]:
+def _partners(slots: np.ndarray, nodes: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> dict[str, np.ndarray]:
     colliders, shapes = np.nonzero(touches)
-    ordered = np.sort(slots[pairs], axis=1)
+    # The collider that moves comes first, or else the one with the lower number.
+    is_fixed = nodes[pairs] == 0
+    ordered = slots[np.take_along_axis(pairs, np.argsort(pairs + len(nodes) * is_fixed, axis=1), axis=1)]
     own = np.concatenate([ordered[:, 0], slots[colliders]])
+    roles = np.concatenate([np.where(is_fixed.sum(axis=1) == 1, TILES, SINGLY), np.full(len(shapes), TILES)])
     blocks = np.concatenate([ordered[:, 1] // BLOCK, ~(shapes // BLOCK)])
     places = np.concatenate([ordered[:, 1], shapes]) % BLOCK
     rows = np.concatenate([np.arange(len(pairs)), len(pairs) + colliders * touches.shape[1] + shapes])
 
     # A pair that is given again needs an entry of its own.
-    order = np.lexsort((places, blocks, own))
-    own, blocks, places, rows = own[order], blocks[order], places[order], rows[order]
-    is_new = np.diff(np.stack([own, blocks, places]), prepend=-1).any(axis=0)
+    order = np.lexsort((places, blocks, roles, own))
+    own, roles, blocks, places, rows = (array[order] for array in (own, roles, blocks, places, rows))
+    is_new = np.diff(np.stack([own, roles, blocks, places]), prepend=-1).any(axis=0)
     repeats = np.arange(len(rows)) - np.maximum.accumulate(np.where(is_new, np.arange(len(rows)), 0))
 
-    keys, entry = np.unique(np.stack([own, blocks, repeats], axis=1), axis=0, return_inverse=True)
-    entries, table = keys.astype(np.int32), np.zeros((len(keys), BLOCK), np.int32)
-    entries[:, 2] = np.bincount(entry.ravel(), 1 << places, len(keys))
+    keys, entry = np.unique(np.stack([own, roles, blocks, repeats], axis=1), axis=0, return_inverse=True)
+    is_last = (keys[:, 1] == TILES) & (np.diff(keys[:, 0], append=-1) != 0)
+    bits, table = np.bincount(entry.ravel(), 1 << places, len(keys)), np.zeros((len(keys), BLOCK), np.int32)
+    entries = np.column_stack([keys[:, 0], keys[:, 2], bits, np.where(is_last, LAST_TILES, keys[:, 1])]).astype(
+        np.int32
+    )
     table[entry.ravel(), places] = rows
     return {"entries": entries, "rows": table}
 
