@@ -119,6 +119,11 @@ def print_mjx_times(name: str, emitters: str, *rivals: str) -> None:
                 os._exit(0)  # Nothing else stops a running executable.
             time.sleep(0.01)
         once = time.perf_counter() - start
+        try:
+            jax.block_until_ready(result)
+        except jax.errors.JaxRuntimeError as error:
+            print(f"MJX does not run {name}: {error}", file=sys.stderr)
+            return
         print(RESULT, once if once > 20 else best_times({"MJX": call}, rounds=2)["MJX"], compile_time, flush=True)
 
 

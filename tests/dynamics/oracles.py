@@ -81,18 +81,20 @@ def check_second_derivatives(function, points, step, tolerance):
             np.testing.assert_allclose(way(*point), expected, tolerance, err_msg=f"{name}, {where}")
 
 
-def coriolis_rule(robot, bias, solve, v, dt, trees):
-    """The manual's rule for the Coriolis forces `bias(v)`: the efforts in their place, and the joints' brakes.
+def coriolis_rule(robot, bias, solve, v, dt, turns):
+    """The stages for the Coriolis forces `bias(v)`, of a robot that is no lone body: the last one's efforts and brakes.
 
-    `solve` gives the velocity at the step's end for such efforts. `trees` numbers from 1 the tree that each velocity is
-    in, with a minus for one that slides.
+    A third result says whether more than two stages were needed. `solve` gives the velocity at the step's end for
+    efforts and brakes. `turns` marks the velocities that do not slide.
     """
-    predicted, trees = solve(bias(v)), np.array(trees)
-    angles = np.array([np.sum((dt * v[(trees == abs(tree)) & (trees >= 0)]) ** 2) for tree in trees])
-    lead = 1 - 0.5 / (1 + 0.5 * np.sqrt(angles + 1e-6))
-    ahead = (v + (predicted - v) * lead) / (1 + 10 * (trees >= 0) * (dt * (predicted - v)) ** 2)
-    gap = (trees >= 0) * dt * np.abs(solve(bias(ahead)) - predicted)
-    return bias(ahead), (np.maximum(gap - 3e-4, 0) / 0.01) ** 2 * typical_diagonal(robot) / dt
+    turns, ahead = np.array(turns, bool), lambda guess: (v + guess / dt / 2) / (1 + 10 * turns * guess**2)
+    brakes = lambda share: turns * share * typical_diagonal(robot) / dt
+    misses = [dt * (solve(bias(v), 0.0) - v)]
+    share = 0.5 * misses[0] ** 2
+    while len(misses) < 4:
+        gap = dt * (solve(bias(ahead(sum(misses))), brakes(share)) - v) - sum(misses)
+        misses.append(np.sign(gap) * np.maximum(np.abs(gap) - 3e-4, 0))
+    return bias(ahead(sum(misses))), brakes(share + 10 * misses[1] ** 2 + 1e3 * misses[3] ** 2), misses[1].any()
 
 
 def convex_root(gradient, start):

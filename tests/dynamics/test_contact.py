@@ -140,12 +140,12 @@ def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
         return 3e4 * mean * rounded(1.25 - dissipation * rising, 0.5)
 
     options = {"dt": dt, "ground": ground, "limits": False, "contact_stiffness": 3e4, "friction": 0.8}
-    trees = np.ones(tangle.nv, int)
-    trees[[0, 1, tangle.v_slice("reach").start, *range(tangle.nv)[tangle.v_slice("loose")][:3]]] = -1
+    turns = np.ones(tangle.nv, bool)
+    turns[[0, 1, tangle.v_slice("reach").start, *range(tangle.nv)[tangle.v_slice("loose")][:3]]] = False
     rest = np.zeros(tangle.nv)
 
     def check(q, v):
-        """Returns how many spheres touch, and how many joints are braked."""
+        """Returns how many spheres touch, and whether the step took all its stages."""
         matrix, weight = np.array(wl.mass_matrix(tangle, q)), np.array(wl.inverse_dynamics(tangle, q, rest, rest))
         bias = lambda v: np.array(wl.inverse_dynamics(tangle, q, v, rest, gravity=(0, 0, 0)))
         jacobian = np.array(wl.link_jacobian(tangle, q, links))
@@ -162,14 +162,14 @@ def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
             return matrix @ (end - v) / dt + weight + efforts - np.einsum("sk,skj->j", forces(end), jacobian)
 
         end = np.array(wl.rigid_body_step(tangle, wl.RigidBodyState(q, v), **options).v)
-        solve = lambda efforts: convex_root(lambda end: imbalance(end, efforts), end)
-        coriolis, brakes = coriolis_rule(tangle, bias, solve, v, dt, trees)
+        solve = lambda efforts, brakes: convex_root(lambda end: imbalance(end, efforts + brakes * end), end)
+        coriolis, brakes, has_missed = coriolis_rule(tangle, bias, solve, v, dt, turns)
         np.testing.assert_allclose(imbalance(end, coriolis + brakes * end), 0, atol=1e-7 * (1 + abs(forces(end)).max()))
-        return (forces(end)[:, 2] > 0).sum(), (brakes > 0).sum()
+        return (forces(end)[:, 2] > 0).sum(), has_missed
 
     speeds = lambda: generator.standard_normal(tangle.nv) * generator.choice([0.01, 1.0, 10.0])
-    touching, braked = np.sum([check(q, speeds()) for q in tangle.random_configuration(generator, 40)], axis=0)
-    assert touching > 80 and braked > 20
+    touching, staged = np.sum([check(q, speeds()) for q in tangle.random_configuration(generator, 40)], axis=0)
+    assert touching > 80 and 5 < staged < 35
 
 
 def test_float32_follows_float64_through_hard_contact(shared, x64):

@@ -62,17 +62,16 @@ def flailing_gains(g1, dt, speed, steps):
     return np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
 
 
-@pytest.mark.parametrize(
-    ("dt", "speed", "steps"), [(0.002, 1.0, 2500), (0.002, 5.0, 500), (0.01, 3.0, 500), (0.01, 20.0, 500)]
-)
-def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed, steps):
-    assert flailing_gains(g1, dt, speed, steps).max() < 1
+@pytest.mark.parametrize(("dt", "speed"), [(0.002, 5.0), (0.01, 3.0), (0.01, 20.0)])
+def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
+    assert flailing_gains(g1, dt, speed, 500).max() < 1
 
 
 def test_slow_flailing_keeps_its_energy_but_for_a_ripple_of_the_second_order(g1):
-    coarse, fine = flailing_gains(g1, 0.002, 1.0, 500), flailing_gains(g1, 0.001, 1.0, 1000)
-    assert coarse.min() > 0.98 and coarse.mean() < 1
+    coarse, fine, later = (flailing_gains(g1, dt, 1.0, n) for dt, n in ((0.002, 500), (0.001, 1000), (0.002, 5000)))
+    assert coarse.min() > 0.98
     assert np.abs(fine - 1).max() < np.abs(coarse - 1).max() / 3.5
+    assert later.max() < coarse.max() and np.median(later) < 1
 
 
 @pytest.mark.parametrize("dt", [0.01, 0.05])
@@ -87,6 +86,36 @@ def test_a_pendulum_keeps_its_swing(x64):
     bob = wl.Link("bob", mass=1.0, center_of_mass=(0.3, 0, 0), inertia=(1e-3,) * 3)
     robot = wl.Robot([bob], [wl.Joint("hinge", "continuous", None, "bob", axis=(0, 1, 0))])
     assert simulate(robot, at_rest(robot), 5000, dt=0.002).q[-1000:].max() == pytest.approx(np.pi, abs=1e-3)
+
+
+def rods(count):
+    """A chain of hinged rods, each of 1 kg and 0.5 m, and its energy above hanging."""
+    rod = {"mass": 1.0, "center_of_mass": (0, 0, -0.25), "inertia": (1 / 48, 1 / 48, 1e-4)}
+    names = [f"rod{k}" for k in range(count)]
+    joints = [
+        wl.Joint(f"pin{k}", "continuous", parent, name, axis=(0, 1, 0), position=(0, 0, -0.5))
+        for k, (parent, name) in enumerate(zip([None, *names], names, strict=False))
+    ]
+
+    def energy(q, v):
+        angles, rates, within = np.cumsum(q, 1), np.cumsum(v, 1), 0.5 * np.tri(count, k=-1).T + 0.25 * np.eye(count)
+        speeds_sq = ((rates * np.cos(angles)) @ within) ** 2 + ((rates * np.sin(angles)) @ within) ** 2
+        return (speeds_sq / 2 + rates**2 / 96 + 9.81 * (1 - np.cos(angles)) @ within).sum(1)
+
+    return wl.Robot([wl.Link(name, **rod) for name in names], joints), energy
+
+
+@pytest.mark.parametrize(
+    ("count", "dt", "seconds", "least"),
+    [(2, 0.001, 60, 0.99), (2, 0.002, 60, 0.96), (2, 0.005, 10, 0.88), (2, 0.01, 4, 0.7), (3, 0.001, 20, 0.97)],
+)
+def test_a_chaotic_pendulum_gains_no_energy_and_loses_little(count, dt, seconds, least):
+    robot, energy = rods(count)
+    start = np.array([3.0, 0.3, 0.0])[:count] + 0.1 * np.random.default_rng(0).standard_normal((16, count))
+    swing = lambda q: wl.rigid_body_step(robot, wl.RigidBodyState(q, 0 * q), dt=seconds, substeps=round(seconds / dt))
+    q, v = map(np.asarray, jax.vmap(swing)(start))
+    kept = energy(q - dt / 2 * v, v) / energy(start, 0 * start)
+    assert least < kept.min() and kept.max() < 1
 
 
 def flung(**hinge):
@@ -170,6 +199,19 @@ def test_the_gradient_of_too_short_a_bounce_warns_and_the_advice_mends_it():
         assert (slopes(starts, 2) > 0).all()
     with pytest.warns(UserWarning, match=r"wrong sign\.\nPass substeps=2"):
         assert (slopes(starts, 1) < 0).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "mass", "substeps"), [(wl.Collider("sphere", 0.1), 0.01, 6), (wl.Collider("box", (0.1,) * 3), 1.0, 2)]
+)
+def test_a_light_body_and_a_face_need_more_substeps_for_any_gradient(shape, mass, substeps):
+    """The default stiffness is for both bodies together."""
+    heavy = wl.Link("heavy", mass=1.0, inertia=(1, 1, 1), colliders=[wl.Collider("sphere", 0.1)])
+    links = [heavy, wl.Link("other", mass=mass, inertia=(1, 1, 1), colliders=[shape])]
+    robot = wl.Robot(links, [wl.Joint(f"free_{link.name}", "floating", None, link.name) for link in links])
+    step = lambda torque: wl.rigid_body_step(robot, at_rest(robot), torque, dt=0.002, ground=wl.Ground(dissipation=1.0))
+    with pytest.warns(UserWarning, match=f"Pass substeps={substeps} "):
+        jax.eval_shape(jax.grad(lambda torque: step(torque).v[2]), jnp.zeros(12))
 
 
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):

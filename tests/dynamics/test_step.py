@@ -33,7 +33,7 @@ def test_a_trajectory_with_motors_damping_and_external_forces_matches_mujoco(x64
     state = wl.RigidBodyState(robot.random_configuration(0), generator.standard_normal(robot.nv))
     damping, rest = model.dof_damping.copy(), np.zeros(robot.nv)
 
-    def their_step(q, v, control, torque, on_tail, on_nose, coriolis, brakes=0.0):
+    def their_step(q, v, control, torque, on_tail, on_nose, coriolis, brakes):
         """MuJoCo takes the Coriolis forces at the step's start, so `torque` cancels those."""
         data.ctrl, data.qfrc_applied, model.dof_damping = control, torque - coriolis, damping + brakes
         oracle.set_state(q, v)
@@ -50,7 +50,7 @@ def test_a_trajectory_with_motors_damping_and_external_forces_matches_mujoco(x64
         q, v = oracle.configuration(), data.qvel.copy()
         bias = lambda v, q=q: oracle.torque(q, v, rest) - oracle.torque(q, rest, rest)
         solve = functools.partial(their_step, q, v, control, torque + bias(v), on_tail, on_nose)
-        solve(*coriolis_rule(robot, bias, solve, v, 0.002, [-1, -1, -1, *[1] * 7, -1, 1]))
+        solve(*coriolis_rule(robot, bias, solve, v, 0.002, [0, 0, 0, *[1] * 7, 0, 1])[:2])
         state = wl.rigid_body_step(
             robot, state, torque, dt=0.002, control=control, external={"tail": on_tail, "nose": on_nose[:3]},
             gravity=(1.0, 0.0, -5.0), ground=wl.Ground(-50.0, (0.3, 0.4, 1.0)), limits=False,
@@ -115,22 +115,23 @@ def test_a_limit_holds_against_a_push(push):
     assert abs(run(limits=False).q[-1, 0]) > 40.0
 
 
-@pytest.mark.parametrize("start", [-0.5, -1.5])
-def test_a_joint_that_starts_far_past_its_limit_returns_as_mujocos_does(start):
-    text = """<mujoco><compiler angle="radian"/><option gravity="0 0 0"/><worldbody><body>
-        <joint range="0 9" damping="1" armature="1"/><geom size=".1"/></body></worldbody></mujoco>"""
+@pytest.mark.parametrize(("start", "time", "within"), [(-0.5, 0.02, 0.15), (-1.5, 0.02, 0.15), (-1.5, 0.2, 0.3)])
+def test_a_joint_that_starts_far_past_its_limit_returns_as_mujocos_does(start, time, within):
+    text = f"""<mujoco><compiler angle="radian"/><option gravity="0 0 0"/><worldbody><body>
+        <joint range="0 9" damping="1" armature="1" solreflimit="{time} 1"/><geom size=".1"/>
+        </body></worldbody></mujoco>"""
     robot = wl.Robot.from_mjcf(io.StringIO(text))
     oracle = MuJoCo(robot, text)
     oracle.set_state(np.array([start]), np.zeros(1))
     oracle.mujoco.mj_step(oracle.model, oracle.data, 100)
     travel = simulate(robot, at_rest(robot, [start]), 100).q[-1, 0] - start
-    assert travel == pytest.approx(oracle.data.qpos[0] - start, rel=0.15)
+    assert travel == pytest.approx(oracle.data.qpos[0] - start, rel=within)
 
 
 def test_a_control_on_its_bound_keeps_its_gradient():
     robot = wl.Robot.sample("cartpole")
     slope = jax.jacfwd(lambda control: wl.rigid_body_step(robot, at_rest(robot), dt=0.01, control=control).v[0])
-    inside, on, beyond = jax.vmap(slope)(jnp.array([[0.0], [1.0], [1.5]]))
+    inside, on, beyond = jax.vmap(slope)(jnp.array([[0.9999], [1.0], [1.5]]))
     assert inside > 0.1
     assert (on, beyond) == (pytest.approx(inside), 0.0)
 

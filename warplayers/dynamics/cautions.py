@@ -11,38 +11,57 @@ import numpy as np
 from warplayers._support import checks
 from warplayers._support.arguments import warn
 from warplayers.dynamics.ground import Ground, leaves_planes
-from warplayers.dynamics.inertia import moving_mass
 from warplayers.dynamics.plan import NO_REBOUND
-from warplayers.dynamics.world import NO_SCENE, Surroundings, can_be_simulated, find_candidates, links_that_fall_through
+from warplayers.dynamics.world import (
+    NO_SCENE,
+    Surroundings,
+    body_numbers,
+    can_be_simulated,
+    find_candidates,
+    links_that_fall_through,
+)
 from warplayers.robot import Robot
 
 _WIDEST_PHASE = 0.5
 """In radians of a contact's swing. With more in one substep, a damped bounce depends on where in that it begins."""
 
+_RESTING_POINTS = {"sphere": 1, "ellipsoid": 1, "capsule": 2}
+"""A face is as stiff as four."""
 
-def watch_for_short_bounces(
-    owner: str, robot: Robot, around: Surroundings, model: dict[str, Any], substeps: int, state: Any
-) -> Any:
-    """Returns the state, which warns when it is differentiated if an impact may be too short for a true gradient."""
-    dt, stiffness = model["dt"], model["contact_stiffness"]
-    is_known = not any(isinstance(value, jax.core.Tracer) for value in (dt, stiffness))
-    if not (is_known and 0 < around.ground.dissipation < NO_REBOUND and find_candidates(robot, around).touches.any()):
-        return state
-    needed = math.ceil(float(dt) * math.sqrt(np.asarray(stiffness).max() / moving_mass(robot)) / _WIDEST_PHASE)
-    if substeps >= needed:
-        return state
+
+def substeps_for_bounces(robot: Robot, around: Surroundings, dt: Any, stiffness: Any, mass: Any) -> int:
+    """How many the gradient of the shortest damped bounce needs; or 1, if there is none or it cannot be known."""
+    if not 0 < around.ground.dissipation < NO_REBOUND or _is_traced(dt) or _is_traced(stiffness):
+        return 1
+    mass = robot._tables.links.mass if mass is None or _is_traced(mass) else np.asarray(mass)
+    bodies, candidates = body_numbers(robot), find_candidates(robot, around)
+    carried = np.bincount(bodies, mass)[bodies[robot.collider_links]]
+    points = np.array([_RESTING_POINTS.get(collider.shape, 4) for collider in robot.colliders])
+    touching = np.union1d(candidates.first[candidates.touches], candidates.second[candidates.touches])
+    touching = touching[carried[touching] > 0]
+    squares = (points * np.asarray(stiffness))[touching] / carried[touching]
+    phase = float(dt) * math.sqrt(squares.max(initial=0.0))
+    return math.ceil(phase / _WIDEST_PHASE) if math.isfinite(phase) else 1
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def warning_of_short_bounces(owner: str, robot: Robot, needed: int, result: Any) -> Any:
+    """A step's result, which warns when it is differentiated."""
 
     def warn_and_pass_on(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
         message = (
-            f"with this 'contact_stiffness' an impact of robot {robot.name!r} lasts too few substeps, so the gradient "
-            f"of a bounce can have the wrong sign.\nPass substeps={needed} for this dt, or lower the stiffness."
+            f"an impact of robot {robot.name!r} may last so few substeps that the gradient of a bounce has the wrong "
+            f"sign.\nPass substeps={needed} for this dt, or lower 'contact_stiffness'."
         )
         warn_once(owner, robot, message)
         return primals[0], tangents[0]
 
-    watched = jax.custom_jvp(lambda state: state)
+    watched = jax.custom_jvp(lambda result: result)
     watched.defjvp(warn_and_pass_on)
-    return watched(state)
+    return watched(result)
 
 
 def warn_of_made_up_floor(owner: str, robot: Robot, ground: Ground | bool | None, around: Surroundings) -> None:

@@ -128,9 +128,15 @@ def _contact_law(ground: Ground) -> dict[str, Any]:
 
 def _joints(robot: Robot) -> dict[str, np.ndarray]:
     nodes = align_tree(robot).nodes
-    turns, trees, roots = np.zeros(robot.nv, bool), np.zeros(robot.nv, np.int32), np.zeros(len(nodes.parent), np.int32)
+    turns, roots = np.zeros(robot.nv, bool), np.zeros(len(nodes.parent), np.int32)
     for node in range(1, len(roots)):
-        dof, parent = nodes.v_index[node], nodes.parent[node]
-        trees[dof] = roots[node] = roots[parent] if parent else dof
-        turns[dof] |= nodes.motion[node] != Motion.PRISMATIC
-    return {"turns": turns, "tree": trees, "inertia": typical_diagonal(robot)}
+        roots[node] = roots[nodes.parent[node]] or node
+        turns[nodes.v_index[node]] |= nodes.motion[node] != Motion.PRISMATIC
+    tree_sizes, lone_bodies = np.zeros(robot.nv, int), np.full(robot.nv, -1, np.int32)
+    np.maximum.at(tree_sizes, nodes.v_index[1:], np.bincount(roots)[roots[1:]])
+    for dofs in (robot.v_slice(joint.name) for joint in robot.joints if joint.type == "floating"):
+        if tree_sizes[dofs.start] == 6:
+            lone_bodies[dofs][3:] = dofs.start + 3
+    # A hinge that is all of its tree feels no Coriolis force.
+    braked_inertia = turns * (tree_sizes > 1) * typical_diagonal(robot)
+    return {"turns": turns, "lone_body": lone_bodies, "braked_inertia": braked_inertia}

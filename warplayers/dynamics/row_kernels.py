@@ -23,14 +23,11 @@ DRIVE, DRY, STOP = range(3)
 SLIP = wp.float64(1e-3)
 """In rad/s or m/s. A joint that dry friction holds creeps at up to about this rate."""
 
-RETURN_RATE = wp.float64(15.0)
-"""Per second. A joint that is far past its stop returns at about this times the depth, as MuJoCo's do."""
-
 
 @wp.func
 def stop_push(row: Any, depth: wp.float64, rate: wp.float64, dt: wp.float64) -> Push:
     """Nothing leaves a stop faster than about the inverse of its dissipation, so that falls at a great depth."""
-    easing = RETURN_RATE * depth * wp.float64(row.dissipation)
+    easing = wp.float64(row.return_rate) * depth * wp.float64(row.dissipation)
     law = Law(wp.float64(row.width), wp.float64(row.dissipation) / wp.max(easing, ONE), ZERO)
     push = push_of(law, depth, ZERO, -rate, dt)
     if easing > ONE:

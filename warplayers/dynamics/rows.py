@@ -26,9 +26,11 @@ class LimitLaw(NamedTuple):
     least_inertia: float  # A lighter joint gets the stiffness of one this heavy, so that no motor drives through it.
     width: float
     dissipation: float
+    return_rate: float = 15.0  # From far past its stop, a joint returns at about this times the depth each second.
 
 
 LIMIT_STIFFNESS_PER_INERTIA = 2e4
+RETURN_PER_FREQUENCY = 0.067  # As in MuJoCo, for a limit of its default impedance that is critically damped.
 TURNING_LIMIT, SLIDING_LIMIT = LimitLaw(1.0, 2e-3, 1.0), LimitLaw(10.0, 2e-4, 5.0)
 
 # A rigid equality is a spring so stiff that it gives way by a micrometre under gravity, with a damper that has it
@@ -153,9 +155,8 @@ def _inertia_along(robot: Robot, measure: Measure) -> float:
 
 def _equality_rows(robot: Robot) -> Iterator[Row]:
     for equality in robot.equalities:
-        own = [(equality.stiffness, equality.damping)] * 3 + [
-            (equality.turning_stiffness, equality.turning_damping)
-        ] * 3
+        moving, turning = (equality.stiffness, equality.damping), (equality.turning_stiffness, equality.turning_damping)
+        own = 3 * [moving] + 3 * [turning]
         for measure, (stiffness, damping) in zip(measures.of_equality(robot, equality), own, strict=False):
             if stiffness > (most := EQUALITY_STIFFNESS_PER_INERTIA * _inertia_along(robot, measure)):
                 stiffness, damping = most, most * EQUALITY_TIME
@@ -203,6 +204,8 @@ def _stops(
     measure: Measure, limits: Sequence[float], part: Joint | Tendon, inertia: float, law: LimitLaw
 ) -> Iterator[Row]:
     stiffness = min(LIMIT_STIFFNESS_PER_INERTIA * max(inertia, law.least_inertia), part.limit_stiffness)
+    if math.isfinite(part.limit_stiffness) and inertia > 0:
+        law = law._replace(return_rate=RETURN_PER_FREQUENCY * math.sqrt(part.limit_stiffness / inertia))
     for rising, least in ((measure, limits[0]), (measures.negated(measure), -limits[1])):
         if math.isfinite(least):
             yield Row(STOP, rising, [Term(least + part.margin, by_length=-1.0, firmness=stiffness)], law=law)
@@ -222,6 +225,7 @@ def _tabulated(robot: Robot, rows: list[Row]) -> Rows:
         "bounds": np.reshape([row.bounds for row in rows], (-1, 2)).astype(float),
         "width": np.array([row.law.width for row in rows]),
         "dissipation": np.array([row.law.dissipation for row in rows]),
+        "return_rate": np.array([row.law.return_rate for row in rows]),
     }
     terms = [term for row in rows for term in row.terms]
     columns: dict[str, Any] = {

@@ -47,6 +47,7 @@ class Model(NamedTuple):
     values: dict[str, Any]  # Arrays, by the names of the arguments.
     has_one_friction: bool
     rubbing: tuple[int, ...]  # The velocities that may have dry friction.
+    given_stiffness: Any  # The contacts', before a layer has learned any.
 
 
 def check_timing(owner: str, robot: Any, dt: Any, substeps: Any) -> tuple[Any, int]:
@@ -108,7 +109,7 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
     rubbing = np.arange(robot.nv) if isinstance(dry, jax.core.Tracer) else np.flatnonzero(np.asarray(dry))
     # Only within a file does a pair have another friction than its colliders have on the ground.
     has_one_friction = robot._is_from_mjcf and given["friction"] is not None and arguments.is_number(given["friction"])
-    return Model(values, has_one_friction, tuple(rubbing.tolist()))
+    return Model(values, has_one_friction, tuple(rubbing.tolist()), values["contact_stiffness"])
 
 
 def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: bool) -> Surroundings:
@@ -155,14 +156,16 @@ def take_step(
     cautions.warn_of_omissions(owner, robot)
     cautions.warn_of_made_up_floor(owner, robot, settings.ground, around)
     cautions.warn_of_falling_through(owner, robot, settings.ground, around)
-    state = cautions.watch_for_short_bounces(owner, robot, around, values, settings.substeps, state)
     choices = Choices(settings.limits, "control" in drives, settings.saturate, model.rubbing)
     static = Static(owner, robot, settings.substeps, around, choices, settings.max_contacts, load_frames, with_contacts)
-    if scene is None or static.plan.tables is None:
-        return advance(static, values, state, drives, None)
-    if isinstance(scene, MeshArrays) and scene.colliders is not None:
-        values = values | {"scene_friction": lax.bitcast_convert_type(scene.colliders.friction_bits, scene.dtype)}
-    return advance(static, values, state, drives, (placed.arrays_of(scene, changes, precision(state)), changes))
+    arrays = None
+    if scene is not None and static.plan.tables is not None:
+        arrays = placed.arrays_of(scene, changes, precision(state)), changes
+        if isinstance(scene, MeshArrays) and scene.colliders is not None:
+            values = values | {"scene_friction": lax.bitcast_convert_type(scene.colliders.friction_bits, scene.dtype)}
+    result = advance(static, values, state, drives, arrays)
+    needed = cautions.substeps_for_bounces(robot, around, values["dt"], model.given_stiffness, values.get("mass"))
+    return result if settings.substeps >= needed else cautions.warning_of_short_bounces(owner, robot, needed, result)
 
 
 def _is_pair(state: Any) -> bool:

@@ -9,8 +9,8 @@ It finds the `a` that zeroes the residual
 That is the gradient of a convex function, which Newton's method minimises. A contact can outweigh a light link by more
 than float32 holds, so only the sweeps over the tree are in the state's precision, and the rest is in float64.
 
-It does so in two or three *stages*, which find the velocity ahead and the brakes: see `midpoint_kernels.py`. Each
-starts from the solution of the last.
+It does so in *stages*, which find the velocity ahead and the brakes: see `midpoint_kernels.py`. Each starts from the
+solution of the one before.
 
 By the implicit function theorem, a stage's gradient is that of its residual alone, taken with the cotangent
 `virtual = -H^-1 adj_a`, where H is the residual's Jacobian by `a`. No iteration is differentiated.
@@ -29,13 +29,14 @@ from warplayers.dynamics.contact_kernels import IDLE, contact_functions
 from warplayers.dynamics.law_kernels import HALF, ONE, ZERO
 from warplayers.dynamics.matrix_kernels import compose_mass_matrix
 from warplayers.dynamics.midpoint_kernels import (
-    BRAKE,
-    CORRECT,
-    PREDICT,
-    brakes_adjoint,
-    find_brakes,
+    FIRST,
+    LAST,
+    SECOND,
     look_ahead,
     look_ahead_adjoint,
+    make_guesses,
+    sum_turning,
+    turning_adjoint,
 )
 from warplayers.dynamics.row_kernels import (
     activate_rows,
@@ -77,8 +78,8 @@ NEAR_SPEED = wp.float64(0.5)
 # Newton's method ends with an update that changes no row's or contact's velocity by more than this share, and leaves
 # its square.
 TOLERANCE = {wp.float32: 1e-3, wp.float64: 1e-7}
-# Of the prediction's error, the result keeps only about the share that is the angle turned in a step.
-PREDICTION_TOLERANCE = {wp.float32: 1e-2, wp.float64: 1e-7}
+# Of the first stage's error, the result keeps only about the share that is the angle turned in a step.
+FIRST_TOLERANCE = {wp.float32: 1e-2, wp.float64: 1e-7}
 SEARCH_TRIES = 30
 # A line search ends where the slope has fallen to this share of its first value.
 FLAT_ENOUGH = wp.float64(0.1)
@@ -93,7 +94,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     vec2 = wp.types.vector(2, real)
     Model, Inputs, Outputs, Work, BackwardWork = vars(types).values()
     is_held, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
-    prediction_tolerance = wp.float64(PREDICTION_TOLERANCE[real])
+    first_tolerance = wp.float64(FIRST_TOLERANCE[real])
     blocks, contacts = block_functions(has_list), contact_functions(has_list)
     use_masses, start_from_masses = blocks.use_masses, blocks.start_from_masses
     factor_and_solve = blocks.factor_and_solve
@@ -108,20 +109,19 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         turn_bodies(inputs.bodies, work.posed)
         compose_mass_matrix(model.tree, model.sparsity, inputs.bodies.mass, work.posed, work.subtrees, work.matrix)
         use_masses(model.blocks, work.system)
+        sum_turning(model.joints, inputs.v, work.turning)
         if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
             spread(model.tree, work.posed, inputs.v, work.first_twist)
 
     @wp.func
-    def set_up(model: Model, inputs: Inputs, number: int, has_masses: bool, work: Work):
-        """Finds a stage's masses, unless it has them, and the wrenches that the nodes need for `work.stage.a`."""
+    def set_up(model: Model, inputs: Inputs, stages: wp.array2d[vec2], number: int, work: Work):
+        """Finds a stage's masses, and the wrenches and efforts that `work.stage.a` needs."""
         stage = work.stage
+        look_ahead(model.joints, inputs, stages, number, work)
         for k in range(inputs.v.shape[0]):
-            brake = wp.where(number == BRAKE, stage.brakes[k], real(0.0))
-            stage.v[k] = wp.where(number == PREDICT, inputs.v[k], work.ahead.v[k])
-            stage.diagonal[k] = inputs.diagonal[k] + inputs.dt[0] * brake
-            stage.efforts[k] = brake * inputs.v[k] - inputs.torque[k]
-        if not has_masses:
-            copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
+            stage.diagonal[k] = inputs.diagonal[k] + inputs.dt[0] * stage.brakes[k]
+            stage.efforts[k] = stage.brakes[k] * inputs.v[k] - inputs.torque[k]
+        copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
         accelerate(model.tree, inputs.bodies.mass, inputs.gravity[0], stage.v, stage.a, work.posed, work.moving)
         apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
         gather(model.tree, work.posed, work.moving.wrench, stage.efforts)
@@ -199,14 +199,14 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     def minimise(model: Model, inputs: Inputs, number: int, outputs: Outputs, work: Work):
         """Moves `work.a` to the stage's accelerations, and returns whether they solve it."""
         # Forward mode differentiates this loop. Two whole updates at the end make two derivatives exact. The forces are
-        # those before the last update, so they need one more. In float32 the prediction's last update may be the first
-        # of the two, as the correction ends that soon only if it has changed next to nothing.
-        is_prediction = number == PREDICT
-        whole_updates, endings = int(wp.static(real is wp.float32) and number == CORRECT), int(0)
+        # those before the last update, so they need one more. In float32 the first stage's last update may count
+        # for the second, which ends that soon only if it has changed next to nothing.
+        is_first = number == FIRST
+        whole_updates, endings = int(wp.static(real is wp.float32) and number == SECOND), int(0)
         has_forces = outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0
-        least_endings = 1 + int(has_forces and not is_prediction)
-        allowed = wp.where(is_prediction, prediction_tolerance, tolerance)
-        change, looks_round = wp.float64(-1.0), bool(is_prediction)
+        least_endings = 1 + int(has_forces and not is_first)
+        allowed = wp.where(is_first, first_tolerance, tolerance)
+        change, looks_round = wp.float64(-1.0), bool(is_first)
         for iteration in range(NEWTON_ITERATIONS):
             if wp.static(is_held) and looks_round:
                 unpack(model, work.a, work.stage.a)
@@ -251,24 +251,26 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         prepare(model, inputs, work)
         is_solved = bool(True)
         for number in range(stage_count):
-            if number == CORRECT:
-                look_ahead(model.joints, inputs, outputs.stages, work.ahead)
-            if number != BRAKE or find_brakes(model.joints, inputs, outputs.stages, work.stage.brakes):
-                for k in range(outputs.a.shape[0]):
-                    work.stage.a[k] = real(0.0)
-                set_up(model, inputs, number, number == CORRECT, work)
-                if number != PREDICT:
-                    multiply_masses(model.blocks, work.system.masses, work.a, work.residual_change)
-                for b in range(work.a.shape[0]):
-                    at_rest = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
-                    work.residual[b] = at_rest + wp.where(number == PREDICT, wp.vec3d(), work.residual_change[b])
-                is_solved = minimise(model, inputs, number, outputs, work) and is_solved
+            if number != FIRST:
+                has_missed = make_guesses(outputs.stages, number, inputs.dt[0], work.guesses)
+                if number == SECOND + 1 and not has_missed:
+                    break
+            for k in range(outputs.a.shape[0]):
+                work.stage.a[k] = real(0.0)
+            set_up(model, inputs, outputs.stages, number, work)
+            if number != FIRST:
+                multiply_masses(model.blocks, work.system.masses, work.a, work.residual_change)
+            for b in range(work.a.shape[0]):
+                at_rest = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
+                work.residual[b] = at_rest + wp.where(number == FIRST, wp.vec3d(), work.residual_change[b])
+            is_solved = minimise(model, inputs, number, outputs, work) and is_solved
             store_stage(model, number, work, outputs.stages)
 
         poison = wp.where(is_solved, ONE, wp.float64(wp.nan))
-        for k in range(outputs.a.shape[0]):
-            outputs.a[k] = real(poison) * outputs.stages[BRAKE, k][0]
-            outputs.stages[BRAKE, k] = real(poison) * outputs.stages[BRAKE, k]
+        for b in range(work.a.shape[0]):
+            work.a[b] = poison * work.a[b]
+        store_stage(model, LAST, work, outputs.stages)
+        unpack(model, work.a, outputs.a)
         if wp.static(is_held):
             for r in range(outputs.row_forces.shape[0]):
                 outputs.row_forces[r] = real(poison * work.rows.force[r])
@@ -289,20 +291,23 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     ):
         tree, posed, stage = model.tree, work.posed, work.stage
         prepare(model, inputs, work)
-        look_ahead(model.joints, inputs, outputs.stages, work.ahead)
-        has_brakes = find_brakes(model.joints, inputs, outputs.stages, stage.brakes)
-        last = wp.where(has_brakes, BRAKE, CORRECT)
+        last = int(LAST)
+        for number in range(SECOND, stage_count):
+            has_missed = make_guesses(outputs.stages, number, inputs.dt[0], work.guesses)
+            if number == SECOND + 1 and not has_missed:
+                last = SECOND
+                break
+        for k in range(stage.a.shape[0]):
+            back.virtual_rates[k] = adj_outputs.a[k]
         for visit in range(stage_count):
-            number = BRAKE - visit
+            number = LAST - visit
             if number > last:
                 continue
             is_last = number == last
-            load_stage(model, wp.where(is_last, BRAKE, number), work, outputs.stages)
-            for k in range(stage.a.shape[0]):
-                back.virtual_rates[k] = wp.where(is_last, adj_outputs.a[k], back.adj_stages[number, k])
+            load_stage(model, wp.where(is_last, LAST, number), work, outputs.stages)
             for b in range(work.a.shape[0]):
                 work.residual[b] = in_block(model.blocks.dofs[b], back.virtual_rates, ZERO)
-            set_up(model, inputs, number, number == PREDICT, work)
+            set_up(model, inputs, outputs.stages, number, work)
             if wp.static(is_held):
                 activate(model, inputs, ZERO, True, work)
             solve_linearised(model, inputs, False, is_last, adj_outputs, work)
@@ -319,15 +324,13 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             for k in range(stage.a.shape[0]):
                 adj_inputs.torque[k] -= back.virtual_rates[k]
                 adj_inputs.diagonal[k] += back.virtual_rates[k] * stage.a[k]
-            if number == BRAKE:
-                brakes_adjoint(model.joints, inputs, outputs.stages, stage.brakes, back, adj_inputs)
-            elif number == CORRECT:
-                look_ahead_adjoint(model.joints, inputs, outputs.stages, work.ahead, back, adj_inputs)
+            look_ahead_adjoint(model.joints, inputs, outputs.stages, number, work, back, adj_inputs)
 
         adj_inputs.gravity[0] -= back.adj.acceleration[0]
         unpack(model, back.adj_velocity, stage.efforts)
         for k in range(stage.a.shape[0]):
-            adj_inputs.v[k] += back.adj_v[k] + stage.efforts[k]
+            adj_inputs.v[k] += stage.efforts[k]
+        turning_adjoint(model.joints, inputs.v, back.adj_turning, adj_inputs.v)
         pose_adjoint(tree, inputs.q, posed, back.adj, adj_inputs.q)
 
     return step_dynamics, step_dynamics_backward

@@ -60,8 +60,8 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         """What `midpoint_kernels` knows of a velocity."""
 
         turns: bool
-        tree: int  # The same for all that hang together.
-        inertia: real  # In a typical pose.
+        lone_body: int  # For the turning of a free body that carries no other, its first such velocity. Else -1.
+        braked_inertia: real  # In a typical pose, or zero if it has no brake.
 
     @wp.struct
     class Point:
@@ -76,8 +76,9 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         first_term: int
         end_term: int
         bounds: vec2
-        width: real  # This and the next are a stop's law.
+        width: real  # This and the next two are a stop's law.
         dissipation: real
+        return_rate: real
 
     @wp.struct
     class Sphere:
@@ -176,11 +177,6 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         blocks: wp.array2d[int]
 
     @wp.struct
-    class Ahead:
-        turning: wp.array[real]  # For each tree, the sum of its joints' squared rates of turn.
-        v: wp.array[real]
-
-    @wp.struct
     class Stage:
         """The equations of the stage at hand. Each field has an entry for each velocity."""
 
@@ -198,7 +194,8 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         first_twist: Spatial  # Of v.
         twist_change: Spatial  # Of a.
         matrix: wp.array[real]  # The mass matrix.
-        ahead: Ahead
+        turning: wp.array[real]  # By `lone_body`.
+        guesses: wp.array2d[real]
         stage: Stage
         rows: RowState
         modes: wp.array[int]  # For each slot.
@@ -217,7 +214,8 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         adj: types.Adjoints
         virtual_rates: wp.array[real]
         adj_v: wp.array[real]  # For the stage's.
-        adj_stages: wp.array2d[real]
+        adj_guess: wp.array[real]
+        adj_misses: wp.array2d[real]
         adj_turning: wp.array[real]
         adj_velocity: wp.array[wp.vec3d]  # In blocks.
 
@@ -255,7 +253,8 @@ def _per_jacobian_block(model: Any, inputs: Any) -> tuple[int, ...]:
 SCRATCH = {
     "work": _per_node,
     "work.matrix": lambda model: model.sparsity.entries.shape[0] + 1,
-    "work.ahead": per_velocity,
+    "work.turning": per_velocity,
+    "work.guesses": per_stage,
     "work.stage": per_velocity,
     "work.rows": per_row,
     "work.modes": per_slot,
@@ -267,8 +266,8 @@ SCRATCH = {
     **{f"work.{name}": _per_block for name in ("system.x", "system.reach", "a", "first_velocity", "velocity")},
     **{f"work.{name}": _per_block for name in ("residual", "residual_change")},
     "back": _per_node,
-    **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_turning")},
-    "back.adj_stages": per_stage,
+    **{f"back.{name}": per_velocity for name in ("virtual_rates", "adj_v", "adj_guess", "adj_turning")},
+    "back.adj_misses": per_stage,
     "back.adj_velocity": _per_block,
 }
 

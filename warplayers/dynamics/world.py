@@ -146,16 +146,21 @@ def with_scene_friction(model: dict[str, Any], robot: Robot, frictions: jax.Arra
     return model | {"pairs": model["pairs"] | {"friction": table}}
 
 
-def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Laws, np.ndarray]:
-    """The laws of `robot.collision_pairs`, and which of those count."""
-    laws = pair_laws(robot)
+@functools.lru_cache(maxsize=256)
+def body_numbers(robot: Robot) -> np.ndarray:
+    """(L,) the same for links that hang together, and not by a floating joint."""
     bodies: dict[str, str] = {}
     for link, series in depth_first(robot.links, robot.joints):
         joints = [robot.joints[index] for index in series]
         is_apart = not joints or joints[0].parent is None or any(joint.type == "floating" for joint in joints)
         bodies[link] = link if is_apart else bodies[joints[0].parent or link]
-    _, numbers = np.unique([bodies[link] for link in robot.link_names], return_inverse=True)
-    first, second = numbers[robot.collider_links[robot.collision_pairs]].T
+    return np.unique([bodies[link] for link in robot.link_names], return_inverse=True)[1]
+
+
+def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Laws, np.ndarray]:
+    """The laws of `robot.collision_pairs`, and which of those count."""
+    laws = pair_laws(robot)
+    first, second = body_numbers(robot)[robot.collider_links[robot.collision_pairs]].T
     return laws, laws.touches & ((first != second) | (laws.is_from_file if self_collision is None else self_collision))
 
 
