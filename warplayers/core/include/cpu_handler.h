@@ -28,10 +28,11 @@ struct SlotPlan {
     wp::int64 clear_bytes;  // To zero before any chunk starts, or before each if chunks have buffers of their own.
     wp::int64 chunk_bytes;  // From one chunk's buffer to the next.
     wp::int64 piece_bytes;  // The same, if chunks with the same parts of different examples share one.
+    wp::int64 is_scratch;  // Then `chunk_bytes` leads to the next worker's, which stays in that one's cache.
 };
 
 struct Plan {
-    wp::int64 key, examples, parts, rows_per_part, alternates, pieces, chunks, slot_count;
+    wp::int64 key, examples, parts, rows_per_part, alternates, pieces, chunks, workers, slot_count;
     wp::int64 devices;  // That must fail together. 1 if the kernel cannot fail.
     Grid grid;
     SlotPlan slots[MAX_SLOTS];
@@ -45,7 +46,7 @@ struct Job {
     const Entry* entry;
     const Plan* plan;
     const XLA_FFI_CallFrame* frame;
-    wp::int64 chunks, tasks, taken, finished, holders, failed;
+    wp::int64 chunks, tasks, taken, finished, holders, joined, failed;
     char message[MESSAGE_BYTES];
 };
 
@@ -84,7 +85,7 @@ static wp::int64 share(wp::int64 number, wp::int64 shares, wp::int64 things)
 }
 
 static void run_task(
-    const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, char* message)
+    const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, wp::int64 worker, char* message)
 {
     const wp::int64 stage = task / plan.chunks, chunk = task % plan.chunks;
     const wp::int64 groups = plan.chunks / plan.pieces, group = chunk / plan.pieces, piece = chunk % plan.pieces;
@@ -104,7 +105,7 @@ static void run_task(
     for (int i = 0; i < plan.slot_count; ++i) {
         const SlotPlan& slot = plan.slots[i];
         launch.slots[i] = bound(slot.source, entry.handles, frame);
-        launch.slots[i].data += chunk * slot.chunk_bytes + piece * slot.piece_bytes;
+        launch.slots[i].data += (slot.is_scratch ? worker : chunk) * slot.chunk_bytes + piece * slot.piece_bytes;
         if (slot.chunk_bytes && slot.clear_bytes && stage == EVEN_PARTS)
             memset(launch.slots[i].data, 0, slot.clear_bytes);
     }
@@ -121,7 +122,7 @@ static void run_task(
 }
 
 // Returns how many it took.
-static wp::int64 take_tasks(Job* job)
+static wp::int64 take_tasks(Job* job, wp::int64 worker)
 {
     wp::int64 count = 0;
     for (wp::int64 task; (task = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->tasks; ++count) {
@@ -130,7 +131,7 @@ static wp::int64 take_tasks(Job* job)
             host.yield_thread();
         char message[MESSAGE_BYTES];
         message[0] = 0;
-        run_task(*job->entry, *job->plan, *job->frame, task, message);
+        run_task(*job->entry, *job->plan, *job->frame, task, worker, message);
         if (message[0] && !__atomic_exchange_n(&job->failed, 1, __ATOMIC_RELAXED))
             memcpy(job->message, message, MESSAGE_BYTES);
         __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
@@ -144,10 +145,11 @@ static void leave(Job* job)
         free(job);
 }
 
-static void help(void* job)
+static void help(void* address)
 {
-    take_tasks(static_cast<Job*>(job));
-    leave(static_cast<Job*>(job));
+    Job* job = static_cast<Job*>(address);
+    take_tasks(job, __atomic_add_fetch(&job->joined, 1, __ATOMIC_RELAXED));
+    leave(job);
 }
 
 static bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error)
@@ -162,7 +164,7 @@ static bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error)
 static void run_alone(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
 {
     for (wp::int64 task = first_task(plan); task < end_of_tasks(plan) && !message[0]; ++task)
-        run_task(entry, plan, frame, task, message);
+        run_task(entry, plan, frame, task, 0, message);
 }
 
 // The caller takes tasks too, and waits only for those that a worker has begun, so a busy pool cannot block it.
@@ -181,15 +183,15 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
         __atomic_store_n(is_short, now() - start < LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
         return;
     }
-    const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.chunks ? threads : plan.chunks) - 1;
-    *job = { &entry, &plan, &frame, plan.chunks, tasks, first, first, helpers + 1, 0, {} };
+    const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.workers ? threads : plan.workers) - 1;
+    *job = { &entry, &plan, &frame, plan.chunks, tasks, first, first, helpers + 1, 0, 0, {} };
     for (wp::int64 i = 0; i < helpers; ++i) {
         XLA_FFI_ThreadPool_Schedule_Args task = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
         if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
             leave(job);
     }
     const wp::int64 start = now();
-    if (const wp::int64 taken = take_tasks(job))
+    if (const wp::int64 taken = take_tasks(job, 0))
         __atomic_store_n(
             is_short, (now() - start) * (tasks - first) < taken * LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
     while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < tasks)

@@ -43,14 +43,14 @@ _entries: dict[int, Any] = {}
 class _SlotPlan(ctypes.Structure):
     _fields_ = (
         ("source", xla.Source),
-        *((n, ctypes.c_int64) for n in ("clear_bytes", "chunk_bytes", "piece_bytes")),
+        *((n, ctypes.c_int64) for n in ("clear_bytes", "chunk_bytes", "piece_bytes", "is_scratch")),
     )
 
 
 class _PlanHead(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("key", "examples", "parts", "rows_per_part", "alternates")),
-        *((name, ctypes.c_int64) for name in ("pieces", "chunks", "slot_count", "devices")),
+        *((name, ctypes.c_int64) for name in ("pieces", "chunks", "workers", "slot_count", "devices")),
         ("grid", GridStruct),
     )
 
@@ -135,7 +135,7 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
     grid = launch.grid(program.translation.threads_per_index if program.way.runs_blocks else 1)
     copies, can_fail = split.copies, bool(program.code.unit.messages)
     parts = split.examples, split.parts, split.rows_per_part, split.alternates, split.pieces
-    plan = bytes(_PlanHead(key, *parts, split.chunks, count, devices if can_fail else 1, grid))
+    plan = bytes(_PlanHead(key, *parts, split.chunks, split.workers, count, devices if can_fail else 1, grid))
     for buffer in launch.buffers:
         slot, origin, number = buffer.slot, xla.RESULT, len(types)
         clear_each = _cleared_by_parts(launch, split, buffer) if launch.needs_zeroing(buffer) else 0
@@ -144,10 +144,10 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
         if slot.use == "scratch" and launch.is_in_workspace(buffer):
             slot = dataclasses.replace(slot, use="absent")
         elif slot.use == "scratch":
-            # One example's worth serves a whole chunk. The padding keeps chunks out of each other's cache lines.
+            # One example's worth serves a worker. The padding keeps workers out of each other's cache lines.
             buffer = buffer.shared()
             chunk_bytes = buffer.bytes + 128 - buffer.bytes % 64
-            kind = jax.ShapeDtypeStruct((split.chunks * chunk_bytes,), np.uint8)
+            kind = jax.ShapeDtypeStruct((split.workers * chunk_bytes,), np.uint8)
         elif buffer in copies:
             kind = jax.ShapeDtypeStruct((copies[buffer], *kind.shape), kind.dtype)
             chunk_bytes, piece_bytes = (0, buffer.bytes) if buffer in split.copied_by_piece else (buffer.bytes, 0)
@@ -161,9 +161,9 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> di
             origin, chunk_bytes, piece_bytes = xla.PLAN, 0, 0
         operands += [arrays[slot]] if slot in arrays else []
         source = xla.Source(launch.slot(buffer, clear=clear_each), origin, number)
-        plan += bytes(_SlotPlan(source, clear_bytes, chunk_bytes, piece_bytes))
+        plan += bytes(_SlotPlan(source, clear_bytes, chunk_bytes, piece_bytes, slot.use == "scratch"))
     for number in range(len(variant.handles)):
-        plan += bytes(_SlotPlan(xla.Source(SlotStruct(), xla.HANDLE, number), 0, 0, 0))
+        plan += bytes(_SlotPlan(xla.Source(SlotStruct(), xla.HANDLE, number), 0, 0, 0, 0))
 
     found = jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, plan=np.frombuffer(plan, np.int64))
     copied = {buffer.slot for buffer in copies}

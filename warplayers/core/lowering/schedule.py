@@ -53,6 +53,11 @@ class Schedule:
         return self.groups * self.pieces
 
     @property
+    def workers(self) -> int:
+        """The most threads that take its chunks."""
+        return min(self.chunks, _cores())
+
+    @property
     def copies(self) -> dict[Buffer, int]:
         counts = dict.fromkeys(self.copied_by_piece, self.pieces) | dict.fromkeys(self.copied_by_chunk, self.chunks)
         return {buffer: count for buffer, count in counts.items() if count > 1}
