@@ -4,8 +4,9 @@ Every side runs 256 different rollouts of 32 steps, with the same time step and 
 `jit(vmap(scan(step)))` in float32, and the gradient is for the first state and every control. MuJoCo runs in float64
 on one thread for each core, and has no such gradient.
 
-- The arm is the sample one, at 2 ms, with armature and implicit damping. No side has limits or contact, so all compute
-  the same thing, and the final states and the gradients are checked to be equal.
+- The arm is the sample one, at 2 ms, with armature and implicit damping. No side has limits or contact, so all differ
+  only in when they take the Coriolis forces. The final states and the gradients are checked to agree to 0.5%, and our
+  states to lie within 0.01% of the mean of MuJoCo's Euler and implicit integrators, which take them early and late.
 - The ant is Gymnasium's, at its own 10 ms, and starts on its feet. The contact models differ: ours is a smooth penalty
   that is solved to convergence, and MuJoCo's is a soft constraint. So only the mean height is compared. MJX gets its
   cheapest differentiable settings: Euler, one Newton iteration and one of line search. MuJoCo in C gets the same.
@@ -44,11 +45,13 @@ TARGETS = {"arm": (5, 10, 6), "ant": (1.5, 5, 1.5)}
 """Against MJX, forward and with the gradient, and against MuJoCo in C."""
 
 
-def mujoco_rollout(case: Case) -> Callable[[], tuple]:
+def mujoco_rollout(case: Case, *, is_implicit: bool = False) -> Callable[[], tuple]:
     import mujoco
     from mujoco import rollout
 
     model, threads = case.mujoco_model(), os.cpu_count() or 1
+    if is_implicit:
+        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICIT
     pool, data = rollout.Rollout(nthread=threads), [mujoco.MjData(model) for _ in range(threads)]
     first = np.column_stack([np.zeros(BATCH), case.mujoco_q, case.v])
     kind = mujoco.mjtState.mjSTATE_CTRL if case.has_contact else mujoco.mjtState.mjSTATE_QFRC_APPLIED
@@ -58,6 +61,12 @@ def mujoco_rollout(case: Case) -> Callable[[], tuple]:
         return last[:, 1 : 1 + model.nq], last[:, 1 + model.nq :]
 
     return run
+
+
+def check_midway(case: Case, ours: tuple) -> None:
+    early, late = (mujoco_rollout(case, is_implicit=is_implicit)() for is_implicit in (False, True))
+    for own, *theirs in zip(ours, early, late, strict=True):
+        np.testing.assert_allclose(own, np.mean(theirs, axis=0), atol=1e-4 * np.abs(theirs).max())
 
 
 def first_mjx_call(run: Callable, case: Case, emitters: bool) -> tuple[Callable, Any, float]:
@@ -89,6 +98,8 @@ def compare(name: str) -> Iterator[Row]:
         peers = {"MJX": mjx} | ({"MuJoCo": mujoco_rollout(case)} if run is simulate else {})
         for peer in peers.values():
             check_agreement(case, run, our_result, peer())
+        if run is simulate and not case.has_contact:
+            check_midway(case, our_result)
         times.append(best_times({"ours": ours} | peers, rounds=3))
         mjx_times.append([times[-1]["MJX"], compile_time])
     for k, other in enumerate(in_new_process(print_mjx_times_with_emitters, name, *(t["MJX"] for t in times))):

@@ -146,8 +146,9 @@ def inputs(case: Case, q: np.ndarray) -> list[jax.Array]:
 
 def check_agreement(case: Case, run: Callable, ours: tuple, theirs: tuple) -> None:
     if not case.has_contact:
+        # MuJoCo's Euler takes the Coriolis forces at a step's start, and we at its middle.
         for left, right in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(left, right, atol=1e-3 * np.abs(right).max())
+            np.testing.assert_allclose(left, right, atol=5e-3 * np.abs(right).max())
     elif run is simulate:
         our_height, their_height = (np.mean(q[:, case.height_index]) for q in (ours[0], theirs[0]))
         np.testing.assert_allclose(our_height, their_height, atol=0.03)

@@ -101,10 +101,10 @@ def print_mjx_times(name: str, emitters: str, *rivals: str) -> None:
     case.model.opt.iterations, case.model.opt.ls_iterations = 1, 4
     try:
         model = mjx.put_model(case.model, impl="jax")
+        blank = mjx.make_data(model, impl="jax")
     except NotImplementedError as error:
         print(f"MJX does not run {name}: {error}", file=sys.stderr)
         return
-    blank = mjx.make_data(model, impl="jax")
 
     def step(state: tuple, control: jax.Array) -> tuple:
         data = mjx.step(model, blank.replace(qpos=state[0], qvel=state[1], ctrl=control))
