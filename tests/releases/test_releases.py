@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import warplayers as wl
 from tests.layers.frameworks import NAMES, load, split
 from tests.releases import record
 
@@ -24,6 +25,14 @@ def assert_as_released(release, name, result):
     expected = json.loads((release / "results.json").read_text())[name]
     for ours, theirs in zip(record.numbers(result), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+def with_early_coriolis(layer, params):
+    """Version 0.1.0 took these forces at the step's start, which added energy. A torque makes up the difference."""
+    (state,), physical = record.CALLS["RigidBodyStep"](), layer(params, method="physical")
+    links = {name: physical[name] for name in ("mass", "center_of_mass", "inertia")}
+    bias = lambda v: wl.inverse_dynamics(record.ROBOT, state.q, v, 0 * v, **links)
+    return layer(params, state, bias((state.v + layer(params, state).v) / 2) - bias(state.v))
 
 
 def takes_every_call(now, released):
@@ -61,4 +70,6 @@ def test_a_checkpoint_computes_the_same_in_a_new_layer_and_in_a_pickled_one(rele
     for module in (record.layer_of(framework, name), pickle.loads(saved(release, f"{key}.pickle"))):
         layer = split(module, *record.CALLS[name]())
         params = load(framework, saved(release, f"{key}.checkpoint"), layer.params)
-        assert_as_released(release, key, record.result_of(name, layer, params))
+        is_corrected = (release.name, name) == ("0.1.0", "RigidBodyStep")
+        result = with_early_coriolis(layer, params) if is_corrected else record.result_of(name, layer, params)
+        assert_as_released(release, key, result)
