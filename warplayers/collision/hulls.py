@@ -17,7 +17,6 @@ from warplayers.shapes import Mesh
 MOST_SPLITS = 6
 """How often the cells are halved at most, which gives 64 by 64 on each face."""
 
-
 CELLS_PER_VERTEX = 4
 
 

@@ -171,7 +171,7 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int
     overwritten, slots = _overwritten_by_rules(indices), []
     for slot in _primal_slots(variant, translation):
         if slot.path in logged:
-            # On the CPU one example's worth of scratch serves a whole chunk, but no chunk can have a part of it.
+            # On the CPU one example's worth of scratch serves a worker, but no chunk can have a part of it.
             blank: Use = "scratch" if threads.is_one or threads.for_gpu else "fill"
             use = "update" if leaves[slot.leaf].role == "inout" else blank
             is_owned = indices.is_owned(slot.path) and slot.path not in overwritten

@@ -10,6 +10,7 @@ import numpy as np
 
 from warplayers._support import checks
 from warplayers._support.arguments import warn
+from warplayers._support.arrays import is_traced
 from warplayers.dynamics.ground import Ground, leaves_planes
 from warplayers.dynamics.plan import NO_REBOUND
 from warplayers.dynamics.world import (
@@ -31,21 +32,16 @@ _RESTING_POINTS = {"sphere": 1, "ellipsoid": 1, "capsule": 2}
 
 def substeps_for_bounces(robot: Robot, around: Surroundings, dt: Any, stiffness: Any, mass: Any) -> int:
     """How many the gradient of the shortest damped bounce needs; or 1, if there is none or it cannot be known."""
-    if not 0 < around.ground.dissipation < NO_REBOUND or _is_traced(dt) or _is_traced(stiffness):
+    if not 0 < around.ground.dissipation < NO_REBOUND or is_traced((dt, stiffness)):
         return 1
-    mass = robot._tables.links.mass if mass is None or _is_traced(mass) else np.asarray(mass)
-    bodies, candidates = body_numbers(robot), find_candidates(robot, around)
+    mass = robot._tables.links.mass if mass is None or is_traced(mass) else np.asarray(mass)
+    bodies, touching = body_numbers(robot), find_candidates(robot, around).colliders
     carried = np.bincount(bodies, mass)[bodies[robot.collider_links]]
     points = np.array([_RESTING_POINTS.get(collider.shape, 4) for collider in robot.colliders])
-    touching = np.union1d(candidates.first[candidates.touches], candidates.second[candidates.touches])
     touching = touching[carried[touching] > 0]
     squares = (points * np.asarray(stiffness))[touching] / carried[touching]
     phase = float(dt) * math.sqrt(squares.max(initial=0.0))
     return math.ceil(phase / _WIDEST_PHASE) if math.isfinite(phase) else 1
-
-
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
 
 
 def warning_of_short_bounces(owner: str, robot: Robot, needed: int, result: Any) -> Any:

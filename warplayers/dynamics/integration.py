@@ -1,7 +1,7 @@
 """Moves and compares configurations, whose quaternions have fewer velocities than coordinates."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,11 +37,11 @@ def _layout(robot: Robot) -> _Layout:
     return _Layout(np.setdiff1d(np.arange(robot.nq), q), np.setdiff1d(np.arange(robot.nv), v), q, v)
 
 
-def taken(array: jax.Array, indices: np.ndarray) -> jax.Array:
+def taken(array: Any, indices: np.ndarray) -> Any:
     """`array[indices]`. A few slices run faster than a gather, whose gradient is a scatter, but many compile slowly."""
     flat = indices.ravel()
     runs = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)
-    if not len(flat) or len(runs) > _MOST_SLICES:
+    if isinstance(array, np.ndarray) or not len(flat) or len(runs) > _MOST_SLICES:
         return array[indices]
     return jnp.concatenate([array[run[0] : run[-1] + 1] for run in runs]).reshape(indices.shape)
 

@@ -92,8 +92,7 @@ def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
 
     A free body has several more, and in the midst of a pile it meets its neighbours' edges and corners too.
     """
-    colliders = np.union1d(candidates.first[candidates.touches], candidates.second[candidates.touches])
-    lone = lone_links(robot.links, robot.joints)
+    colliders, lone = candidates.colliders, lone_links(robot.links, robot.joints)
     of_objects = [robot.colliders[i].shape for i in colliders if robot.link_names[robot.collider_links[i]] in lone]
     on_faces = sum({"box": 2, "cylinder": 6, "mesh": 6}.get(shape, 0) for shape in of_objects)
     moving = [joint for joint in robot.joints if joint.type != "fixed"]

@@ -56,7 +56,7 @@ def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt
     is_servo = isinstance(gain, np.ndarray) and not gain[:, 1:].any()
     # The force is these three times 1, the actuator's length, and its velocity.
     parts = [bias[:, k] if k and is_servo else gain[:, k] * control + bias[:, k] for k in range(3)]
-    force, per_length, per_velocity = (_picked(part, terms.actuator[driven]) for part in parts)
+    force, per_length, per_velocity = (taken(part, terms.actuator[driven]) for part in parts)
     gear, shift = terms.gear[driven], terms.shift[driven]
     own_slope = -gear * gear * (per_velocity + dt * per_length)
     if not (is_servo and isinstance(bias, np.ndarray) and (bias[:, 1:] <= 0).all()):
@@ -68,10 +68,6 @@ def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt
         replaced(slope, driven, own_slope),
         late_slope,
     )
-
-
-def _picked(array: Any, indices: np.ndarray) -> Any:
-    return array[indices] if isinstance(array, np.ndarray) else taken(array, indices)
 
 
 def row_inputs(

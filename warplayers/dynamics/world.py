@@ -62,6 +62,11 @@ class Candidates(NamedTuple):
     spin: np.ndarray  # (R, 2)
     margin: np.ndarray
 
+    @property
+    def colliders(self) -> np.ndarray:
+        """The indices of those that may touch anything."""
+        return np.union1d(self.first[self.touches], self.second[self.touches])
+
 
 class Plane(NamedTuple):
     normal: Vector
