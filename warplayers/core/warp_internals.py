@@ -26,6 +26,7 @@ _SHARED_BYTES = "warplayers_smem_bytes"
 """Our entry among the figures that Warp keeps beside a compiled module."""
 
 _log_lock = threading.RLock()
+_precompiled_headers: dict[str, Path] = {}
 
 
 @contextlib.contextmanager
@@ -113,7 +114,7 @@ class SourceModule(wp.Module):
             if wp.config.cache_kernels and seal.read_bytes() == _checksum(files):
                 return files
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, _sharing_precompiled_headers():
             built = Path(scratch) / "built"
             self._compile(device, built, name, options=self._compiler_options(block_dim, is_cuda=device.is_cuda))
             (built / seal.name).write_bytes(_checksum([built / file.name for file in files]))
@@ -151,6 +152,20 @@ class SourceModule(wp.Module):
         if not (function := native_library().wp_cuda_get_kernel(device.context, loaded.handle, symbol.encode())):
             raise CudaLoadError(f"CUDA finds no {symbol} in its module on {device}")
         return function, loaded.meta[_SHARED_BYTES]
+
+
+@contextlib.contextmanager
+def _sharing_precompiled_headers() -> Iterator[None]:
+    """Warp makes Clang's anew for each thread, which takes over a second. This links to those that others have made."""
+    assert context.runtime is not None
+    if (folder := context.runtime.get_clang_pch_dir()) is None:
+        yield
+        return
+    for name, file in _precompiled_headers.copy().items():
+        with contextlib.suppress(OSError):
+            os.link(file, Path(folder) / name)
+    yield
+    _precompiled_headers.update({file.name: file for file in Path(folder).glob("builtin_*.pch")})
 
 
 def _checksum(files: Sequence[Path]) -> bytes:

@@ -13,11 +13,18 @@ constexpr wp::int64 MOST_CLEARED_BY_ONE = 1 << 18;  // Bytes of a buffer.
 
 using AnyLaunch = Launch<MAX_SLOTS>;
 
-// A compiled kernel.
+// A kernel that is compiled, or that another thread is compiling. That thread sets one of the first two.
+struct Build {
+    void (*run)(const AnyLaunch*, Chunk);
+    const char* failure;
+    int tile_lock;  // Warp keeps the storage of tiles in one static pointer.
+};
+
+// A kernel with the Warp objects that it takes.
 struct Entry {
     wp::int64 key;
-    void (*run)(const AnyLaunch*, Chunk);
-    int* lock;  // Null unless the kernel uses tiles, whose storage Warp keeps in one static pointer.
+    Build* build;
+    wp::int64 uses_tiles;
     const Handle* handles;
     wp::int64 stack_bytes;  // Zero unless it needs more than a thread of XLA's is sure to have.
     Entry* next;
@@ -113,7 +120,7 @@ static void run_task(
     const Chunk work = { share(group, groups, plan.examples), share(group + 1, groups, plan.examples),
                          first + (stage == ODD_PARTS), first + parts, plan.alternates ? 2 : 1,
                          static_cast<int>(plan.parts), static_cast<int>(plan.rows_per_part) };
-    const auto run = [&] { entry.run(&launch, work); };
+    const auto run = [&] { entry.build->run(&launch, work); };
     constexpr char no_stack[] = "warplayers: there is no memory for the stack that this kernel's variables need.";
     if (!entry.stack_bytes)
         run();
@@ -206,11 +213,11 @@ static void run(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& f
     for (int i = 0; i < plan.slot_count; ++i)
         if (plan.slots[i].clear_bytes && !plan.slots[i].chunk_bytes && !is_cleared_in_chunks(plan, plan.slots[i]))
             memset(buffer(entry, frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
-    while (entry.lock && __atomic_exchange_n(entry.lock, 1, __ATOMIC_ACQUIRE))
+    while (entry.uses_tiles && __atomic_exchange_n(&entry.build->tile_lock, 1, __ATOMIC_ACQUIRE))
         host.yield_thread();
     (plan.chunks == 1 ? run_alone : run_on_pool)(entry, plan, frame, message);
-    if (entry.lock)
-        __atomic_store_n(entry.lock, 0, __ATOMIC_RELEASE);
+    if (entry.uses_tiles)
+        __atomic_store_n(&entry.build->tile_lock, 0, __ATOMIC_RELEASE);
 }
 
 static void run_in_agreement(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
@@ -225,7 +232,32 @@ static void run_in_agreement(const Entry& entry, const Plan& plan, const XLA_FFI
     agreement.settle(message);
 }
 
+// Null once the kernel can run.
+static XLA_FFI_Error* wait_for(const Build& build, const XLA_FFI_CallFrame& frame)
+{
+    const Time nap = { 0, 1000000 };
+    while (!__atomic_load_n(&build.run, __ATOMIC_ACQUIRE)) {
+        if (const char* reason = __atomic_load_n(&build.failure, __ATOMIC_ACQUIRE))
+            return failure(frame, XLA_FFI_Error_Code_INVALID_ARGUMENT, reason);
+        if (host.nanosleep)
+            host.nanosleep(&nap, nullptr);
+        else
+            host.yield_thread();
+    }
+    return nullptr;
+}
+
 }  // namespace wl
+
+// XLA calls this as it compiles a function, so one that it has compiled never waits for Clang.
+extern "C" WP_API XLA_FFI_Error* wl_instantiate(XLA_FFI_CallFrame* frame)
+{
+    using namespace wl;
+    if (describe_handler(*frame, 0))
+        return nullptr;
+    const Entry* entry = registry.find(plan_of<Plan>(*frame).key);
+    return entry ? wait_for(*entry->build, *frame) : nullptr;
+}
 
 extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
 {
@@ -236,6 +268,9 @@ extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
     const Entry* entry = registry.find(plan.key);
     if (!entry)
         return unknown_kernel(*frame);
+    // An exported program can be compiled before its kernels are lowered.
+    if (XLA_FFI_Error* error = wait_for(*entry->build, *frame))
+        return error;
 
     char message[MESSAGE_BYTES];
     message[0] = 0;

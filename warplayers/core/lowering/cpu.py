@@ -16,7 +16,7 @@ import warp as wp
 
 from warplayers.core import handles
 from warplayers.core.emit.headers import header
-from warplayers.core.lowering import xla
+from warplayers.core.lowering import cpu_build, xla
 from warplayers.core.lowering.plan import Buffer, GridStruct, Launch, SlotStruct
 from warplayers.core.lowering.schedule import Schedule, schedule
 from warplayers.core.program import Program
@@ -32,9 +32,8 @@ _MOST_TILE_BYTES = 2**18
 _THREAD_FUNCTIONS = ("attr_init", "attr_setstacksize", "attr_destroy", "create", "join")
 
 _lock = threading.Lock()
-# An executable may call a kernel at any time, and JAX does not say when the last one is gone. So nothing leaves these.
-_modules: dict[str, tuple[Any, int, ctypes.c_int]] = {}
 _entries: dict[int, Any] = {}
+"""What the handler's registry points to, and so must stay."""
 
 
 # The structs of include/cpu_handler.h.
@@ -58,8 +57,8 @@ class _PlanHead(ctypes.Structure):
 class _Entry(ctypes.Structure):
     _fields_ = (
         ("key", ctypes.c_int64),
-        ("run", ctypes.c_void_p),
-        ("lock", ctypes.POINTER(ctypes.c_int)),
+        ("build", ctypes.POINTER(cpu_build.BuildStruct)),
+        ("uses_tiles", ctypes.c_int64),
         ("handles", ctypes.POINTER(xla.Handle)),
         ("stack_bytes", ctypes.c_int64),
         ("next", ctypes.c_void_p),
@@ -69,7 +68,8 @@ class _Entry(ctypes.Structure):
 class _Handler:
     def __init__(self) -> None:
         module = xla.module_of(header(_HEADER))
-        xla.register(xla.target_of(_HEADER), module.address("wl_handler"), "cpu")
+        execute, instantiate = module.address("wl_handler"), module.address("wl_instantiate")
+        xla.register(xla.target_of(_HEADER), execute, "cpu", instantiate=instantiate)
         self._register = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(module.address("wl_register"))
         if sys.platform == "win32":
             functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
@@ -105,15 +105,9 @@ def _registered(program: Program) -> int:
     """The key under which the handler finds the program."""
     key = xla.key_of(program)
     with _lock:
+        stack_bytes, build = _own_stack(program), cpu_build.started(program)
         if key not in _entries:
-            stack_bytes = _own_stack(program)
-            if program.key not in _modules:
-                module = program.module()
-                run = program.compiled(lambda: module.address("wl_run", program.cpu_block_dim))
-                _modules[program.key] = module, run, ctypes.c_int()
-            _, run, tile_lock = _modules[program.key]
-            lock = ctypes.pointer(tile_lock) if program.uses_tiles else None
-            entry = _Entry(key, run, lock, xla.handles_of(program), stack_bytes)
+            entry = _Entry(key, ctypes.pointer(build), program.uses_tiles, xla.handles_of(program), stack_bytes)
             _handler().register(entry)
             _entries[key] = entry, [handle.value for handle in program.variant.handles]
     return key

@@ -43,8 +43,11 @@ def target_of(handler: str) -> str:
     return f"warplayers_{hashlib.sha256(header(handler).encode()).hexdigest()[:8]}"
 
 
-def register(target: str, address: int, platform: str) -> None:
-    jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address)), platform=platform)
+def register(target: str, execute: int, platform: str, **other_stages: int) -> None:
+    """Takes the address of the function for each of XLA's stages."""
+    stages = {"execute": execute, **other_stages}
+    capsules = {stage: jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address)) for stage, address in stages.items()}
+    jax.ffi.register_ffi_target(target, capsules, platform=platform)
 
 
 def key_of(program: Program) -> int:
