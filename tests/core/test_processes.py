@@ -93,6 +93,21 @@ print(json.dumps([results, events.count("cache_hits")]))
     assert result_of(start(program, "3", "2")) == [expected, 2]
 
 
+def test_a_program_from_the_persistent_cache_waits_for_its_kernel(start):
+    program = """
+from warplayers.core.lowering import cpu_build
+cpu_build._LARGE_SOURCE = 0
+wp.config.cache_kernels = False
+jax.config.update("jax_compilation_cache_dir", "programs")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
+print(json.dumps([jax.jit(make(2.0))(x, 1.0).tolist(), events.count("cache_hits")]))
+"""
+    for hits in (0, 1):
+        assert result_of(start(program, WARPLAYERS_BACKEND="native", JAX_PLATFORMS="cpu")) == [[1, 4, 9], hits]
+
+
 def test_an_exported_program_runs_its_own_kernel_or_none(start, lowering):
     save = """
 from jax import export

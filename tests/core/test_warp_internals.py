@@ -1,5 +1,6 @@
 """What warplayers assumes about Warp's private code. When one of these fails, start at core/warp_internals.py."""
 
+import concurrent.futures
 import inspect
 import os
 import re
@@ -65,6 +66,20 @@ def test_the_front_end_emits_what_the_reader_expects():
     assert call.location.text == "total += halve(x[j])", CHANGED
     (store,) = (instruction for instruction in unit.kernel.instructions if instruction.operation == "store")
     assert (store.place.root.name, len(store.place.parts), str(store.place.type)) == ("out", 1, "float"), CHANGED
+
+
+def test_threads_share_one_precompiled_header(monkeypatch):
+    monkeypatch.setattr(wp.config, "cache_kernels", False)
+
+    def headers_after_compiling(name):
+        warp_internals.SourceModule.of_text(name, f'extern "C" WP_API void {name}() {{}}').address(name)
+        folder = Path(warp_internals.context.runtime.get_clang_pch_dir())
+        return folder, {path.stat().st_ino for path in folder.glob("*.pch")}
+
+    own_folder, own = headers_after_compiling("first")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        other_folder, other = pool.submit(headers_after_compiling, "second").result()
+    assert own_folder != other_folder and own and own <= other, CHANGED
 
 
 def test_every_built_in_has_a_row():

@@ -12,7 +12,7 @@ from warplayers.core.program import Program
 _LARGE_SOURCE = 150_000
 """Characters. A smaller program takes Clang under a second, and its errors are raised where it is lowered."""
 
-# Clang can take a gigabyte for one program.
+# Each Clang that runs takes memory of its own, and a function seldom has more large programs than this.
 _turns = threading.Semaphore(min(os.cpu_count() or 1, 4))
 
 
