@@ -27,17 +27,25 @@ def in_block(dofs: wp.vec3i, values: wp.array[Any], padding: wp.float64) -> wp.v
 
 
 @wp.func
-def copy_mass_matrix(blocks: Any, matrix: wp.array[Any], diagonal: wp.array[Any], masses: wp.array[wp.mat33d]):
-    """From `matrix`, in the layout of `matrix_kernels` and with a zero at its end, plus `diagonal`."""
+def copy_mass_matrix(blocks: Any, matrix: wp.array[Any], masses: wp.array[wp.mat33d]):
+    """From `matrix`, in the layout of `matrix_kernels` and with a zero at its end."""
     for e in range(masses.shape[0]):
         place = blocks.masses[e]
         block = wp.mat33d()
         for i in range(3):
             for j in range(3):
                 block[i, j] = wp.float64(matrix[place.sources[i, j]])
-        if place.row == place.column:
-            block += wp.diag(in_block(blocks.dofs[place.row], diagonal, ONE))
         masses[e] = block
+
+
+@wp.func
+def set_diagonal(blocks: Any, matrix: wp.array[Any], added: wp.array[Any], masses: wp.array[wp.mat33d]):
+    """Makes the diagonal of `masses` that of `matrix` plus `added`. The rest is the same in every stage."""
+    for row in range(blocks.dofs.shape[0]):
+        e = blocks.entry_masses[blocks.sparsity.rows[row + 1] - 1]
+        place, extra = blocks.masses[e], in_block(blocks.dofs[row], added, ONE)
+        for k in range(3):
+            masses[e][k, k] = wp.float64(matrix[place.sources[k, k]]) + extra[k]
 
 
 @wp.func

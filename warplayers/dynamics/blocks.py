@@ -9,6 +9,7 @@ import numpy as np
 from warplayers.dynamics.aligned_tree import align_tree
 from warplayers.dynamics.sparsity import build_sparsity, lay_out, tree_couplings
 from warplayers.robot import Robot
+from warplayers.robot.tables import Motion
 
 
 class Grouping(NamedTuple):
@@ -53,13 +54,18 @@ def path_blocks(robot: Robot, node: int) -> list[int]:
 
 
 def count_blocks(robot: Robot, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For pairs of nodes, how often the walk of `build_jacobian` enters a block."""
-    parents, node_blocks = align_tree(robot).nodes.parent, group_velocities(robot).node_places[:, 0]
-    counts, blocks = np.zeros(len(first), np.int32), np.full(len(first), -1)
+    """(P, 2) for pairs of nodes, how often the walk of `build_jacobian` enters a block: for a point, and for a spin.
+
+    A spin's walk ends with the last block that turns, and so leaves out a free base's translation.
+    """
+    nodes, node_blocks = align_tree(robot).nodes, group_velocities(robot).node_places[:, 0]
+    counts, blocks = np.zeros((len(first), 2), np.int32), np.full(len(first), -1)
     while (walks := first != second).any():
         first, second = np.maximum(first, second), np.minimum(first, second)
-        counts += walks & (node_blocks[first] != blocks)
-        blocks, first = node_blocks[first], np.where(walks, parents[first], first)
+        counts[:, 0] += walks & (node_blocks[first] != blocks)
+        turns = walks & (nodes.motion[first] != Motion.PRISMATIC)
+        counts[turns, 1] = counts[turns, 0]
+        blocks, first = node_blocks[first], np.where(walks, nodes.parent[first], first)
     return counts
 
 

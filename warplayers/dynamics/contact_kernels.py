@@ -166,6 +166,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         sign = first_arm.dtype(1.0)
         block, i, columns = int(-1), int(model.pairs.block_count[pair]), wp.outer(first_arm, first_arm)
         if wp.static(has_list):
+            i = wp.where(is_spin(model, c), model.pairs.spin_block_count[pair], i)
             state.block_count[c] = i
         while first != second:
             if wp.static(has_list):
@@ -173,6 +174,8 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
                     first, second, arm, other_arm, sign = second, first, other_arm, arm, -sign
             place = model.blocks.node_places[first]
             if place[0] != block:
+                if wp.static(has_list) and i == 0:
+                    break
                 block = place[0]
                 i -= 1
                 columns = type(columns)()
@@ -216,8 +219,8 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
         pair = pair_of(model, inputs, c)
         build_jacobian(model, work.posed, state, c, pair, arm, second_arm)
         if wp.static(has_list):
-            # The tree itself couples the blocks on the way from one node to the world.
-            if wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
+            # The tree itself couples the blocks on the way from one node to the world, and a spin's are its contact's.
+            if not is_spin(model, c) and wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
                 couple(model.blocks, work.system, state.blocks, c, state.block_count[c])
             state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
             state.across[c] = ONE

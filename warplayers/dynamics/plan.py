@@ -48,7 +48,7 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
     count = candidates.pair_count
     first_nodes = nodes[candidates.first]
     second_nodes = np.where(np.arange(len(first_nodes)) < count, nodes[candidates.second], 0).astype(np.int32)
-    block_counts = count_blocks(robot, first_nodes, second_nodes)
+    block_counts, spin_block_counts = count_blocks(robot, first_nodes, second_nodes).T
 
     on_plane = np.arange(0) if plane is None else np.flatnonzero(candidates.touches)
     kept, spheres = _spheres(robot, candidates, on_plane, rotations, positions)
@@ -67,7 +67,8 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
 
     coupled = group_velocities(robot).last_blocks[np.column_stack([first_nodes, second_nodes])[:count]]
     columns = {name: getattr(candidates, name) for name in ("first", "second", "friction", "spin")}
-    columns |= {"first_node": first_nodes, "second_node": second_nodes, "block_count": block_counts}
+    columns |= {"first_node": first_nodes, "second_node": second_nodes}
+    columns |= {"block_count": block_counts, "spin_block_count": spin_block_counts}
     model = _contact_law(around.ground) | {
         "tree": tree.nodes,
         "sparsity": build_sparsity(robot),

@@ -1,5 +1,6 @@
 """The numbers of the rows in one step, as the solver takes them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,8 @@ from warplayers.robot.tables import in_precision
 _LEAST_INERTIA = -1e-7
 """An actuator's negative slope acts at the step's start, as it could leave the step without a solution. Only so much of
 it as adds this inertia stays, which spares a gain of zero a kink."""
+
+_FEW_COLUMNS = 8
 
 
 class Terms(NamedTuple):
@@ -70,13 +73,18 @@ def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt
     )
 
 
+def _row_sums(table: jax.Array) -> jax.Array:
+    """On the CPU, XLA hands a reduction to a library, which takes longer to call than a few columns take to add."""
+    return functools.reduce(jnp.add, table.T) if 0 < table.shape[1] <= _FEW_COLUMNS else table.sum(1)
+
+
 def row_inputs(
     rows: Rows, terms: Terms, posture: Posture, v: jax.Array, drive: Any, drive_slope: Any
 ) -> dict[str, Any]:
     """The struct `Rows`. A joint's own drive, if it saturates, has the effort `drive - drive_slope * v`."""
     q, constant = posture.q, posture.constant
     dofs = group_velocities(posture.robot).dofs[rows.entry_blocks]
-    lengths = constant(rows.constants) + (constant(rows.weights) * taken(q, rows.coordinates)).sum(1)
+    lengths = constant(rows.constants) + _row_sums(constant(rows.weights) * taken(q, rows.coordinates))
     jacobian: Any = constant(rows.jacobian)
     if rows.curved:
         own_lengths, jacobians = zip(*(measure.evaluate(posture) for measure in rows.curved), strict=True)
@@ -88,7 +96,7 @@ def row_inputs(
         lengths = jnp.concatenate([posture.varying(lengths), jnp.stack([posture.varying(x) for x in own_lengths])])
     offset, slope = terms.base + terms.by_length * taken(lengths, rows.term_rows), terms.slope
     if terms.late_slope is not None:
-        rates = summed_into(len(lengths), rows.entry_rows, (jacobian * (dofs >= 0) * v[dofs]).sum(1))
+        rates = summed_into(len(lengths), rows.entry_rows, _row_sums(jacobian * (dofs >= 0) * v[dofs]))
         offset -= terms.late_slope * taken(rates, rows.term_rows)
     of_terms = np.asarray(rows.terms.saturated)
     if len(saturated := np.flatnonzero(of_terms >= 0)):

@@ -23,7 +23,7 @@ import numpy as np
 import warp as wp
 
 from warplayers.core import Op, kernel_op
-from warplayers.dynamics.block_kernels import block_functions, copy_mass_matrix, in_block, multiply_masses
+from warplayers.dynamics.block_kernels import block_functions, copy_mass_matrix, in_block, multiply_masses, set_diagonal
 from warplayers.dynamics.contact_adjoint_kernels import contacts_adjoint_function
 from warplayers.dynamics.contact_kernels import IDLE, contact_functions
 from warplayers.dynamics.law_kernels import HALF, ONE, ZERO
@@ -108,6 +108,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         pose_nodes(model.tree, inputs.q, work.posed)
         turn_bodies(inputs.bodies, work.posed)
         compose_mass_matrix(model.tree, model.sparsity, inputs.bodies.mass, work.posed, work.subtrees, work.matrix)
+        copy_mass_matrix(model.blocks, work.matrix, work.system.masses)
         use_masses(model.blocks, work.system)
         sum_turning(model.joints, inputs.v, work.turning)
         if wp.static(kind == ON_PLANE) and model.spheres.shape[0] > 0:
@@ -121,7 +122,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         for k in range(inputs.v.shape[0]):
             stage.diagonal[k] = inputs.diagonal[k] + inputs.dt[0] * stage.brakes[k]
             stage.efforts[k] = stage.brakes[k] * inputs.v[k] - inputs.torque[k]
-        copy_mass_matrix(model.blocks, work.matrix, stage.diagonal, work.system.masses)
+        set_diagonal(model.blocks, work.matrix, stage.diagonal, work.system.masses)
         accelerate(model.tree, inputs.bodies.mass, inputs.gravity[0], stage.v, stage.a, work.posed, work.moving)
         apply_loads(model.load_points, inputs.loads, work.posed, work.moving.wrench)
         gather(model.tree, work.posed, work.moving.wrench, stage.efforts)

@@ -95,6 +95,7 @@ def solver_types(dtype: np.dtype) -> SimpleNamespace:
         first_node: wp.array[int]
         second_node: wp.array[int]
         block_count: wp.array[int]  # Of its Jacobian.
+        spin_block_count: wp.array[int]
         # Each side offers a share of its collider's friction plus a base. Then 1 if the greater holds, or else -1.
         friction: wp.array[vec5]
         spin: wp.array[vec2]  # Torsional and rolling friction.

@@ -10,6 +10,7 @@ namespace wl {
 constexpr int MAX_SLOTS = 250;
 constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 60000;  // A shorter launch is over before another thread is of use.
 constexpr wp::int64 MOST_CLEARED_BY_ONE = 1 << 18;  // Bytes of a buffer.
+constexpr wp::int64 MOST_RANGES = 32;
 
 using AnyLaunch = Launch<MAX_SLOTS>;
 
@@ -46,14 +47,15 @@ struct Plan {
 };
 
 // Each chunk has a task in each stage, and a stage begins when the one before has ended.
-enum Stage { CLEARING, EVEN_PARTS, ODD_PARTS };
+enum Stage { CLEARING, EVEN_PARTS, ODD_PARTS, STAGE_COUNT };
 
 // On the heap, and freed by whoever leaves it last: a worker may start long after the call has returned.
 struct Job {
     const Entry* entry;
     const Plan* plan;
     const XLA_FFI_CallFrame* frame;
-    wp::int64 chunks, tasks, taken, finished, holders, joined, failed;
+    wp::int64 chunks, first, tasks, ranges, finished, holders, joined, failed;
+    wp::int64 taken[STAGE_COUNT][MOST_RANGES];
     char message[MESSAGE_BYTES];
 };
 
@@ -128,20 +130,32 @@ static void run_task(
         memcpy(message, no_stack, sizeof(no_stack));
 }
 
-// Returns how many it took.
+static void finish_task(Job* job, wp::int64 task, wp::int64 worker)
+{
+    // The tasks of earlier stages have all been taken, and so will end.
+    while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < task - task % job->chunks)
+        host.yield_thread();
+    char message[MESSAGE_BYTES];
+    message[0] = 0;
+    run_task(*job->entry, *job->plan, *job->frame, task, worker, message);
+    if (message[0] && !__atomic_exchange_n(&job->failed, 1, __ATOMIC_RELAXED))
+        memcpy(job->message, message, MESSAGE_BYTES);
+    __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
+}
+
+// Returns how many it took. The chunks are dealt into ranges, and a worker empties its own before it helps with the
+// others. So it mostly gets the examples that it had in the launch before, whose arrays are still in its core's cache.
 static wp::int64 take_tasks(Job* job, wp::int64 worker)
 {
     wp::int64 count = 0;
-    for (wp::int64 task; (task = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->tasks; ++count) {
-        // The tasks of earlier stages have all been taken, and so will end.
-        while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < task - task % job->chunks)
-            host.yield_thread();
-        char message[MESSAGE_BYTES];
-        message[0] = 0;
-        run_task(*job->entry, *job->plan, *job->frame, task, worker, message);
-        if (message[0] && !__atomic_exchange_n(&job->failed, 1, __ATOMIC_RELAXED))
-            memcpy(job->message, message, MESSAGE_BYTES);
-        __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
+    for (wp::int64 first = job->first; first < job->tasks; first += job->chunks) {
+        for (wp::int64 turn = 0; turn < job->ranges; ++turn) {
+            const wp::int64 range = (worker + turn) % job->ranges;
+            const wp::int64 begin = share(range, job->ranges, job->chunks), end = share(range + 1, job->ranges, job->chunks);
+            wp::int64* taken = &job->taken[first / job->chunks][range];
+            for (wp::int64 chunk; (chunk = begin + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) < end; ++count)
+                finish_task(job, first + chunk, worker);
+        }
     }
     return count;
 }
@@ -191,7 +205,7 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
         return;
     }
     const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.workers ? threads : plan.workers) - 1;
-    *job = { &entry, &plan, &frame, plan.chunks, tasks, first, first, helpers + 1, 0, 0, {} };
+    *job = { &entry, &plan, &frame, plan.chunks, first, tasks, least(helpers + 1, MOST_RANGES), first, helpers + 1, 0, 0, {}, {} };
     for (wp::int64 i = 0; i < helpers; ++i) {
         XLA_FFI_ThreadPool_Schedule_Args task = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
         if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
