@@ -7,11 +7,22 @@ import flax.linen as nn
 import pytest
 from flax import nnx
 
+import warplayers as wl
 from tests.layers.frameworks import layers
+from tests.layers.test_released_checkpoints import ROBOT, SYSTEM
 
 BASES = {"equinox": eqx.Module, "linen": nn.Module, "nnx": nnx.Module}
 # What each framework adds in its own way: a source of randomness, a place in the tree, parameters to start from.
 OWN_KEYWORDS = {"equinox": {"key", "params"}, "linen": {"parent", "name"}, "nnx": {"rngs"}}
+REQUIRED_FIELDS = {
+    "ClosestPoint": {"mesh_or_scene": wl.Mesh.box(1.0)},
+    "CollisionDistance": {"robot": ROBOT},
+    "ForwardKinematics": {"robot": ROBOT},
+    "InverseKinematics": {"robot": ROBOT, "links": "hand"},
+    "ParticleStep": {"system": SYSTEM, "dt": 0.01},
+    "RayCast": {"mesh": wl.Mesh.box(1.0)},
+    "RigidBodyStep": {"robot": ROBOT, "dt": 0.01},
+}
 
 
 def classes(framework):
@@ -48,6 +59,18 @@ def test_the_same_arguments_methods_and_defaults(name):
             found[framework]["__init__"] = arguments(framework, cls.__init__)
     assert found["linen"] == found["equinox"]
     assert found["nnx"] == found["equinox"]
+
+
+@pytest.mark.parametrize("name", sorted(classes("linen").keys() - {"KernelLayer", "KernelModule"}))
+def test_linen_intercepts_every_method_of_a_declared_layer(name):
+    """Linen does so only for a class's own methods, and not for those that it inherits from a plain class."""
+    cls, called = classes("linen")[name], []
+    layer = cls(**REQUIRED_FIELDS[name])
+    names = sorted(methods("linen", cls))
+    with nn.intercept_methods(lambda _, args, kwargs, context: called.append(context.method_name)):
+        for method in names:
+            getattr(layer, method)()
+    assert called == names
 
 
 @pytest.mark.parametrize("name", classes("equinox"))

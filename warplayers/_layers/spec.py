@@ -1,6 +1,7 @@
 """The logic of a layer, free of any framework.
 
-A *spec* holds a layer's config and does its work. `SpecLayer`, in each framework's `_base.py`, makes a module of it.
+A *spec* holds a layer's config and does its work. `_declarations` has what a user sees of the layer, and `SpecLayer`,
+in each framework's `_base.py`, makes a module of the two.
 """
 
 import dataclasses

@@ -11,7 +11,7 @@ from warplayers._layers.spec import SpecT, check_params, configure
 
 
 class SpecLayer(eqx.Module, Generic[SpecT]):
-    """The base of the built-in layers. A subclass declares its spec's fields, which become static, and `__call__`."""
+    """The base of the built-in layers. Their fields become static, and each `__call__` takes a `key` to ignore."""
 
     # An argument of the constructor, so that `dataclasses.replace(layer, ...)` keeps what was learned.
     params: dict[str, jax.Array] = eqx.field(default=None, kw_only=True)
@@ -24,6 +24,8 @@ class SpecLayer(eqx.Module, Generic[SpecT]):
                 given = vars(cls).get(name, dataclasses.MISSING)
                 field = given if isinstance(given, dataclasses.Field) else dataclasses.field(default=given)
                 setattr(cls, name, eqx.field(static=True, default=field.default, kw_only=field.kw_only))
+            call = vars(cls)["__call__"]
+            call.__doc__ = f"{inspect.getdoc(call)}\n\n`key`, which `eqx.nn.Sequential` passes, is ignored."
 
     def __post_init__(self) -> None:
         self.spec = configure(self)

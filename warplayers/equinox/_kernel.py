@@ -1,3 +1,5 @@
+"""The layers over a user's own op, as Equinox modules."""
+
 import dataclasses
 import inspect
 from collections.abc import Mapping

@@ -10,7 +10,7 @@ from warplayers._support.arguments import set_fields
 
 
 class SpecLayer(nn.Module, Generic[SpecT]):
-    """The base of the built-in layers. A subclass declares its spec's fields and `__call__`."""
+    """The base of the built-in layers. A subclass has its spec's fields and its `__call__` from a `Declaration`."""
 
     def __post_init__(self) -> None:
         set_fields(self, spec=configure(self))

@@ -12,7 +12,7 @@ from warplayers._support.arguments import set_fields
 
 @dataclass_transform(eq_default=False)
 class SpecLayer(nnx.Module, Generic[SpecT]):
-    """The base of the built-in layers. A subclass declares its spec's fields and `__call__`."""
+    """The base of the built-in layers. A subclass has its spec's fields and its `__call__` from a `Declaration`."""
 
     spec: SpecT
     params: nnx.Dict

@@ -1,3 +1,5 @@
+"""The layers over a user's own op, as Flax NNX modules."""
+
 import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform

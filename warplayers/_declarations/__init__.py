@@ -1,0 +1,1 @@
+"""What a user sees of each built-in layer, written once for all three frameworks. Nothing here imports one."""
