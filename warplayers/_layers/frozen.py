@@ -19,7 +19,7 @@ class Frozen:
 
     def __init__(self, value: Any) -> None:
         leaves, self._structure = jax.tree.flatten(value)
-        self._leaves = tuple(map(_private, leaves))
+        self._leaves = tuple(map(_read_only_copy, leaves))
 
     @property
     def value(self) -> Any:
@@ -102,10 +102,11 @@ def _tuples(value: Any) -> Any:
 
 
 def _is_opaque(array: Any) -> bool:
+    """Whether NumPy cannot read it."""
     return isinstance(array, jax.core.Tracer) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _private(leaf: Any) -> Any:
+def _read_only_copy(leaf: Any) -> Any:
     if not is_array(leaf) or _is_opaque(leaf):
         return leaf
     copy = np.array(leaf)

@@ -93,9 +93,11 @@ def as_parameter(owner: str, name: str, value: Any) -> Any:
     """An array of floats, or a struct of them. It is a copy, so donating it leaves the caller's array alone."""
 
     def as_floats(leaf: Any) -> jax.Array:
-        array = leaf if hasattr(leaf, "dtype") else jnp.array(leaf) if holds_floats(leaf) else np.array(leaf)
-        if array is not leaf and array.dtype.kind in "iu":
-            array = array.astype(float)
+        array = leaf
+        if not hasattr(leaf, "dtype"):  # Python's integers count as floats, but an array of integers does not.
+            array = jnp.array(leaf) if holds_floats(leaf) else np.array(leaf)
+            if array.dtype.kind in "iu":
+                array = array.astype(float)
         if not jnp.issubdtype(array.dtype, jnp.floating):
             raise TypeError(
                 f"{owner}: the parameter {name!r} holds {array.dtype}, but only floats can be trained.\n"
@@ -164,9 +166,9 @@ def run(
             )
     # An argument with a default would hide a misspelt field.
     for name in set(remaining) - given.keys() - kwargs.keys():
-        for near in difflib.get_close_matches(name, other_fields, n=1, cutoff=0.75):
+        if near := difflib.get_close_matches(name, other_fields, n=1, cutoff=0.75):
             raise TypeError(
-                f"{owner}: nothing gives {name!r}, and the field {near!r} matches no argument of {op.name}.\n"
+                f"{owner}: nothing gives {name!r}, and the field {near[0]!r} matches no argument of {op.name}.\n"
                 f"Rename the field, or pass {name!r} in the call."
             )
     return op(**own, **given, **kwargs)

@@ -15,7 +15,7 @@ from warplayers.shapes import Mesh, Scene, placed
 
 
 def checked_learn(owner: str, name: str, geometry: Any, learn: str | Iterable[str]) -> tuple[str, ...]:
-    """Checks `geometry`, which is the field `name`, too."""
+    """The names in `learn`, normalised. It also checks `geometry`, which is the layer's field `name`."""
     if not isinstance(geometry, Mesh | Scene):
         raise placed.not_a_scene(owner, name, geometry)
     names = normalise_learn(owner, learn, ("vertices", "poses", "sizes"))
@@ -46,15 +46,17 @@ def changes(
     # Parameters in half precision must not round the nominal geometry.
     learned = {name: params[name].astype(precision(params[name])) for name in learn}
     values: dict[str, Any] = {"poses": poses}
-    if (offsets := learned.get("vertices")) is not None:
+    if "vertices" in learned:
+        offsets = learned["vertices"]
         values["vertices"] = as_jax(geometry.vertices, offsets.dtype) + offsets
-    if (correction := learned.get("poses")) is not None:
-        nominal = placed.checked_poses(owner, geometry, poses)
+    if "poses" in learned:
+        correction, nominal = learned["poses"], placed.checked_poses(owner, geometry, poses)
         if nominal is None:
             own = geometry.poses if isinstance(geometry, Scene) else (np.array(ZERO), np.array(NO_ROTATION))
             nominal = Pose(*(as_jax(part, correction.dtype) for part in own))
         values["poses"] = nominal @ Pose(correction[..., :3], quaternion_from_rotation_vector(correction[..., 3:]))
-    if (logarithms := learned.get("sizes")) is not None:
+    if "sizes" in learned:
         assert isinstance(geometry, Scene)
+        logarithms = learned["sizes"]
         values["sizes"] = as_jax(geometry.sizes, logarithms.dtype) * jnp.exp(logarithms)
     return values

@@ -78,8 +78,8 @@ def checked_pose(owner: str, name: str, value: Any) -> Pose:
 def precision(*values: Any) -> np.dtype:
     """float64 if an array in the pytrees is, or if none is floating and that is JAX's default; otherwise float32."""
     floats = [leaf.dtype for leaf in jax.tree.leaves(values) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    wide = np.float64 in (floats or [jax.dtypes.canonicalize_dtype(float)])
-    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+    # Without x64 mode, JAX's canonical form of float64 is float32.
+    return jax.dtypes.canonicalize_dtype(np.float64 if np.float64 in floats or not floats else np.float32)
 
 
 def replaced(array: ArrayLike, rows: np.ndarray, values: jax.Array) -> jax.Array:

@@ -7,9 +7,10 @@ import numpy as np
 
 from warplayers._support.arguments import warn
 
-# Rounding counts as large from a centimetre on, but the bar always lies between these shares of the geometry's detail.
+# Rounding counts as large from a centimetre on, but the threshold always lies between two shares of the geometry's
+# *detail*: the size of what must be told apart, such as an edge or a cell.
 _METRES = 0.01
-_SHARES = (1e-5, 1e-3)
+_LEAST_SHARE, _MOST_SHARE = 1e-5, 1e-3
 
 
 def warn_if_far(subject: str, points: np.ndarray, detail: float) -> None:
@@ -38,23 +39,23 @@ def warn_if_rounded(owner: str, name: str, value: Any, detail: float | None = np
 
 
 def _sample(points: np.ndarray) -> np.ndarray:
-    """It is enough, since most of the points must be far."""
+    """At most 1,000 of them. That is enough, since a warning needs most of the points to be far."""
     return points[:: len(points) // 1000 + 1]
 
 
-def _bar(detail: float) -> float:
+def _threshold(detail: float) -> float:
     """The rounding above which a warning is due."""
-    return min(max(_METRES, _SHARES[0] * detail), _SHARES[1] * detail) if np.isfinite(detail) else _METRES
+    return min(max(_METRES, _LEAST_SHARE * detail), _MOST_SHARE * detail) if np.isfinite(detail) else _METRES
 
 
 def _warn_if_large(subject: str, points: np.ndarray, detail: float | None, error: float) -> None:
-    if detail is not None and error <= _bar(detail):  # This spares most calls the quantiles.
+    if detail is not None and error <= _threshold(detail):  # This spares most calls the quantiles.
         return
     # Quantiles, since a few points may lie anywhere: a lidar's invalid returns are at the origin.
     lower, middle, upper = np.quantile(points, [0.1, 0.5, 0.9], axis=0, method="nearest")
     reach, spread = np.abs(middle).max(), (upper - lower).max()
     detail = (spread or np.inf) if detail is None else detail
-    if error > _bar(detail) and reach > 10 * spread:  # Otherwise no other origin would help.
+    if error > _threshold(detail) and reach > 10 * spread:  # Otherwise no other origin would help.
         centre = ", ".join(f"{x:.0f}" for x in middle)
         warn(
             f"{subject} lie {reach:.3g} m from the origin, where float32 rounds by up to {error:.2g} m.\n"

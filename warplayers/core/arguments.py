@@ -83,8 +83,7 @@ def as_array(op_name: str, leaf: Leaf, value: Any) -> tuple[jax.Array, Shape]:
         raise TypeError(f"{op_name}: {leaf.name!r} has the symbolic shape {shape}. Export with fixed shapes.")
     if len(shape) != axes + len(element):
         count = axes + len(element)
-        expected = f"shape ({', '.join([*'nmkl'[:axes], *map(str, element)])}{',' * (count == 1)})"
-        takes = expected if element else f"{count} ax{'i' if count == 1 else 'e'}s" if count else "one number"
+        takes = _expected_shape(axes, element)
         fix = "To run a batch, use jax.vmap(op)." if len(shape) > count else "Reshape it, or change the annotation."
         raise ValueError(f"{op_name}: {leaf.name!r} has shape {shape}, but {leaf.annotation} takes {takes}.\n{fix}")
     if shape[axes:] != element:
@@ -94,6 +93,13 @@ def as_array(op_name: str, leaf: Leaf, value: Any) -> tuple[jax.Array, Shape]:
         )
     check_size(op_name, leaf, shape[:axes])
     return array, shape[:axes]
+
+
+def _expected_shape(axes: int, element: Shape) -> str:
+    if not element:
+        return {0: "one number", 1: "1 axis"}.get(axes, f"{axes} axes")
+    lengths = [*"nmkl"[:axes], *map(str, element)]
+    return f"shape ({lengths[0]},)" if len(lengths) == 1 else f"shape ({', '.join(lengths)})"
 
 
 def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None) -> Any:
@@ -153,21 +159,21 @@ def check_width(op_name: str, leaf: Leaf) -> None:
 
 
 def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
-    """Numbers without a width of their own take the kernel's. Any other conversion could hide a mistake."""
+    """Python's numbers and weakly typed arrays take the kernel's width. Any other conversion could hide a mistake."""
     dtype, wanted = leaf.dtype, kind_of(leaf.dtype)
     if isinstance(value, jax.Array):
         if value.dtype == dtype:
             return value
-        is_free = jax.typeof(value).weak_type
+        is_weak = jax.typeof(value).weak_type
         # A traced integer could overflow a narrower type unseen, unless it has JAX's default width for want of another.
-        is_free &= wanted == "float" or dtype.itemsize >= 4
+        is_weak &= wanted == "float" or dtype.itemsize >= 4
     else:
-        is_free = not isinstance(value, np.ndarray)
+        is_weak = not isinstance(value, np.ndarray)
         try:
             value = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{op_name}: {leaf.name!r} is ragged. Give all its rows one length.") from error
-        if (kind_of(value.dtype) == "integer" or (is_free and not value.size)) and wanted == "integer":
+        if (kind_of(value.dtype) == "integer" or (is_weak and not value.size)) and wanted == "integer":
             limits = np.iinfo(dtype)
             if value.size and not limits.min <= int(value.min()) <= int(value.max()) <= limits.max:
                 raise ValueError(
@@ -177,7 +183,7 @@ def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
             return jnp.asarray(value.astype(dtype))
         if kind_of(value.dtype) != "other" and jax.dtypes.canonicalize_dtype(value.dtype) == dtype:
             return jnp.asarray(value, dtype)
-    if is_free and (kind_of(value.dtype) == wanted or (kind_of(value.dtype), wanted) == ("integer", "float")):
+    if is_weak and (kind_of(value.dtype) == wanted or (kind_of(value.dtype), wanted) == ("integer", "float")):
         return jnp.asarray(value, dtype)
     raise TypeError(
         f"{op_name}: {leaf.name!r} has dtype {value.dtype}, but {leaf.annotation} takes {dtype}.\n"
@@ -186,6 +192,7 @@ def _with_dtype(op_name: str, leaf: Leaf, value: Any) -> jax.Array:
 
 
 def check_columns(op_name: str, shapes: Mapping[Leaf, Shape]) -> None:
+    """The fields of one array of structs must all have one shape."""
     firsts: dict[Path, Leaf] = {}
     for leaf in (leaf for leaf in shapes if leaf.table):
         first = firsts.setdefault(leaf.table, leaf)

@@ -37,7 +37,7 @@ def warn_of_threads_in_step(variant: KernelVariant, dim: Shape) -> None:
 
 @functools.cache
 def _meant_for_each_thread(indices: Indices) -> ir.Location | None:
-    for step in (step for function in indices.unit for step in function.instructions):
+    for step in indices.unit.instructions:
         if step.operation in _OF_EACH_THREAD:
             return step.location
         if step.operation in _ELEMENT_WRITES:

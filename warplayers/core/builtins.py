@@ -33,7 +33,7 @@ class Builtin:
 
     # Its derivative.
     is_flat: bool = False
-    """Zero, wherever there is one."""
+    """Its derivative is zero, wherever it has one."""
     linear_in: tuple[slice, ...] = ()
     """It is linear in each of these groups of operands, while the others are held."""
     adjoint: str = ""
@@ -128,7 +128,10 @@ _flat("tile_offset", code="wl::tile_offset({0}, {1})", cost=0)
 _flat("grid_points", code="wl::grid_points({0})")
 _flat("clamp_slice", memory="none", code="wl::clamped({0}, {1}.shape.dims[{2}])")
 
-# What only adjoints are made of.
+# What only adjoints are made of. `accumulate` and `deduct` are += and -= on a gradient. `move_gradient` also zeroes its
+# source, and `claim` does that only for the value that won an atomic minimum or maximum. `attach` gives a local array
+# its gradient, and `remember` notes an element in the undo log. Those with `trip` in their names and `is_early` ask a
+# loop's schedule of checkpoints (include/reverse.h), and `seek` finds a counter's value in a given trip.
 _smooth("adjoint")
 _flat("accumulate deduct move_gradient claim clear", changes=FIRST)
 _flat("attach", code="wl::attach({0}, {1})", changes=slice(2))
@@ -146,7 +149,7 @@ _flat("is_early", code="{0}.is_early()")
 _flat("next_trip", code="{0}.position + 1")
 _flat("target_trip", code="{0}.target")
 
-# What only programs in lanes are made of.
+# What only programs in lanes are made of. `check` is a guard on its own, and `missing` the result where one fails.
 _flat("check missing read_gradient take_gradient")
 _flat("sweep", changes=slice(4), cost=4)
 _flat("axis_length", memory="none", code="{0}.shape.dims[{1}]", cost=0)

@@ -1,8 +1,8 @@
 """The one parameter of the primitive: which derivative of which call it computes, over which batch.
 
-Write the kernel as y = f(x). Its derivatives are all faces of the forms ȳ·Df(x)[u] and ȳ·D²f(x)[u, v], which are linear
-in the cotangent ȳ and in each direction. Each derivative fills every place but one, and returns what belongs in that
-one. The value counts as the derivative of order 0:
+Write the kernel as y = f(x), with a cotangent ȳ and directions u and v. The scalars ȳ·Df(x)[u] and ȳ·D²f(x)[u, v] are
+linear in ȳ, in u and in v: call these their *places*. Each derivative is given all places but one, and returns the
+coefficients of the one that is left open. The value counts as the derivative of order 0:
 
     directions  cotangent  result            computed by
     ()          no         f(x)              the kernel
@@ -52,7 +52,7 @@ class Derivative:
 
     @property
     def order(self) -> int:
-        return len(self.directions) + (self.cotangent is not None)
+        return len(self.directions) + (0 if self.cotangent is None else 1)
 
     def split(self, operands: Sequence[Any]) -> Operands:
         rest, variant = iter(operands), self.call.variant
@@ -65,5 +65,8 @@ class Derivative:
         return Operands(inputs, residuals, directions, None if self.cotangent is None else take(self.cotangent))
 
     def __repr__(self) -> str:
-        name = "jvp " * len(self.directions) + "vjp " * (self.cotangent is not None) + self.call.variant.name
-        return f"{name}{list(self.batch) if self.batch else ''}"
+        words = ["jvp" for _ in self.directions]
+        if self.cotangent is not None:
+            words.append("vjp")
+        name = " ".join([*words, self.call.variant.name])
+        return f"{name}{list(self.batch)}" if self.batch else name

@@ -34,24 +34,21 @@ class _FunctionOp(Op):
                     "Annotate it, or list it in static=."
                 )
 
-    def _ingredients(self) -> tuple[Any, ...]:
+    def _constructor_arguments(self) -> tuple[Any, ...]:
         return tuple(vars(self._settings).values())
 
     def _run(self, values: Mapping[str, Any]) -> Sequence[tuple[Leaf, Any]]:
         types = {key: self._annotations[key] for key in self._roles.arguments if key not in self.static_names}
         ids = self._ids(types, values)
-        for path in (path for path, value in ids.items() if isinstance(value, HashGrid)):
+        if grids := [".".join(path) for path, value in ids.items() if isinstance(value, HashGrid)]:
             raise TypeError(
-                f"{self.name}: {'.'.join(path)!r} is a grid from wl.hash_grid, which Warp's own launches cannot query. "
+                f"{self.name}: {grids[0]!r} is a grid from wl.hash_grid, which Warp's own launches cannot query. "
                 "Make the kernel a kernel_op, or build a wp.HashGrid inside the function."
             )
-        constants = (
-            *(
-                statics.python_object(self.name, key, self._annotations.get(key), values[key])
-                for key in self.static_names
-            ),
-            *self._handles_in_structs(ids),
+        constants = tuple(
+            statics.python_object(self.name, key, self._annotations.get(key), values[key]) for key in self.static_names
         )
+        constants += tuple(self._handles_in_structs(ids))
         if constants not in self._variants:
             self._variants[constants] = FunctionVariant(self._settings, types, constants)
         variant, dim = self._variants[constants], self._settings.dim
@@ -61,8 +58,8 @@ class _FunctionOp(Op):
         rules = options.shape_rules(self._roles, variant.leaves)
         for leaf in (leaf for leaf in variant.leaves if leaf not in shapes):
             name, rule = rules.get(leaf, (leaf.name, first[: leaf.type.ndim] if dim is None else dim))
-            shapes[leaf] = self._evaluate(repr(name), rule, shapes, values)
-            self._check_made(leaf, shapes[leaf])
+            shapes[leaf] = self._shape_by_rule(repr(name), rule, shapes, values)
+            self._check_allocated(leaf, shapes[leaf])
         call = Call(variant, (), tuple(shapes[leaf] for leaf in variant.leaves), portable=True)
         return primitive.apply(call, arrays)
 

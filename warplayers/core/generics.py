@@ -40,11 +40,11 @@ def resolve(
         raise TypeError(f"{op_name}: no overload takes {structs[0]!r} with the other inputs. Add one with wp.overload.")
 
     # A Python number takes the width of the arrays beside it, as it does in JAX.
-    firm = [dtype for _, dtype, is_weak in given.values() if not is_weak]
+    strong = [dtype for _, dtype, is_weak in given.values() if not is_weak]
     found = {}
     for name, (shape, dtype, is_weak) in given.items():
         if is_weak:
-            dtype = next((other for other in firm if arguments.kind_of(other) == arguments.kind_of(dtype)), dtype)
+            dtype = next((other for other in strong if arguments.kind_of(other) == arguments.kind_of(dtype)), dtype)
         found[name] = _concrete(op_name, name, generic[name], shape, getattr(wp, dtype.name))
     for name in generic.keys() - given.keys():
         found[name] = _like_inputs(op_name, name, generic[name], [(generic[key], found[key]) for key in given])
@@ -90,22 +90,33 @@ def _element(annotation: Any) -> Any:
 
 def _concrete(op_name: str, name: str, annotation: Any, shape: tuple[int, ...], scalar: Any) -> Any:
     is_array = warp_types.is_plain_array(annotation)
-    axes = 0 if not is_array else annotation.ndim if isinstance(annotation.ndim, int) else len(shape)
-    inner, form = shape[axes:], warp_types.composite_form(_element(annotation))
-    element = None
-    if form and form[0] in ("quat_t", "transform_t"):
-        element = (wp.types.quaternion if form[0] == "quat_t" else wp.types.transformation)(scalar)
-    elif len(shape) >= axes and len(inner) <= 2 and all(inner):
-        element = (
-            wp.types.matrix(inner, scalar) if len(inner) == 2 else wp.types.vector(*inner, scalar) if inner else scalar
-        )
-    concrete = element and (warp_types.array_type(element, axes) if is_array else element)
+    axes = 0
+    if is_array:
+        axes = annotation.ndim if isinstance(annotation.ndim, int) else len(shape)
+    concrete = _element_type(_element(annotation), shape, axes, scalar)
+    if concrete is not None and is_array:
+        concrete = warp_types.array_type(concrete, axes)
     if concrete is None or not warp_types.matches(concrete, annotation):
         raise TypeError(
             f"{op_name}: {name!r} has shape {shape} and dtype {scalar.__name__}, which does not fit {annotation}.\n"
             "To run a batch, use jax.vmap(op). For other types, declare them with wp.overload."
         )
     return concrete
+
+
+def _element_type(generic: Any, shape: tuple[int, ...], axes: int, scalar: Any) -> Any:
+    """The Warp type for what follows the first `axes` of `shape`, or None if there is none."""
+    form = warp_types.composite_form(generic)
+    if form and form.family == "quat_t":
+        return wp.types.quaternion(scalar)
+    if form and form.family == "transform_t":
+        return wp.types.transformation(scalar)
+    inner = shape[axes:]
+    if len(shape) < axes or len(inner) > 2 or not all(inner):
+        return None
+    if len(inner) == 2:
+        return wp.types.matrix(inner, scalar)
+    return wp.types.vector(inner[0], scalar) if inner else scalar
 
 
 def _like_inputs(op_name: str, name: str, annotation: Any, inputs: list[tuple[Any, Any]]) -> Any:
@@ -117,5 +128,5 @@ def _like_inputs(op_name: str, name: str, annotation: Any, inputs: list[tuple[An
                 return warp_types.array_type(_element(concrete), annotation.ndim)
         form = warp_types.composite_form(annotation.dtype)
         scalar = getattr(wp, warp_types.describe(arrays_first[0][1]).scalar)
-        return _concrete(op_name, name, annotation, (1,) * annotation.ndim + (form[2] if form else ()), scalar)
+        return _concrete(op_name, name, annotation, (1,) * annotation.ndim + (form.shape if form else ()), scalar)
     raise TypeError(f"{op_name}: no input settles the type of {name!r}. Annotate it, or declare it with wp.overload.")

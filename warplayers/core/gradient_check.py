@@ -41,27 +41,27 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
     """
     paths_and_leaves, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in paths_and_leaves]
-    places = [i for i, (path, leaf) in enumerate(paths_and_leaves) if _is_float(leaf) and not _is_held(fn, path)]
+    positions = [i for i, (path, x) in enumerate(paths_and_leaves) if _is_float(x) and not _has_no_gradient(fn, path)]
     name = getattr(fn, "__name__", type(fn).__name__)
 
     def results(values: Sequence[jax.Array]) -> list[jax.Array]:
-        given = dict(zip(places, values, strict=True))
+        given = dict(zip(positions, values, strict=True))
         returned = fn(*jax.tree.unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
         return [jnp.asarray(leaf) for leaf in jax.tree.leaves(returned) if _is_float(leaf)]
 
-    point = [jnp.asarray(leaves[i]) for i in places]
+    point = [jnp.asarray(leaves[i]) for i in positions]
     values, pull_back = jax.vjp(results, point)
     if not any(x.size for x in point) or not any(y.size for y in values):
         raise ValueError(f"check_gradients: {name} must take and return floating-point values, or it has no gradient.")
-    if not all(np.isfinite(_wide(y)).all() for y in values):
+    if not all(np.isfinite(_float64(y)).all() for y in values):
         raise ValueError(f"check_gradients: {name} is not finite at these arguments. Check it at others.")
     probe = _Probe(results, point, values, np.random.default_rng(seed), tolerance)
     (gradients,) = pull_back(probe.weights)
     findings = []
-    for number, place in enumerate(places):
-        label = _label(fn, paths_and_leaves[place][0])
+    for number, position in enumerate(positions):
+        label = _label(fn, paths_and_leaves[position][0])
         with np.errstate(all="ignore"):
-            found, is_tested = probe.disagreements(number, _wide(gradients[number]))
+            found, is_tested = probe.disagreements(number, _float64(gradients[number]))
         findings += [f"  {label}: {finding}" for finding in found]
         if not is_tested:
             warnings.warn(
@@ -77,7 +77,7 @@ def _is_float(leaf: Any) -> bool:
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jnp.floating))
 
 
-def _is_held(fn: Callable[..., Any], path: Sequence[Any]) -> bool:
+def _has_no_gradient(fn: Callable[..., Any], path: Sequence[Any]) -> bool:
     """Whether it is an input, or a field of one, that an op declares to have no gradient."""
     if not isinstance(fn, Op) or path[0].idx >= len(fn.input_names):
         return False
@@ -86,7 +86,7 @@ def _is_held(fn: Callable[..., Any], path: Sequence[Any]) -> bool:
     return any(f"{fn.input_names[path[0].idx]}.{dotted}.".startswith(f"{name}.") for name in held)
 
 
-def _wide(array: Any) -> np.ndarray:
+def _float64(array: Any) -> np.ndarray:
     return np.asarray(array).astype(np.float64)
 
 
@@ -140,11 +140,11 @@ class _Probe:
         self.weights = [jnp.asarray(random.standard_normal(y.shape), y.dtype) for y in values]
         self.precision = max(float(jnp.finfo(array.dtype).eps) for array in (*point, *values))
         self.tolerance = self.precision ** (1 / 3) if tolerance is None else tolerance
-        terms = [_wide(weight) * _wide(y) for weight, y in zip(self.weights, values, strict=True)]
+        terms = [_float64(weight) * _float64(y) for weight, y in zip(self.weights, values, strict=True)]
         self.rounding = self.precision * float(np.sqrt(sum(np.sum(term**2) for term in terms)))
 
     def weighted(self, arrays: Sequence[jax.Array]) -> float:
-        return float(sum(np.sum(_wide(w) * _wide(y)) for w, y in zip(self.weights, arrays, strict=True)))
+        return float(sum(np.sum(_float64(w) * _float64(y)) for w, y in zip(self.weights, arrays, strict=True)))
 
     def along(self, number: int, x: jax.Array) -> list[jax.Array]:
         return self.results([*self.point[:number], x, *self.point[number + 1 :]])
@@ -187,7 +187,7 @@ class _Probe:
     def lines(self, number: int, gradient: np.ndarray, scale: np.ndarray | float) -> _Lines:
         x = self.point[number]
         directions = [jnp.asarray(self.random.standard_normal(x.shape) * scale, x.dtype) for _ in range(_DIRECTIONS)]
-        reverse = np.array([np.sum(gradient * _wide(direction)) for direction in directions])
+        reverse = np.array([np.sum(gradient * _float64(direction)) for direction in directions])
         return _Lines(directions, reverse, float(np.linalg.norm(gradient * scale)))
 
     def disagreement(self, method: str, lines: _Lines, found: _Slopes) -> Iterator[str]:
@@ -204,7 +204,7 @@ class _Probe:
         """What is wrong with an input's gradient, and whether it could be put to the test."""
         if not np.isfinite(gradient).all():
             return [f"reverse mode gives {np.sum(~np.isfinite(gradient))} entries that are not finite"], True
-        sizes = np.nan_to_num(np.abs(_wide(self.point[number])), posinf=0.0)
+        sizes = np.nan_to_num(np.abs(_float64(self.point[number])), posinf=0.0)
         size = float(np.sqrt(np.mean(sizes**2))) if sizes.any() else 1.0
         lines = self.lines(number, gradient, size)
         differences = self.differences(number, lines)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
@@ -94,17 +94,21 @@ BUILDS = Leaf(("<builds>",), _INTEGERS, "output")
 """A result that the caller never sees: how often each of the op's Warp objects had been built when it ran."""
 
 
-def leaves_of(op_name: str, argument: str, annotation: Any, role: Role, nondiff: set[str]) -> Iterator[Leaf]:
-    """`nondiff` holds the names of arguments, or of fields as `argument.field`."""
+def is_named_in(path: ir.Path, names: Collection[str]) -> bool:
+    """Whether `names` has this argument or field, or a struct that holds it. A field is named `argument.field`."""
+    return any(".".join(path[:length]) in names for length in range(1, len(path) + 1))
+
+
+def leaves_of(op_name: str, argument: str, annotation: Any, role: Role, nondiff: Collection[str]) -> Iterator[Leaf]:
     for path, kind, table in _parts(op_name, (argument,), annotation):
-        is_nondiff = any(".".join(path[:length]) in nondiff for length in range(1, len(path) + 1))
         if len(path) > 1 and kind.kind != "array" and role in ("output", "scratch"):
             raise TypeError(
                 f"{op_name}: the struct {argument!r} cannot be {'an output' if role == 'output' else role}, as its "
                 f"field {'.'.join(path[1:])!r} is no array. Pass that field apart, or list the struct in inout=."
             )
         # A struct's numbers are passed by value, so the kernel cannot change them.
-        leaf = Leaf(path, kind, role if kind.kind == "array" or len(path) == 1 else "input", is_nondiff, table)
+        own_role = role if kind.kind == "array" or len(path) == 1 else "input"
+        leaf = Leaf(path, kind, own_role, is_named_in(path, nondiff), table)
         if table and not leaf.element.is_number:
             raise TypeError(
                 f"{op_name}: {'.'.join(table)!r} is an array of structs whose field {path[-1]!r} is a {leaf.element}, "
@@ -124,6 +128,7 @@ def leaves_of(op_name: str, argument: str, annotation: Any, role: Role, nondiff:
 
 
 def _parts(op_name: str, path: ir.Path, annotation: Any) -> Iterator[tuple[ir.Path, ir.Type, ir.Path]]:
+    """The path, the type and the `table` of each leaf."""
     if (fields := warp_types.struct_fields(annotation)) is not None:
         for name, field in fields.items():
             yield from _parts(op_name, (*path, name), field)

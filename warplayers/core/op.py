@@ -105,7 +105,7 @@ class Op:
         found = {path: value for path, value in ids.items() if len(path) > 1 and isinstance(value, handles.TYPES)}
         return [statics.static(self.name, ".".join(path), wp.uint64, value) for path, value in found.items()]
 
-    def _evaluate(
+    def _shape_by_rule(
         self, subject: str, rule: ShapeRule, shapes: Mapping[Leaf, Shape], values: Mapping[str, Any]
     ) -> Shape:
         constants = {name: values[name] for name in self.static_names}
@@ -113,7 +113,7 @@ class Op:
         inputs = arguments.for_shape_rules(given, [shapes[leaf] for leaf in given], constants) if callable(rule) else {}
         return options.evaluate_shape(self.name, subject, rule, inputs)
 
-    def _check_made(self, leaf: Leaf, shape: Shape) -> None:
+    def _check_allocated(self, leaf: Leaf, shape: Shape) -> None:
         if len(shape) != leaf.type.ndim:
             option = "outputs" if leaf.role == "output" else leaf.role
             raise ValueError(
@@ -137,9 +137,9 @@ class Op:
     def __reduce__(self) -> tuple[Any, ...]:
         """By name if it is a global of its kernel's module, and otherwise by what it was made of."""
         found = _Global.holding(self, self._home)
-        return (type(self), self._ingredients()) if found is None else found.__reduce__()
+        return (type(self), self._constructor_arguments()) if found is None else found.__reduce__()
 
-    def _ingredients(self) -> tuple[Any, ...]:
+    def _constructor_arguments(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -148,7 +148,7 @@ class Op:
 
 @dataclasses.dataclass(frozen=True)
 class _Global:
-    """Is unpickled as a module's attribute."""
+    """Stands in a pickle for a global of a module, and is unpickled as that global."""
 
     module: str
     name: str
@@ -197,7 +197,7 @@ class _KernelOp(Op):
         self._traced = {name: kind for name, kind in self._annotations.items() if name not in untraced}
         self._is_generic = any(map(warp_types.is_generic, self._traced.values()))
 
-    def _ingredients(self) -> tuple[Any, ...]:
+    def _constructor_arguments(self) -> tuple[Any, ...]:
         kernels: dict[str, Any] = {}
         for role in ("kernel", "backward"):
             if (kernel := getattr(self._settings, role)) is not None:
@@ -213,7 +213,7 @@ class _KernelOp(Op):
         return explain.explained(self._call(values)[0])
 
     def _call(self, values: Mapping[str, Any]) -> tuple[Call, list[Any]]:
-        """With the arrays that it takes."""
+        """The call with its types and shapes settled, and the arrays that it takes."""
         types = self._traced
         if self._is_generic:
             types = generics.resolve(self.name, self._settings.kernel, types, values)
@@ -233,7 +233,8 @@ class _KernelOp(Op):
     def _settle_shapes(self, variant: KernelVariant, known: dict[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
         """Adds the shapes of the other leaves to those of the inputs, and returns that of the launch."""
         rules = options.shape_rules(self._roles, variant.leaves)
-        found = {name: self._evaluate(repr(name), rule, known, values) for name, rule in dict(rules.values()).items()}
+        by_name = dict(rules.values())
+        found = {name: self._shape_by_rule(repr(name), rule, known, values) for name, rule in by_name.items()}
         for leaf, (name, _) in rules.items():
             if known.setdefault(leaf, found[name]) != found[name]:
                 raise ValueError(
@@ -241,13 +242,13 @@ class _KernelOp(Op):
                     f"which has {known[leaf]}. Leave its shape out."
                 )
         launch = self._settings.dim
-        given = None if launch is None else self._evaluate("the launch", launch, known, values)
+        given = None if launch is None else self._shape_by_rule("the launch", launch, known, values)
         dim = shapes.launch_shape(variant, known, given)
         told = dict(known)
         defaults = [leaf for leaf in variant.leaves if leaf not in known and leaf is not BUILDS]
         known |= dict.fromkeys(defaults, dim) | {BUILDS: (len(variant.handles),)}
         for leaf in (leaf for leaf in variant.leaves if not leaf.is_given):
-            self._check_made(leaf, known[leaf])
+            self._check_allocated(leaf, known[leaf])
         variant.forward.check_lengths(dim, {leaf.path: shape for leaf, shape in known.items()})
         blocks.warn_of_threads_in_step(variant, dim)
         if given is None:
@@ -347,7 +348,8 @@ def kernel_op(  # type: ignore[misc]
             raise ValueError(f"{name}: block_dim is {block_dim!r}, but must be an int from 1 to 1024.")
         launch = None if dim is None else options.shape_rule(roles, "the launch", dim)
         checks = "nan" if isinstance(check_bounds, str) else bool(check_bounds)
-        flags = checks, bool(trust_adjoint), log_size, bool(vectorize)
-        return _KernelOp(Settings(kernel, roles, launch, backward, block_dim, *flags))
+        return _KernelOp(
+            Settings(kernel, roles, launch, backward, block_dim, checks, bool(trust_adjoint), log_size, bool(vectorize))
+        )
 
     return make if kernel is None else make(kernel)

@@ -1,14 +1,14 @@
 """What `kernel_op` and `function_op` are told about their arguments, checked and normalised."""
 
 import dataclasses
-import difflib
 import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from warplayers.core.leaves import Leaf, Role, Shape
+from warplayers._support.arguments import suggestion
+from warplayers.core.leaves import Leaf, Role, Shape, is_named_in
 
 ShapeRule: TypeAlias = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Names: TypeAlias = str | Iterable[str]
@@ -35,7 +35,7 @@ class Roles:
     """The scratch arrays, or structs of them, that need not start at zero."""
 
     def is_uninitialized(self, path: tuple[str, ...]) -> bool:
-        return any(".".join(path[:length]) in self.uninitialized for length in range(1, len(path) + 1))
+        return is_named_in(path, self.uninitialized)
 
     @functools.cached_property
     def passed_as(self) -> dict[str, str]:
@@ -57,14 +57,15 @@ class Roles:
         return tuple(name for name in self.arguments if name in (*self.outputs, *self.inout, *self.passed_as))
 
     def of(self, name: str) -> Role:
-        if name in self.outputs or name in self.scratch:
-            return "output" if name in self.outputs else "scratch"
+        if name in self.outputs:
+            return "output"
+        if name in self.scratch:
+            return "scratch"
         return "inout" if name in (*self.inout, *self.passed_as.values()) else "input"
 
 
 def unknown_name(name: str, known: Collection[str]) -> str:
-    near = difflib.get_close_matches(name, list(known), n=1)
-    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known) or '(none)'}."
+    return suggestion(name, known).lstrip() or f"Choose from: {', '.join(known) or '(none)'}."
 
 
 def roles(
@@ -113,12 +114,14 @@ def roles(
     given["inout"] = tuple(item for item in given["inout"] if item not in passed)
     given["alias"] = passed + returned
     for argument in arguments:
-        if len(options := [option for option, listed in given.items() if argument in listed]) > 1:
+        options = [option for option, listed in given.items() if argument in listed]
+        if len(options) > 1:
             raise ValueError(
                 f"{name}: {argument!r} is in both {options[0]}= and {options[1]}=, but can be only one of them. "
                 "Without outputs= or inout=, the last argument is the output."
             )
-    if not given["outputs"] + given["inout"] + given.pop("alias"):
+    del given["alias"]
+    if not (given["outputs"] or given["inout"] or pairs):
         raise ValueError(f"{name}: nothing is returned. Name the arrays that it writes in outputs= or inout=.")
     result = Roles(name, tuple(arguments), nondiff=names("nondiff", nondiff), shapes=(), alias=pairs, **given)
     if stray := [item for item in result.nondiff if item.partition(".")[0] not in result.inputs]:
@@ -167,16 +170,18 @@ def check_backward(roles: Roles, taken: Iterable[str], kind: str) -> None:
     """`taken` has the parameters of a hand-written `backward`, which is a kernel or a function."""
     names = [name for name in roles.arguments if name not in roles.same]
     known = [*names, *(f"adj_{name}" for name in names if name not in roles.static + roles.scratch)]
-    for stray in (name for name in taken if name not in known):
-        if kept := roles.same.get(stray.removeprefix("adj_")):
-            raise ValueError(
-                f"{roles.name}: the backward {kind} takes {stray!r}, but by alias= there is only the one array "
-                f"{kept!r}. Treat it as an inout: take {kept!r} and 'adj_{kept}'."
-            )
+    stray = next((name for name in taken if name not in known), None)
+    if stray is None:
+        return
+    if kept := roles.same.get(stray.removeprefix("adj_")):
         raise ValueError(
-            f"{roles.name}: the backward {kind} takes {stray!r}, which is neither an argument of the {kind} nor the "
-            f"adjoint of one. {unknown_name(stray, known)}"
+            f"{roles.name}: the backward {kind} takes {stray!r}, but by alias= there is only the one array "
+            f"{kept!r}. Treat it as an inout: take {kept!r} and 'adj_{kept}'."
         )
+    raise ValueError(
+        f"{roles.name}: the backward {kind} takes {stray!r}, which is neither an argument of the {kind} nor the "
+        f"adjoint of one. {unknown_name(stray, known)}"
+    )
 
 
 def shape_rule(roles: Roles, subject: str, rule: ShapeRule) -> ShapeRule:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from warplayers.core import builtins, ir
 from warplayers.core.analysis import cost, filling
-from warplayers.core.analysis.aliases import Aliases
+from warplayers.core.analysis.aliases import Aliases, memories
 from warplayers.core.analysis.indices import Access, Indices
 from warplayers.core.leaves import BUILDS
 from warplayers.core.passes import first_additions, reverse, rotation_vectors
@@ -86,8 +86,7 @@ class Recipe:
             return unit
         indices = self.translation.indices if unit is self.translation.unit else Indices(Aliases(unit))
         gone = {access.instruction for path in self.dropped for access in indices.to(path)}
-        keep = lambda instruction: () if instruction in gone else (instruction,)
-        return unit.rewritten(lambda function: dataclasses.replace(function, body=ir.rewritten(function.body, keep)))
+        return unit.with_instructions(lambda instruction: () if instruction in gone else (instruction,))
 
 
 @functools.cache
@@ -163,13 +162,17 @@ def _primal_slots(variant: KernelVariant, translation: Translation) -> Iterator[
 
 @functools.cache
 def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int, ...], threads: _Threads) -> Recipe:
-    translation, leaves = variant.forward, variant.leaves
-    request = _request(variant, wanted, given, threads)
-    code, indices = _adjoint_of(translation, translation.unit, request), translation.indices
-    logged, added_once = code.logged, first_additions.only_additions(code.unit.kernel)
-    handed, untyped = _handed_to_rules(indices)
-    overwritten, slots = _overwritten_by_rules(indices), []
-    for slot in _primal_slots(variant, translation):
+    translation, request = variant.forward, _request(variant, wanted, given, threads)
+    code = _adjoint_of(translation, translation.unit, request)
+    slots = (*_value_slots(variant, code.logged, threads), *_gradient_slots(variant, code.unit.kernel, wanted))
+    return Recipe(variant, translation, (*slots, *_builds(variant, "read")), True, request)
+
+
+def _value_slots(variant: KernelVariant, logged: frozenset[ir.Path], threads: _Threads) -> Iterator[Slot]:
+    """The kernel's own arguments, as a generated adjoint uses them."""
+    leaves, indices = variant.leaves, variant.forward.indices
+    handed, overwritten = _handed_to_rules(indices).handed, _overwritten_by_rules(indices)
+    for slot in _primal_slots(variant, variant.forward):
         if slot.path in logged:
             # On the CPU one example's worth of scratch serves a worker, but no chunk can have a part of it.
             blank: Use = "scratch" if threads.is_one or threads.for_gpu else "fill"
@@ -180,30 +183,35 @@ def _generated(variant: KernelVariant, wanted: tuple[int, ...], given: tuple[int
             slot = dataclasses.replace(slot, use="update")
         elif leaves[slot.leaf].role == "scratch":
             # Otherwise the adjoint finds what the kernel read there without it.
-            is_read = slot.path in handed or request.trusted or indices.kinds(slot.path) == {"read"}
+            is_read = slot.path in handed or variant.settings.trust_adjoint or indices.kinds(slot.path) == {"read"}
             slot = dataclasses.replace(slot, use="scratch" if is_read else "absent")
-        slots.append(slot)
-    for i, leaf in enumerate(leaves):
+        yield slot
+
+
+def _gradient_slots(variant: KernelVariant, adjoint: ir.Function, wanted: tuple[int, ...]) -> Iterator[Slot]:
+    translation, indices = variant.forward, variant.forward.indices
+    handed, untyped = _handed_to_rules(indices)
+    added_once = first_additions.only_additions(adjoint)
+    for i, leaf in enumerate(variant.leaves):
         if not leaf.is_float or leaf.path[0] not in translation.parameters:
             continue
         is_handed = leaf.path in handed
         is_owned = leaf.is_array and indices.is_owned(leaf.path) and not is_handed
         reach = indices.reach(leaf.path) if leaf.is_array and not is_handed else None
-        slot = Slot(i, leaf.path, "fill", is_gradient=True, is_owned=is_owned, reach=reach)
-        slot = dataclasses.replace(slot, can_be_wide=leaf.path not in untyped)
+        can_be_wide = leaf.path not in untyped
+        slot = Slot(i, leaf.path, "fill", is_gradient=True, is_owned=is_owned, reach=reach, can_be_wide=can_be_wide)
         if leaf.role == "scratch":
-            slots.append(dataclasses.replace(slot, use="scratch"))
+            yield dataclasses.replace(slot, use="scratch")
         elif leaf.is_returned:
             # Undoing a store clears the element's gradient, which matters only if something else touches it.
             is_untouched = indices.kinds(leaf.path) <= {"add"} or indices.is_stored_once(leaf.path)
             is_kept = leaf.role == "output" and is_untouched and not is_handed
             is_summed = slot.can_be_wide and not is_kept and bool(indices.kinds(leaf.path) - {"store", "add"})
-            slots.append(dataclasses.replace(slot, use="read" if is_kept else "update", can_be_wide=is_summed))
+            yield dataclasses.replace(slot, use="read" if is_kept else "update", can_be_wide=is_summed)
         elif i in wanted or is_handed:
             # A hand-written rule needs a gradient to be there, and may do anything with it.
             is_once = leaf.path in added_once and not is_handed and indices.is_read_in_place(leaf.path)
-            slots.append(dataclasses.replace(slot, is_additive=not is_handed, is_added_once=is_once))
-    return Recipe(variant, translation, (*slots, *_builds(variant, "read")), True, request)
+            yield dataclasses.replace(slot, is_additive=not is_handed, is_added_once=is_once)
 
 
 def _request(
@@ -237,36 +245,49 @@ def changed_by_rules(indices: Indices) -> set[ir.Path]:
     return handed & untyped | _overwritten_by_rules(indices)
 
 
-def _handed_to_rules(indices: Indices) -> tuple[set[ir.Path], set[ir.Path]]:
-    """The arrays whose gradients a hand-written rule gets whole, and those that C++ other than ours adds into."""
+class _OtherGradients(NamedTuple):
+    """The arrays whose gradients are reached by code that we have not generated."""
+
+    handed: set[ir.Path]
+    """A hand-written rule gets the gradient whole."""
+    untyped: set[ir.Path]
+    """C++ other than ours adds into it, so it must keep the array's own type."""
+
+
+def _handed_to_rules(indices: Indices) -> _OtherGradients:
     aliases, unit = indices.aliases, indices.unit
     handed, untyped = set(), set()
     for function in (function for function in unit if function.adjoint_rule):
-        rule = unit.functions[function.adjoint_rule]
-        paths = {origin.path for memory in aliases.parameter_memories(function) for origin in aliases.origins(memory)}
-        effect = aliases.effect(rule)
-        touched = [m for m in (*effect.reads, *(effect.changes - effect.adds)) if getattr(m, "is_gradient", False)]
+        paths = {origin.path for origin in aliases.all_origins(aliases.parameter_memories(function))}
+        effect = aliases.effect(unit.functions[function.adjoint_rule])
+        touched = memories(effect.reads | (effect.changes - effect.adds))
         handed |= paths
-        untyped |= paths if touched or function.snippet else set()
+        if function.snippet or any(memory.is_gradient for memory in touched):
+            untyped |= paths
     for access in indices.all:
-        if access.instruction.native is not None and not builtins.of(access.instruction).is_flat:
-            handed |= {access.memory.path} if access.instruction.operation.startswith("volume_") else set()
-            untyped |= {access.memory.path} if access.instruction.operation != "tile_load" else set()
-    return handed, untyped
+        instruction = access.instruction
+        if instruction.native is not None and not builtins.of(instruction).is_flat:
+            if instruction.operation.startswith("volume_"):
+                handed.add(access.memory.path)
+            if instruction.operation != "tile_load":
+                untyped.add(access.memory.path)
+    return _OtherGradients(handed, untyped)
 
 
 def _overwritten_by_rules(indices: Indices) -> set[ir.Path]:
     """The arrays whose values a rule changes, as one that needs room to work in may. It gets copies of them."""
     aliases, unit, found = indices.aliases, indices.unit, set()
     for function in unit:
+        own = list(aliases.parameter_memories(function))
         for rule in (unit.functions[name] for name in function.rules):
-            snippets = [f.snippet for f in unit.reached_from([rule]) if f.snippet and function.snippet]
-            assigned, changed = {name for s in snippets for name in s.assigned}, aliases.effect(rule).changes
-            for own, in_rule in zip(
-                aliases.parameter_memories(function), aliases.parameter_memories(rule), strict=False
-            ):
-                if own.path[0] in assigned if function.snippet else in_rule in changed:
-                    found |= {origin.path for origin in aliases.origins(own)}
+            if function.snippet:
+                snippets = (reached.snippet for reached in unit.reached_from([rule]) if reached.snippet)
+                assigned = {name for snippet in snippets for name in snippet.assigned}
+                changed = [memory for memory in own if memory.path[0] in assigned]
+            else:
+                pairs = zip(own, aliases.parameter_memories(rule), strict=False)
+                changed = [memory for memory, in_rule in pairs if in_rule in aliases.effect(rule).changes]
+            found |= {origin.path for origin in aliases.all_origins(changed)}
     return found
 
 
@@ -299,6 +320,8 @@ def _droppable(indices: Indices, unwanted: set[ir.Path]) -> set[ir.Path]:
     def can_go(access: Access) -> bool:
         return access.kind == "add" and all(other.memory.path in unwanted for other in indices.by(access.instruction))
 
-    while kept := {path for path in unwanted if not all(map(can_go, indices.to(path)))}:
+    while True:
+        kept = {path for path in unwanted if not all(map(can_go, indices.to(path)))}
+        if not kept:
+            return unwanted
         unwanted = unwanted - kept
-    return unwanted

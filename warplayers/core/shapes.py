@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from warplayers._support.arguments import warn
+from warplayers.core import ir
 from warplayers.core.leaves import INT32_MAX, Leaf, Shape
 from warplayers.core.variant import KernelVariant
 
@@ -26,7 +27,7 @@ def launch_shape(variant: KernelVariant, shapes: Mapping[Leaf, Shape], given: Sh
         dim, origin = (), ""
     for kernel in variant.translations:
         axes, is_backward = kernel.unit.thread_axes, kernel is variant.backward
-        seen = dim or (1,) if is_backward else dim
+        seen = (1,) if is_backward and not dim else dim
         if axes and axes != len(seen) and not kernel.has_index_in_block(dim):
             indices = "1 index" if axes == 1 else f"{axes} indices"
             if is_backward:
@@ -76,7 +77,8 @@ def _indexed_by_threads(variant: KernelVariant, leaf: Leaf) -> dict[int, tuple[i
         used = (access.index[axis] for access in indices.to(leaf.path) if axis < len(access.index))
         parts = [index.split for index in used if indices.follows_thread(index)]
         threads = {indices.thread_axis(varying) for varying, _ in parts}
-        if len(threads) == 1 and (thread := threads.pop()) is not None:
+        thread = threads.pop() if len(threads) == 1 else None
+        if thread is not None:
             found[axis] = thread, max(0, *(constant for _, constant in parts))
     return found
 
@@ -95,7 +97,8 @@ def warn_of_default_output(variant: KernelVariant, output: Leaf, shapes: Mapping
 
 
 @functools.cache
-def _filled_along(variant: KernelVariant, output: Leaf) -> list[tuple[int, tuple[tuple[str, ...], int]]]:
+def _filled_along(variant: KernelVariant, output: Leaf) -> list[tuple[int, tuple[ir.Path, int]]]:
+    """Each axis that a loop over another array's length indexes, with that array and its axis."""
     indices = variant.forward.indices
     found = ((axis, indices.length_bounding(at)) for a in indices.to(output.path) for axis, at in enumerate(a.index))
     return list({(axis, length): None for axis, length in found if length is not None})

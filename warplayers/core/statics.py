@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 import warp as wp
 
+from warplayers._support.arrays import is_traced
 from warplayers.core import handles, ir
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.grids.table import HashGrid
@@ -37,7 +37,7 @@ def python_object(op_name: str, name: str, annotation: Any, value: Any) -> Stati
             f"{op_name}: {name!r} is static, but got a grid from wl.hash_grid, which is traced like an array. "
             f"Take {name!r} out of the static= of a kernel_op."
         )
-    if any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(value)):
+    if is_traced(value):
         raise TypeError(
             f"{op_name}: {name!r} is static, but got a traced value. Pass a Python value (under jax.jit, use "
             f"static_argnames), or take {name!r} out of static=."
@@ -81,13 +81,19 @@ def _constant(op_name: str, name: str, annotation: Any, value: Any) -> Any:
             f"{op_name}: {name!r} cannot be static: only numbers, vectors and matrices are. Pass it traced."
         )
     numbers = np.array(value, dtype=object).ravel().tolist()
-    accepted: Any = int | float | np.integer | np.floating if "float" in kind.scalar else int | np.integer
-    accepted = bool | np.bool_ if kind.scalar == "bool" else accepted
+    as_python: type
+    accepted: Any
+    if kind.scalar == "bool":
+        as_python, accepted = bool, bool | np.bool_
+    elif kind.holds_floats:
+        as_python, accepted = float, int | float | np.integer | np.floating
+    else:
+        as_python, accepted = int, int | np.integer
     fits = len(numbers) == np.prod(kind.shape) and all(isinstance(number, accepted) for number in numbers)
     if fits and "int" in kind.scalar:
         limits = np.iinfo(kind.scalar)
         fits = all(limits.min <= number <= limits.max for number in numbers)
     if not fits or (kind.kind == "scalar" and isinstance(value, tuple)):
         raise TypeError(f"{op_name}: the static {name!r} is {value!r}, which is no {kind}. Pass one that is.")
-    numbers = list(map(float if "float" in kind.scalar else bool if kind.scalar == "bool" else int, numbers))
+    numbers = list(map(as_python, numbers))
     return numbers[0] if kind.kind == "scalar" else annotation(*numbers)

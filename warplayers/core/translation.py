@@ -149,7 +149,7 @@ class Translation:
     @functools.cached_property
     def _counts_threads(self) -> bool:
         # Every thread of a block makes each atomic, and a snippet may ask which thread it is.
-        steps = [instruction for function in self.unit for instruction in function.instructions]
+        steps = self.unit.instructions
         has_atomics = any(
             step.operation.startswith("atomic_") and not step.place.root.type.is_local_array for step in steps
         )

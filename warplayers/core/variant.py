@@ -11,7 +11,7 @@ from warplayers.core import ir
 from warplayers.core.analysis import queries
 from warplayers.core.build_options import BuildOptions
 from warplayers.core.frontend import types as warp_types
-from warplayers.core.leaves import BUILDS, Shape, leaves_of
+from warplayers.core.leaves import BUILDS, Shape, is_named_in, leaves_of
 from warplayers.core.options import Roles, ShapeRule
 from warplayers.core.passes import reverse
 from warplayers.core.statics import Static
@@ -39,16 +39,15 @@ class Variant:
     def __init__(self, roles: Roles, types: Mapping[str, Any], statics: Sequence[Static]) -> None:
         self.name, self.roles, self.types, self.statics = roles.name, roles, dict(types), statics
         self.handles = tuple(static for static in statics if static.is_handle)
-        found = (leaves_of(self.name, name, kind, roles.of(name), set(roles.nondiff)) for name, kind in types.items())
+        found = (leaves_of(self.name, name, kind, roles.of(name), roles.nondiff) for name, kind in types.items())
         ids = {handle.path for handle in self.handles}
         self.leaves = tuple(leaf for leaves in found for leaf in leaves if leaf.path not in ids)
         self.leaves += (BUILDS,) if self.handles else ()
-        for name in roles.nondiff:
-            if "." in name and not any(f"{leaf.name}.".startswith(f"{name}.") for leaf in self.leaves):
-                raise ValueError(f"{self.name}: nondiff= names {name!r}, which is no field. Check its spelling.")
-        for name in roles.uninitialized:
-            if not any(leaf.path[: name.count(".") + 1] == tuple(name.split(".")) for leaf in self.leaves):
-                raise ValueError(f"{self.name}: uninitialized= names {name!r}, which is no field. Check its spelling.")
+        fields = [name for name in roles.nondiff if "." in name]
+        for option, names in (("nondiff", fields), ("uninitialized", roles.uninitialized)):
+            for name in names:
+                if not any(is_named_in(leaf.path, [name]) for leaf in self.leaves):
+                    raise ValueError(f"{self.name}: {option}= names {name!r}, which is no field. Check its spelling.")
         self.inputs = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_given)
         self.results = tuple(i for i, leaf in enumerate(self.leaves) if leaf.is_returned)
 
@@ -97,7 +96,7 @@ class FunctionVariant(Variant):
                 )
 
 
-def check_adjoints(variant: Variant, taken: Any, differentiated: Sequence[int]) -> None:
+def check_adjoints(variant: Variant, taken: Collection[str], differentiated: Sequence[int]) -> None:
     """`taken` has the names of the parameters of a hand-written `backward`."""
     for leaf in (variant.leaves[i] for i in differentiated):
         can_have_one = len(leaf.path) == 1 or leaf.is_array
@@ -146,7 +145,14 @@ class KernelVariant(Variant):
         for translation in self.translations:
             self._check_handle_types(translation)
 
-    def _translation(self, kernel: wp.Kernel, options: BuildOptions, types: Any, same: Any, inputs: Any) -> Translation:
+    def _translation(
+        self,
+        kernel: wp.Kernel,
+        options: BuildOptions,
+        types: Mapping[str, Any],
+        same: Mapping[str, str],
+        inputs: Collection[ir.Path],
+    ) -> Translation:
         settings, names = self.settings, warp_types.parameter_types(kernel)
         statics = [static for static in self.statics if static.name in names]
         return Translation(

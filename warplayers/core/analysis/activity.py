@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeAlias
 
 from warplayers.core import builtins, ir
+from warplayers.core.analysis import graphs
 from warplayers.core.analysis.aliases import Aliases, Memory, Storage, Storages
 
 _Vertex: TypeAlias = Storage | int
@@ -53,22 +54,24 @@ class Flow:
         return frozenset({call.results[vertex]}) if isinstance(vertex, int) else self.aliases.passed(call, vertex)
 
     def downstream(self, function: ir.Function, starts: Iterable[_Vertex]) -> set:
-        return _reached(starts, self._graph(function)[0])
+        return graphs.reached(starts, self._graph(function)[0])
 
     def upstream(self, function: ir.Function, ends: Iterable[_Vertex]) -> set:
-        return _reached(ends, self._graph(function)[1])
+        return graphs.reached(ends, self._graph(function)[1])
 
     def _make_graph(self, function: ir.Function) -> tuple[_Edges, _Edges]:
-        heads: _Edges = collections.defaultdict(list)
-        tails: _Edges = collections.defaultdict(list)
+        successors: _Edges = collections.defaultdict(list)
+        predecessors: _Edges = collections.defaultdict(list)
         for node in ir.nodes(function.body):
             for sources, targets in self._flows(node):
                 targets = [target for target in targets if isinstance(target, int) or can_vary(target)]
-                for source in filter(can_vary, sources) if targets else ():
-                    heads[source] += targets
+                if not targets:
+                    continue
+                for source in filter(can_vary, sources):
+                    successors[source] += targets
                     for target in targets:
-                        tails[target].append(source)
-        return heads, tails
+                        predecessors[target].append(source)
+        return successors, predecessors
 
     def _flows(self, node: ir.Node) -> Iterator[tuple[Iterable[Storage], Iterable[_Vertex]]]:
         if isinstance(node, ir.Jump):
@@ -107,10 +110,15 @@ class Activity:
         self._varied: dict[str, set] = {}
         self._active: dict[str, set] = {}
         # A rule is not among the callees of its function, and it may call that function. So this may take two rounds.
-        count = -1
-        while count != (count := sum(map(len, (*self._starts.values(), *self._ends.values())))):
+        has_grown = True
+        while has_grown:
+            before = self._count_seeds()
             for function in reversed(flow.aliases.callees_first):
                 self._settle(function)
+            has_grown = self._count_seeds() > before
+
+    def _count_seeds(self) -> int:
+        return sum(map(len, (*self._starts.values(), *self._ends.values())))
 
     def varied(self, function: ir.Function, storages: Iterable[Storage]) -> Storages:
         return frozenset(self._varied[function.name].intersection(storages))
@@ -136,18 +144,10 @@ class Activity:
             self._ends[name].update(flow.exits(functions[name]))
         for call in (instruction for instruction in function.instructions if instruction.operation == "call"):
             callee = functions[call.callee]
-            self._starts[callee.name].update(filter(self._meets(call, varied), flow.entries(callee)))
+            self._starts[callee.name].update(filter(self._is_among(call, varied), flow.entries(callee)))
             if not callee.adjoint_rule:
-                self._ends[callee.name].update(filter(self._meets(call, useful), flow.exits(callee)))
+                self._ends[callee.name].update(filter(self._is_among(call, useful), flow.exits(callee)))
 
-    def _meets(self, call: ir.Instruction, found: set) -> Callable[[_Vertex], bool]:
+    def _is_among(self, call: ir.Instruction, found: set) -> Callable[[_Vertex], bool]:
+        """Tests whether a callee's entry or exit is, to the caller, one of `found`."""
         return lambda vertex: not found.isdisjoint(self.flow.outside(call, vertex))
-
-
-def _reached(starts: Iterable[_Vertex], edges: _Edges) -> set:
-    found, pending = set(), list(starts)
-    while pending:
-        if (vertex := pending.pop()) not in found:
-            found.add(vertex)
-            pending += edges.get(vertex, ())
-    return found

@@ -34,7 +34,7 @@ def _is_struct_of_arrays(variable: ir.Variable) -> bool:
 
 
 def _changed_by(step: ir.Instruction) -> list[ir.Variable]:
-    """Or what it may change. An element of an array is no part of the struct that holds the array."""
+    """The variables that it may change. An element of an array is no part of the struct that holds the array."""
     changed = list(step.results)
     for operand in step.operands:
         if isinstance(operand, ir.Place) and step.operation != "load" and not operand.indices:

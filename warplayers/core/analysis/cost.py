@@ -66,9 +66,10 @@ def frame_bytes(unit: ir.Unit, root: ir.Function, parts: int, block_dim: int = 1
     """
 
     def size(variable: ir.Variable) -> int:
-        in_registers = "register" in (variable.type.storage, variable.type.element and variable.type.element.storage)
+        kind = variable.type
+        in_registers = kind.storage == "register" or (kind.element is not None and kind.element.storage == "register")
         # The threads of a block share out a tile in registers.
-        return variable.type.size(parts) // (block_dim if in_registers else 1)
+        return kind.size(parts) // (block_dim if in_registers else 1)
 
     @functools.cache
     def of_function(function: ir.Function) -> tuple[int, int]:

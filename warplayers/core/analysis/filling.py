@@ -25,7 +25,9 @@ def fills(indices: Indices, path: ir.Path) -> bool:
             return "stored"
         if isinstance(node, ir.Branch):
             outcomes = {of_block(node.body), of_block(node.otherwise)}
-            return "unknown" if "unknown" in outcomes else "untouched" if "untouched" in outcomes else "stored"
+            if "unknown" in outcomes:
+                return "unknown"
+            return "stored" if outcomes == {"stored"} else "untouched"
         if isinstance(node, ir.Scope):
             return of_block(node.body)
         is_touched = not sites.isdisjoint(ir.instructions((node,)))

@@ -13,9 +13,11 @@ from typing import TypeAlias
 
 from warplayers.core import ir
 from warplayers.core.analysis import polynomials
+from warplayers.core.analysis.accesses import Access, Kind
 from warplayers.core.analysis.aliases import Aliases, Memory
 from warplayers.core.analysis.polynomials import LARGEST, ONE, Comparison, Polynomial, Symbol
-from warplayers.core.analysis.symbolic import Access, Array, Kind, Run
+from warplayers.core.analysis.symbolic import Run
+from warplayers.core.analysis.symbolic_values import Array
 
 __all__ = ["Access", "Indices", "Subscript"]
 
@@ -33,9 +35,10 @@ class Indices:
     def __init__(self, aliases: Aliases) -> None:
         self.aliases, self.unit = aliases, aliases.unit
         self._run = run = Run(aliases)
+        self._values = run.values
         self.all: Sequence[Access] = run.accesses
         self.positions = run.positions
-        self.threads = run.threads[: max(self.unit.thread_axes, 1)]
+        self.threads = run.values.threads[: max(self.unit.thread_axes, 1)]
         """Threads that do not ask for their index all do the same, and differ along one axis."""
         self._by_memory: dict[Memory, list[Access]] = collections.defaultdict(list)
         self._by_instruction: dict[ir.Instruction, list[Access]] = collections.defaultdict(list)
@@ -62,7 +65,7 @@ class Indices:
 
     def thread_axis(self, index: Polynomial) -> int | None:
         """Which of the thread's indices it is, if it is one."""
-        return next((axis for axis, symbol in enumerate(self._run.threads) if index == Polynomial.of(symbol)), None)
+        return next((axis for axis, symbol in enumerate(self._values.threads) if index == Polynomial.of(symbol)), None)
 
     def follows_thread(self, index: Polynomial) -> bool:
         """Whether it is worked out from one of the thread's indices by sums and products."""
@@ -82,7 +85,7 @@ class Indices:
     @functools.cached_property
     def _axes(self) -> dict[Polynomial, tuple[ir.Path, int]]:
         arguments = self.aliases.arguments.items()
-        return {n: (path, axis) for path, memory in arguments for axis, n in enumerate(self._run.lengths[memory])}
+        return {n: (path, axis) for path, memory in arguments for axis, n in enumerate(self._values.lengths[memory])}
 
     # Whether an index is in range.
 
@@ -125,7 +128,7 @@ class Indices:
                 return True
             if view.memory is None or not view.is_exact:
                 return False
-            lengths = self._run.lengths[view.memory]
+            lengths = self._values.lengths[view.memory]
             # A view that starts out of range is empty, so its start counts too.
             return all(
                 _is_below(at, lengths[number]) or (view.memory, number, at) in trusted
@@ -145,16 +148,19 @@ class Indices:
             return any(_may_meet(first, second, self._in_another_thread(index, side)) for side in (-1, 1))
 
         axes = self.threads if axes is None else axes
-        return any(all(map(may_meet, self._names_of(axis))) for axis in axes if axis not in pinned)
+        return any(all(map(may_meet, self._permutations_of(axis))) for axis in axes if axis not in pinned)
 
-    def _names_of(self, axis: Symbol) -> list[Symbol]:
-        """The thread's index, and its permutations. Threads that differ along the axis differ in each of them."""
-        return [axis, *(symbol for (permuted, _), symbol in self._run.permutations.items() if permuted is axis)]
+    def _permutations_of(self, axis: Symbol) -> list[Symbol]:
+        """The thread's index itself comes first. Threads that differ along the axis differ in each of them."""
+        return [axis, *(symbol for (permuted, _), symbol in self._values.permutations.items() if permuted is axis)]
 
     def _lies_along(self, accesses: Sequence[Access], axis: Symbol) -> bool:
-        """Whether all have one and the same name of the thread's index on one of the array's axes."""
-        names = itertools.product(map(Polynomial.of, self._names_of(axis)), range(4))
-        return any(all(access.index[number : number + 1] == (own,) for access in accesses) for own, number in names)
+        """Whether on some axis of the array all use the thread's index, or the same permutation of it."""
+        return any(
+            all(number < len(access.index) and access.index[number] == own for access in accesses)
+            for own in map(Polynomial.of, self._permutations_of(axis))
+            for number in range(4)
+        )
 
     def carriers(self, earlier: Access, later: Access) -> Iterator[ir.Label | None]:
         """The loops across whose trips the two may meet in one thread. None stands for meeting within a trip."""
@@ -200,7 +206,7 @@ class Indices:
 
     def is_touched_in_place(self, memory: Memory | ir.Path) -> bool:
         """Whether the array is used, and each thread uses only the element at its own index."""
-        accesses, own = self.to(memory), tuple(map(Polynomial.of, self._run.threads[: self.unit.thread_axes]))
+        accesses, own = self.to(memory), tuple(map(Polynomial.of, self._values.threads[: self.unit.thread_axes]))
         # On CUDA a whole block of a tile kernel has the same index.
         return not self.unit.uses_tiles and bool(accesses) and all(a.is_element and a.index == own for a in accesses)
 
@@ -225,32 +231,40 @@ class Indices:
         """
         lengths = dim if self.unit.thread_axes else (math.prod(dim),)
         total = 0
-        for access, axes in self._unspread(memory):
+        for access, axes in self._shared_axes(memory):
             pinned = {axis for axis, _ in access.position.pinned}
             count = math.prod(n for axis, n in zip(self.threads, lengths, strict=False) if axis in axes - pinned)
             varying = {symbol for index in access.index for symbol in index.symbols if not symbol.is_uniform}
             is_from_data = not access.is_element or any(not s.counts for s in varying.difference(self.threads))
-            total += -(-count // spread_over) if is_from_data else count
+            total += _divided_up(count, spread_over) if is_from_data else count
         return min(total, math.prod(dim))
 
     @functools.cache  # noqa: B019
-    def _unspread(self, memory: Memory | ir.Path) -> list[tuple[Access, set[Symbol]]]:
+    def _shared_axes(self, memory: Memory | ir.Path) -> list[tuple[Access, set[Symbol]]]:
         """Each access, with the axes along which threads may share its element."""
-        return [(access, set(self.threads) - self._spread(access)) for access in _distinct(self.to(memory))]
+        return [(access, set(self.threads) - self._distinguished_axes(access)) for access in _distinct(self.to(memory))]
 
-    def _spread(self, access: Access) -> set[Symbol]:
+    def _distinguished_axes(self, access: Access) -> set[Symbol]:
+        """The axes along which threads reach different elements, by a proof or by a good guess."""
         found = {axis for axis in self.threads if not self.may_cross_threads(access, access, [axis])}
-        # The prover knows no bound for `j` in `i * width + j`, but that is how a grid is laid out flat.
         for index in access.index:
-            # Nor does it know that `j - 1` is never negative. At worst one thread wraps around to another's element.
+            # The prover cannot show that `j - 1` is never negative, but at worst one thread wraps around.
             found.update(axis for axis in self.threads if (index - Polynomial.of(axis)).constant is not None)
-            strides = {factors: c for factors, c in index.terms if not all(symbol.is_uniform for symbol in factors)}
-            axes = [[symbol for symbol in factors if not symbol.is_uniform] for factors in strides]
-            is_flat = all(len(own) == 1 and own[0] in self.threads for own in axes)
-            steps = {(abs(c), tuple(s for s in factors if s.is_uniform)) for factors, c in strides.items()}
-            if is_flat and len(steps) == len(axes) > 1:
-                found.update(own[0] for own in axes)
+            found.update(self._flattened_axes(index))
         return found
+
+    def _flattened_axes(self, index: Polynomial) -> list[Symbol]:
+        """`i` and `j` of `i * width + j`. The prover has no bound for `j`, but that is how a grid lies flat."""
+        axes, strides = [], set()
+        for factors, coefficient in index.terms:
+            varying = [symbol for symbol in factors if not symbol.is_uniform]
+            if not varying:
+                continue
+            if len(varying) > 1 or varying[0] not in self.threads:
+                return []
+            axes.append(varying[0])
+            strides.add((abs(coefficient), tuple(symbol for symbol in factors if symbol.is_uniform)))
+        return axes if len(strides) == len(axes) > 1 else []
 
     def most_visits(
         self, instruction: ir.Instruction, dim: Sequence[int], shapes: Mapping[ir.Path, Sequence[int]]
@@ -258,17 +272,22 @@ class Indices:
         """How often one thread can run an instruction of the kernel's own, if shapes decide that."""
         known = {axis: (0, max(length - 1, 0)) for axis, length in zip(self.threads, dim, strict=False)}
         for path, memory in self.aliases.arguments.items():
-            for length, size in zip(self._run.lengths[memory], shapes.get(path, ()), strict=False):
+            for length, size in zip(self._values.lengths[memory], shapes.get(path, ()), strict=False):
                 known |= dict.fromkeys(length.symbols, (size, size))
         count = 1
         for loop in self._run.loops_around.get(instruction, ()):
             if loop not in self._run.spans:
                 return None
             span, step = self._run.spans[loop]
-            if (most := span.interval(known)[1]) > LARGEST // 2:
+            _, most = span.interval(known)
+            if most > LARGEST // 2:
                 return None
-            count *= -(-max(most, 0) // step)
+            count *= _divided_up(max(most, 0), step)
         return count
+
+
+def _divided_up(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor
 
 
 def _is_below(index: Polynomial, length: Polynomial) -> bool:
@@ -289,4 +308,5 @@ def _exclude_each_other(first: Access, second: Access) -> bool:
 
 
 def _distinct(accesses: Iterable[Access]) -> list[Access]:
+    """One of each group that `may_cross_threads` cannot tell apart."""
     return list({(a.index, a.position.positive, a.position.pinned): a for a in accesses}.values())

@@ -21,25 +21,22 @@ def first_nonlinear(flow: Flow, inputs: Collection[ir.Path]) -> ir.Instruction |
         def is_varied(operand: ir.Operand) -> bool:
             if isinstance(operand, ir.Place):
                 return operand.type.holds_floats and not varied.isdisjoint(aliases.at(operand))
-            return isinstance(operand, ir.Variable) and not varied.isdisjoint(
-                {*aliases.viewed(operand), *aliases.of(operand)}
-            )
+            if isinstance(operand, ir.Variable):
+                return not varied.isdisjoint({*aliases.viewed(operand), *aliases.of(operand)})
+            return False
 
         for instruction in function.instructions:
             if varied.isdisjoint(aliases.effect(instruction).reads) or builtins.of(instruction).is_output:
                 continue
             callee = flow.unit.callee(instruction)
-            if callee is not None and callee.snippet is None:
-                inner = frozenset(
-                    e for e in flow.entries(callee) if not varied.isdisjoint(flow.outside(instruction, e))
-                )
-                if found := within(callee, inner):
-                    return found
-            elif (
-                builtins.linear_group(instruction, [k for k, x in enumerate(instruction.operands) if is_varied(x)])
-                is None
-            ):
-                return instruction
+            if callee is None or callee.snippet is not None:
+                positions = [position for position, operand in enumerate(instruction.operands) if is_varied(operand)]
+                if builtins.linear_group(instruction, positions) is None:
+                    return instruction
+                continue
+            inner = (entry for entry in flow.entries(callee) if not varied.isdisjoint(flow.outside(instruction, entry)))
+            if found := within(callee, frozenset(inner)):
+                return found
         return None
 
     return within(flow.unit.kernel, flow.sources(inputs))

@@ -34,6 +34,7 @@ class Symbol:
 @dataclasses.dataclass(frozen=True)
 class Polynomial:
     terms: frozenset[tuple[tuple[Symbol, ...], int]]
+    """Each term's symbols, which are multiplied, and its coefficient."""
 
     @staticmethod
     def of(value: "int | Symbol") -> "Polynomial":
@@ -78,8 +79,14 @@ class Polynomial:
         if any(factors.count(last) > 1 for factors, _ in self.terms):
             return False
         rest = _collected(term for term in self.terms if last not in term[0])
-        slope = _collected((tuple(s for s in f if s is not last), c) for f, c in self.terms if last in f)
-        for bound, sign in ((ONE if last in positive else last.lowest, slope), (last.highest, ZERO - slope)):
+        slope = _collected(
+            (tuple(symbol for symbol in factors if symbol is not last), coefficient)
+            for factors, coefficient in self.terms
+            if last in factors
+        )
+        # It is `rest + slope * last`: least at the lowest `last` if it rises, and at the highest if it falls.
+        lowest = ONE if last in positive else last.lowest
+        for bound, sign in ((lowest, slope), (last.highest, ZERO - slope)):
             if bound is not None and sign.is_never_negative(positive):
                 return (rest + slope * bound).is_never_negative(positive)
         return False
@@ -124,6 +131,7 @@ def _collected(terms: Iterable[tuple[tuple[Symbol, ...], int]]) -> Polynomial:
 
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 _LAST = 1 << 60
+"""Above the number of any symbol of the kernel's. The symbols that a comparison makes up are numbered from here."""
 
 Index: TypeAlias = tuple[Polynomial, ...]
 """One for each axis of an array, from the first on, as far as they are known."""
@@ -159,8 +167,8 @@ class Comparison:
 
     def _find_apart(self, there: Polynomial, here: Polynomial, offset: int, positive: frozenset[Symbol]) -> bool:
         # How far a symbol has moved tells x[j] from an earlier x[j]. Only its bounds tell it from x[0].
-        places = (there.substituted(value) for value in (self._there, self._anywhere))
-        differences = (place - here + Polynomial.of(offset) for place in places)
+        indices = (there.substituted(value) for value in (self._there, self._anywhere))
+        differences = (index - here + Polynomial.of(offset) for index in indices)
         return any(-1 in (_sign(gap, positive), _sign(ZERO - gap, positive)) for gap in differences)
 
     def _symbol_there(self, symbol: Symbol) -> Polynomial:
@@ -190,4 +198,6 @@ def in_an_earlier_trip(loop: ir.Label) -> Comparison:
 
 def _sign(value: Polynomial, positive: frozenset[Symbol]) -> int:
     """1 if it is never negative, -1 if it always is, and otherwise 0."""
-    return 1 if value.is_never_negative(positive) else -(ZERO - value - ONE).is_never_negative(positive)
+    if value.is_never_negative(positive):
+        return 1
+    return -1 if (ZERO - value - ONE).is_never_negative(positive) else 0

@@ -4,13 +4,14 @@ import collections
 from collections.abc import Iterator
 
 from warplayers.core import ir
-from warplayers.core.analysis.aliases import Aliases, Memory
+from warplayers.core.analysis.points_to import PointsTo
+from warplayers.core.analysis.storage import Memory
 
 _TYPES = {"mesh_": "Mesh", "volume_": "Volume", "hash_grid_": "HashGrid", "bvh_": "Bvh"}
 
 
-class _Ids(Aliases):
-    """Follows an id as `Aliases` follows an array: its memory is the object that it stands for."""
+class _Ids(PointsTo):
+    """Follows an id as `PointsTo` follows an array: its memory is the object that it stands for."""
 
     def holds_memory(self, kind: ir.Type) -> bool:
         return any(_is_id(leaf) for _, leaf in kind.leaves())
@@ -33,13 +34,13 @@ def by_argument(unit: ir.Unit) -> dict[ir.Path, dict[str, ir.Location]]:
     """For each id, the names of Warp's classes that it may be taken for, each with a query that would."""
     ids = _Ids(unit)
     found: dict[ir.Path, dict[str, ir.Location]] = collections.defaultdict(dict)
-    for step in (step for function in unit for step in function.instructions):
+    for step in unit.instructions:
         # What a tile operation applies may get any of its operands.
         names = (operand for operand in step.operands if isinstance(operand, ir.FunctionName) and not operand.builtin)
         applied = unit.reached_from(unit.functions[function.name] for function in names)
         held = ids.of(*(step.inputs if applied else step.inputs[:1]))
         for query in (step, *(inner for function in applied for inner in function.instructions)):
             if (kind := queried_type(query.operation)) and _is_id(query.inputs[0].type):
-                for origin in (origin for memory in held for origin in ids.origins(memory)):
+                for origin in ids.all_origins(held):
                     found[origin.path][kind] = query.location
     return found

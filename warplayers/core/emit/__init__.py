@@ -55,10 +55,15 @@ def source(code: ir.Unit | Vectorised, entry: Entry, numbers: Numbers, macros: M
     return "\n".join(parts)
 
 
+def _builtin_of(instruction: ir.Instruction) -> str:
+    """For a built-in's reverse rule, that built-in."""
+    return instruction.callee if instruction.native and instruction.callee else instruction.operation
+
+
 def _calls_the_library(needed: Sequence[ir.Function]) -> bool:
-    """Whether it may. Most kernels are spared the time that the header takes to compile."""
+    """Whether it may call a function such as `sin`. Other kernels are spared the header's compile time."""
     steps = (instruction for function in needed for instruction in function.instructions)
-    names = {step.callee if step.native and step.callee else step.operation for step in steps}
+    names = {_builtin_of(step) for step in steps}
     return "mod" in names or any((builtins.named(name).cost or 0) >= builtins.LIBRARY_CALL for name in names)
 
 
@@ -67,7 +72,7 @@ def _rule_headers(needed: Sequence[ir.Function], numbers: Numbers) -> list[str]:
     found = set()
     for step in (instruction for function in needed for instruction in function.instructions):
         applied = (operand.builtin for operand in step.operands if isinstance(operand, ir.FunctionName))
-        for name in (step.callee if step.native and step.callee else step.operation, *applied):
+        for name in (_builtin_of(step), *applied):
             row = builtins.named(name)
             is_ours = name in ("axis_and_angle", "without_tiny_angle")
             if numbers.depth or is_ours or (step.operation == "adjoint" and row.adjoint.startswith("wp::")):
@@ -84,8 +89,10 @@ def _dual_declarations(needed: Sequence[ir.Function], kinds: Sequence[ir.Type], 
     """Each dual type costs compile time, so only those in use are declared."""
     scalars = {leaf.scalar for kind in kinds for _, leaf in kind.leaves() if "float" in leaf.scalar}
     # Warp computes some functions of half floats in float32, and `pull_back` takes one more level of duals.
-    scalars |= {"float32"} if scalars & {"float16", "bfloat16"} else set()
-    depths = range(1, numbers.depth + 1 + bool(_rule_headers(needed, numbers)))
+    if scalars & {"float16", "bfloat16"}:
+        scalars.add("float32")
+    deepest = numbers.depth + 1 if _rule_headers(needed, numbers) else numbers.depth
+    depths = range(1, deepest + 1)
     return [
         f"WL_DECLARE_DUAL({Numbers(depth).scalar(ir.scalar(name))})" for depth in depths for name in sorted(scalars)
     ]

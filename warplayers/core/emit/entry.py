@@ -31,8 +31,9 @@ class Binding:
     is_wide: bool = False
     """Its floats are summed in float64."""
     use: str = ""
-    """Its slot's, as is the next."""
+    """As in `recipes.Slot`."""
     is_uninitialized: bool = False
+    """As in `recipes.Slot`."""
     is_crowded: bool = False
     """The lanes of a warp sum their shares before they add into it."""
     interleaved: int = 1
@@ -145,8 +146,8 @@ class _Example(Bound):
     def __init__(self, unit: ir.Unit, entry: Entry, numbers: Numbers) -> None:
         super().__init__(unit, entry, numbers)
         parameters = unit.kernel.parameters
-        count = (len(parameters) - entry.has_log) // 2 if entry.is_adjoint else len(parameters)
-        self.parameters = parameters[:count]
+        # An adjoint takes the kernel's parameters, as many adjoints, and perhaps the log.
+        self.parameters = parameters[: len(parameters) // 2] if entry.is_adjoint else parameters
         self.positions = {parameter.name: position for position, parameter in enumerate(self.parameters)}
         self.setup, self.after_thread, self.finish = list[str](), list[str](), list[str]()
         for position, parameter in enumerate(self.parameters):

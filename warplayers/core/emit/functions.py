@@ -21,12 +21,12 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def definitions(functions: Sequence[ir.Function], roots: Collection[str], numbers: Numbers) -> list[str]:
     """`functions` has each after those that it calls. The `roots` take the thread and its fault first."""
-    takers = set(roots)
+    fault_takers = set(roots)
     for function in functions:
         can_fault = any(step.guards or step.operation == "faulted" for step in function.instructions)
-        if can_fault or not takers.isdisjoint(function.callees):
-            takers.add(function.name)
-    return [_Definition(function, function.name in roots, takers, numbers).text() for function in functions]
+        if can_fault or not fault_takers.isdisjoint(function.callees):
+            fault_takers.add(function.name)
+    return [_Definition(function, function.name in roots, fault_takers, numbers).text() for function in functions]
 
 
 def names_of(function: ir.Function) -> dict[ir.Variable, str]:
@@ -38,10 +38,10 @@ def names_of(function: ir.Function) -> dict[ir.Variable, str]:
 
 
 class _Definition:
-    def __init__(self, function: ir.Function, is_root: bool, takers: Collection[str], numbers: Numbers) -> None:
-        self.function, self.is_root, self.takers, self.numbers = function, is_root, takers, numbers
+    def __init__(self, function: ir.Function, is_root: bool, fault_takers: Collection[str], numbers: Numbers) -> None:
+        self.function, self.is_root, self.fault_takers, self.numbers = function, is_root, fault_takers, numbers
         self.names = names_of(function)
-        self.statements = Statements(numbers, self.names.__getitem__, takers)
+        self.statements = Statements(numbers, self.names.__getitem__, fault_takers)
         self.borrowed = borrowed(function)
         self.names |= {variable: self.statements.place(place) for variable, place in self.borrowed.items()}
         self.saved_tiles = {
@@ -53,7 +53,7 @@ class _Definition:
     def text(self) -> str:
         function, spell = self.function, self.numbers.type
         parameters = ["wl::Thread thread"] if self.is_root else []
-        parameters += ["wl::Fault& fault"] if function.name in self.takers else []
+        parameters += ["wl::Fault& fault"] if function.name in self.fault_takers else []
         parameters += map(self.parameter, function.parameters)
         if len(function.returns) > 1:
             parameters += [f"{spell(kind)}& result{number}" for number, kind in enumerate(function.returns)]
@@ -90,15 +90,13 @@ class _Definition:
         if variable.constant is not None:
             return f"const {spelled} {name} = {self.numbers.literal(kind, variable.constant)};"
         if kind.kind == "tile":
-            return f"{spelled} {name} = {kind.initializers[self.function.is_adjoint]};"
+            plain, with_gradient = kind.initializers
+            return f"{spelled} {name} = {with_gradient if self.function.is_adjoint else plain};"
         if kind.kind == "copies":
             tile = self.saved_tiles.get(variable)
-            is_tile = tile is not None and tile.type.kind == "tile"
-            return (
-                f"wl::Copies<decltype({self.names[tile]}), {kind.shape[0]}> {name};"
-                if tile and is_tile
-                else f"{spelled} {name};"
-            )
+            if tile is not None and tile.type.kind == "tile":
+                return f"wl::Copies<decltype({self.names[tile]}), {kind.shape[0]}> {name};"
+            return f"{spelled} {name};"
         if kind.is_local_array and not is_zeroed:
             return f"{spelled} {name} {{ wp::no_init_t {{}} }};"
         if self.function.is_adjoint and kind.is_number and kind.holds_floats:
@@ -115,7 +113,9 @@ class _Definition:
                 yield from self.jump(node)
             elif isinstance(node, ir.Branch):
                 yield from (f"if ({self.names[node.condition]}) {{", *indented(self.block(node.body)))
-                yield from ("} else {", *indented(self.block(node.otherwise)), "}") if node.otherwise else ("}",)
+                if node.otherwise:
+                    yield from ("} else {", *indented(self.block(node.otherwise)))
+                yield "}"
             else:
                 yield from self.labelled(node)
 

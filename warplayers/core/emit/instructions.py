@@ -10,10 +10,10 @@ _COMPONENT = {(1, 1): "component_ref", (2, 1): "row_ref", (2, 2): "element_ref"}
 
 
 class Statements:
-    """`name` spells a variable. The functions in `takers` take the thread's fault first."""
+    """`name` spells a variable. The functions in `fault_takers` take the thread's `fault` first."""
 
-    def __init__(self, numbers: Numbers, name: Callable[[ir.Variable], str], takers: Collection[str]) -> None:
-        self.numbers, self.name, self.takers = numbers, name, takers
+    def __init__(self, numbers: Numbers, name: Callable[[ir.Variable], str], fault_takers: Collection[str]) -> None:
+        self.numbers, self.name, self.fault_takers = numbers, name, fault_takers
 
     def of(self, instruction: ir.Instruction) -> str:
         code = self._unguarded(instruction)
@@ -65,7 +65,9 @@ class Statements:
 
     def _skipped(self, result: ir.Variable, is_silent: bool) -> Iterator[str]:
         yield f"wl::clear({self.name(result)});"
-        for fields, leaf in result.type.leaves() if is_silent else ():
+        if not is_silent:
+            return
+        for fields, leaf in result.type.leaves():
             if leaf.is_number and leaf.holds_floats:
                 yield f"wl::fill_with_nan<{self.numbers.scalar(leaf)}>({self.place(ir.Place(result).fields(fields))});"
 
@@ -82,6 +84,7 @@ class Statements:
             return self._atomic(instruction)
         if operation in ("accumulate", "deduct", "move_gradient"):
             return self._gradient_transfer(instruction)
+        # Each of the IR's remaining operations has a method of its name.
         return getattr(self, f"_{operation}")(instruction)
 
     def _assigned(self, instruction: ir.Instruction, expression: str) -> str:
@@ -93,11 +96,11 @@ class Statements:
 
     def _called(self, instruction: ir.Instruction, function: str, arguments: list[str]) -> str:
         """C++ is handed several results to fill in."""
-        several = [self.name(result) for result in instruction.results if len(instruction.results) > 1]
+        several = list(map(self.name, instruction.results)) if len(instruction.results) > 1 else []
         return self._assigned(instruction, f"{function}({', '.join(arguments + several)})")
 
     def _call(self, call: ir.Instruction) -> str:
-        fault = ["fault"] if call.callee in self.takers else []
+        fault = ["fault"] if call.callee in self.fault_takers else []
         return self._called(call, call.callee, fault + [self.operand(operand) for operand in call.operands])
 
     def _native(self, instruction: ir.Instruction, native: ir.Native) -> str:
@@ -196,11 +199,10 @@ class Statements:
         return f"{self.name(place.root)}.flags" if place.indices else "0"
 
     def _added(self, target: ir.Place, value: str, *, is_deducted: bool = False) -> str:
-        kind = target.type
+        kind, value = target.type, f"wl::negated({value})" if is_deducted else value
         if (target.indices and kind.is_number) or not kind.holds_floats:
-            value = f"wl::negated({value})" if is_deducted else value
             return f"wl::add_at<{plain_scalar(kind)}>({self.flags(target)}, &{self.place(target)}, {value});"
-        return f"wl::add_to({self.place(target)}, {f'wl::negated({value})' if is_deducted else value});"
+        return f"wl::add_to({self.place(target)}, {value});"
 
     def _gradient_transfer(self, instruction: ir.Instruction) -> str:
         target, source = instruction.operands
@@ -211,7 +213,7 @@ class Statements:
             return f"{first}.grad_add({second}); {second}.grad_zero();" if is_moved else f"{first} += {second};"
         lines = []
         for fields, leaf in target.type.leaves():
-            if leaf.has_adjoint or (leaf.is_local_array and leaf.holds_floats):
+            if leaf.has_adjoint or leaf.is_local_float_array:
                 part = source.fields(fields)
                 value = self.place(part)
                 if is_moved or part.indices:
@@ -236,9 +238,7 @@ class Statements:
 
     def _if_it_has_a_gradient(self, instruction: ir.Instruction, code: str) -> str:
         """A function's adjoint serves all its calls, and in some of them an array may not be differentiated."""
-        arrays = [
-            operand.root for operand in instruction.operands if isinstance(operand, ir.Place) and operand.of_gradient
-        ]
+        arrays = [place.root for place in instruction.places if place.of_gradient]
         return f"if ({self.name(arrays[0])}.grad) {{ {code} }}" if arrays else code
 
     def _clear(self, instruction: ir.Instruction) -> str:

@@ -84,4 +84,6 @@ def _number(value: bool | int | float) -> str:
         return str(value) if abs(value) < 2**31 else f"{value % 2**64}ull"
     if math.isnan(value):
         return "NAN"
-    return repr(value) if math.isfinite(value) else "INFINITY" if value > 0 else "-INFINITY"
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return repr(value)

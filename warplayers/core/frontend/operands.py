@@ -35,7 +35,9 @@ class Operands:
             var = self._declared[label]
             kind = types.describe(var.type)
             constant = None if var.constant is None or prefix == "adj" else types.constant_value(kind, var.constant)
-            own_name = name if prefix == "adj" else label if label in self._parameters else ""
+            own_name = label if label in self._parameters else ""
+            if prefix == "adj":
+                own_name = name
             self._variables[name] = ir.Variable(kind, own_name, constant)
         return self._variables[name]
 
@@ -61,12 +63,12 @@ class Operands:
         return tuple(map(self.value, sources))
 
     def loaded(self, place: ir.Place) -> ir.Variable:
-        return self._emit("load", [place], place.type) if place.indices or place.parts else place.root
+        return place.root if place.is_whole else self._emit("load", [place], place.type)
 
     def is_reference(self, source: Any) -> bool:
         return bool(codegen.is_reference(source.type)) or source.emit().startswith("*(")
 
-    def is_word(self, source: Any) -> bool:
+    def is_cpp_text(self, source: Any) -> bool:
         """Whether it is only a piece of C++, such as the name of a routine that a tile operation links."""
         return not source.prefix and not source.label.startswith(("adj_", "&", "*")) and source.type is str
 

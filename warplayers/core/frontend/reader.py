@@ -71,10 +71,10 @@ class Reader:
         return truth
 
     def _set(self, place: ir.Place, value: ir.Variable) -> None:
-        if place.indices or place.parts:
-            self._add("store", [place, value])
-        else:
+        if place.is_whole:
             self._add("copy", [value], [place.root])
+        else:
+            self._add("store", [place, value])
 
     # Lines of text.
 
@@ -112,25 +112,34 @@ class Reader:
         if iterator.type.name != "wp::range_t":
             return self._result_of("iter_cmp", [iterator], ir.BOOL)
         # Copies, since the body may change what the range was made of.
-        counter, limits = ir.Variable(ir.INT), []
-        for number, field in enumerate(("i", "end", "step")):
-            source = self._ranges[iterator][number] if iterator in self._ranges else None
-            if number and source is not None and source.constant is not None:
-                limits.append(source)
-                continue
-            limits.append(ir.Variable(ir.INT) if number else counter)
-            operand = source or ir.Place(iterator, parts=(ir.Field(field, ir.INT),))
-            operation = "copy" if source else "load"
-            self._tree.add_before_loop(ir.Instruction(operation, (operand,), (limits[-1],), self._location))
-        self._counting = counter, limits[2]
-        return self._result_of("in_range", limits, ir.BOOL)
+        counter = ir.Variable(ir.INT)
+        start, stop, step = self._ranges.get(iterator, (None, None, None))
+        self._copy_before_loop(counter, start, iterator, "i")
+        stop, step = self._limit(stop, iterator, "end"), self._limit(step, iterator, "step")
+        self._counting = counter, step
+        return self._result_of("in_range", [counter, stop, step], ir.BOOL)
+
+    def _limit(self, known: ir.Variable | None, iterator: ir.Variable, field: str) -> ir.Variable:
+        if known is not None and known.constant is not None:
+            return known
+        copy = ir.Variable(ir.INT)
+        self._copy_before_loop(copy, known, iterator, field)
+        return copy
+
+    def _copy_before_loop(
+        self, copy: ir.Variable, known: ir.Variable | None, iterator: ir.Variable, field: str
+    ) -> None:
+        """Of what the range was made of, or of its field if that is not known."""
+        source = known or ir.Place(iterator, parts=(ir.Field(field, ir.INT),))
+        self._tree.add_before_loop(ir.Instruction("copy" if known else "load", (source,), (copy,), self._location))
 
     def _assignment(self, code: str) -> bool:
         operands = self.operands
         if match := re.fullmatch(rf'assert\(\(\(void\)".*",({_NAME})\)\);', code, re.DOTALL):
             self._add("assert", [self._truth(match[1])])
             return True
-        if not (match := re.fullmatch(rf"\*?({_NAME}) (\+?)= (.*);", code)):
+        match = re.fullmatch(rf"\*?({_NAME}) (\+?)= (.*);", code)
+        if not match:
             return False
         place, right = operands.place(match[1]), match[3]
         target, names = place.root, re.findall(rf"(?<![\w:]){_NAME}", right)
@@ -198,10 +207,10 @@ class Reader:
         operands = self.operands
         if key == "load":
             place = operands.place(arguments[0])
-            is_variable = not place.indices and not place.parts
-            self._add(
-                "copy" if is_variable else "load", [place.root if is_variable else place], operands.values(results)
-            )
+            if place.is_whole:
+                self._add("copy", [place.root], operands.values(results))
+            else:
+                self._add("load", [place], operands.values(results))
         elif key == "store":
             self._set(operands.place(arguments[0]), operands.value(arguments[1]))
         elif key in ("index", "indexref"):
@@ -230,7 +239,8 @@ class Reader:
         if not function.is_builtin():
             self._add("call", map(self._operand, arguments), results, callee=self._name_of(function))
             return
-        changed = range(len(arguments))[changes] if isinstance(changes := builtins.named(key).changes, slice) else ()
+        changes = builtins.named(key).changes
+        changed = range(len(arguments))[changes] if isinstance(changes, slice) else ()
         operands = [self._operand(argument, position in changed) for position, argument in enumerate(arguments)]
         kinds = [value.type.kind for value in (*operands, *results) if isinstance(value, ir.Variable)]
         if "tile" in kinds:
@@ -245,7 +255,7 @@ class Reader:
                 return ir.FunctionName(self._name_of(argument))
             namespace, name = argument.namespace, argument.native_func
             return ir.FunctionName(f"{namespace}{name}", argument.key, f"{namespace}adj_{name}")
-        if isinstance(argument, str) or self.operands.is_word(argument):
+        if isinstance(argument, str) or self.operands.is_cpp_text(argument):
             return str(argument)
         place = self.operands.place(argument)
         if self.operands.is_reference(argument) or (is_changed and place.parts):

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -200,7 +200,9 @@ def _with_gradients(function: ir.Function, snippet: str) -> ir.Function:
     return dataclasses.replace(rule, name=f"{function.name}_adjoint_rule", body=tuple(body))
 
 
-def _gradients_in_structs(primals: Any, adjoints: Any, where: ir.Location) -> list[ir.Node]:
+def _gradients_in_structs(
+    primals: Sequence[ir.Variable], adjoints: Sequence[ir.Variable], where: ir.Location
+) -> list[ir.Node]:
     """Puts the gradient of each array in a struct into the same field of the struct's adjoint."""
     body: list[ir.Node] = []
     for primal, adjoint in zip(primals, adjoints, strict=False):

@@ -4,7 +4,7 @@ import ctypes
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import warp as wp
@@ -64,11 +64,18 @@ def struct_fields(annotation: Any) -> dict[str, Any] | None:
     return {name: canonical(field.type) for name, field in annotation.vars.items()}
 
 
-def composite_form(annotation: Any) -> tuple[str, Any, tuple[int, ...]] | None:
-    """The family (`vec_t`, `mat_t`, `quat_t`, `transform_t`), scalar type and shape of a composite type."""
+class CompositeForm(NamedTuple):
+    family: str
+    """`vec_t`, `mat_t`, `quat_t` or `transform_t`."""
+    scalar: Any
+    shape: tuple[int, ...]
+
+
+def composite_form(annotation: Any) -> CompositeForm | None:
+    """Of a composite type, or of a value of one."""
     if not hasattr(annotation, "_wp_generic_type_str_"):
         return None
-    return annotation._wp_generic_type_str_, annotation._wp_scalar_type_, tuple(annotation._shape_)
+    return CompositeForm(annotation._wp_generic_type_str_, annotation._wp_scalar_type_, tuple(annotation._shape_))
 
 
 def _described(fields: Mapping[str, Any]) -> tuple[tuple[str, ir.Type], ...]:
@@ -80,7 +87,7 @@ def describe(annotation: Any) -> ir.Type:
     if isinstance(annotation, type) and issubclass(annotation, codegen.StructInstance):
         annotation = annotation._cls  # type: ignore[attr-defined]
     if form := composite_form(annotation):
-        return ir.Type(_COMPOSITES[form[0]], canonical(form[1]).__name__, form[2])
+        return ir.Type(_COMPOSITES[form.family], canonical(form.scalar).__name__, form.shape)
     if annotation in SCALAR_TYPES:
         return ir.scalar(annotation.__name__)
     if (fields := struct_fields(annotation)) is not None:

@@ -45,9 +45,13 @@ def constant(value: bool | int) -> Variable:
     return Variable(BOOL if isinstance(value, bool) else INT, constant=value)
 
 
+def all_renamed(variables: tuple[Variable, ...], names: Mapping[Variable, Variable]) -> tuple[Variable, ...]:
+    return tuple(names.get(variable, variable) for variable in variables)
+
+
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """Of a struct or tuple, or `p` or `q` of a transform."""
+    """A field of a struct or tuple, or `p` or `q` of a transform."""
 
     name: str
     type: Type
@@ -55,7 +59,7 @@ class Field:
 
 @dataclasses.dataclass(frozen=True)
 class Component:
-    """Of a composite. One index into a matrix gives a row."""
+    """A component of a vector, matrix, quaternion or transform. One index into a matrix gives a row."""
 
     indices: tuple[Variable, ...]
 
@@ -85,11 +89,10 @@ class Place:
         return place
 
     def renamed(self, names: Mapping[Variable, Variable]) -> "Place":
-        def each(indices: tuple[Variable, ...]) -> tuple[Variable, ...]:
-            return tuple(names.get(index, index) for index in indices)
-
-        parts = tuple(Component(each(part.indices)) if isinstance(part, Component) else part for part in self.parts)
-        return Place(names.get(self.root, self.root), each(self.indices), parts, self.of_gradient)
+        parts = tuple(
+            Component(all_renamed(part.indices, names)) if isinstance(part, Component) else part for part in self.parts
+        )
+        return Place(names.get(self.root, self.root), all_renamed(self.indices, names), parts, self.of_gradient)
 
     def types(self) -> Iterator[Type]:
         """That of the variable or element, and then that of each part."""
@@ -111,10 +114,18 @@ class Place:
         return last
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is a variable, and no element or part of one."""
+        return not self.indices and not self.parts
+
+    @property
+    def component_indices(self) -> tuple[Variable, ...]:
+        return tuple(index for part in self.parts if isinstance(part, Component) for index in part.indices)
+
+    @property
     def selectors(self) -> tuple[Variable, ...]:
         """Its indices, and those of its components."""
-        components = (part for part in self.parts if isinstance(part, Component))
-        return (*self.indices, *(index for part in components for index in part.indices))
+        return self.indices + self.component_indices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +141,7 @@ class FunctionName:
 
 
 Operand: TypeAlias = Variable | Place | FunctionName | str
-"""A string is a word of Warp's for one of its tile routines, which we only hand back."""
+"""A string is a piece of C++ that Warp passes to one of its tile routines. We emit it unchanged."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,6 +210,21 @@ class Instruction:
     def inputs(self) -> tuple[Variable, ...]:
         """The operands that are variables."""
         return tuple(operand for operand in self.operands if isinstance(operand, Variable))
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        """The operands that are places."""
+        return tuple(operand for operand in self.operands if isinstance(operand, Place))
+
+    def renamed(self, names: Mapping[Variable, Variable]) -> "Instruction":
+        def operand(old: Operand) -> Operand:
+            if isinstance(old, Place):
+                return old.renamed(names)
+            return names.get(old, old) if isinstance(old, Variable) else old
+
+        operands, results = tuple(map(operand, self.operands)), all_renamed(self.results, names)
+        guards = tuple(dataclasses.replace(guard, operands=all_renamed(guard.operands, names)) for guard in self.guards)
+        return Instruction(self.operation, operands, results, self.location, self.callee, self.native, guards)
 
 
 class Label:

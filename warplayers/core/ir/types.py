@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import string
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
@@ -50,7 +51,7 @@ class Type:
 
     @property
     def is_number(self) -> bool:
-        """Whether it is a scalar or a composite."""
+        """Whether it is a scalar, or a *composite*: a vector, matrix, quaternion or transform."""
         return self.kind == "scalar" or self.is_composite
 
     @property
@@ -60,6 +61,10 @@ class Type:
     @property
     def is_local_array(self) -> bool:
         return self.storage == "local"
+
+    @property
+    def is_local_float_array(self) -> bool:
+        return self.is_local_array and self.holds_floats
 
     @functools.cached_property
     def holds_floats(self) -> bool:
@@ -75,7 +80,7 @@ class Type:
     def has_adjoint(self) -> bool:
         """Whether a variable of this type carries a derivative. That of an array's elements is not the variable's."""
         if self.fields:
-            return any(field.has_adjoint or (field.is_local_array and field.holds_floats) for _, field in self.fields)
+            return any(field.has_adjoint or field.is_local_float_array for _, field in self.fields)
         return self.is_query_result or (self.kind != "array" and self.holds_floats)
 
     def leaves(self) -> Iterator[tuple[tuple[str, ...], "Type"]]:
@@ -87,9 +92,9 @@ class Type:
                 yield (name, *path), leaf
 
     def size(self, parts: int = 1) -> int:
-        """In bytes, without padding, when each float has so many parts."""
+        """In bytes, without padding. A float has 2 `parts` as a dual number, and 4 as a dual of duals."""
         if self.is_number:
-            bits = int("".join(filter(str.isdigit, self.scalar)) or 8)
+            bits = 8 if self.scalar == "bool" else int(self.scalar.lstrip(string.ascii_lowercase))
             return bits // 8 * math.prod(self.shape) * (parts if self.holds_floats and not self.is_plain else 1)
         if self.kind == "opaque":
             return _OPAQUE_BYTES

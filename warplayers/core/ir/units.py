@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
 from warplayers.core.ir import walk
-from warplayers.core.ir.nodes import Block, FunctionName, Instruction, Location, Variable
+from warplayers.core.ir.nodes import Block, FunctionName, Instruction, Location, Node, Variable
 from warplayers.core.ir.types import Type
 
 Path: TypeAlias = tuple[str, ...]
@@ -67,7 +67,7 @@ class Function:
 
     @functools.cached_property
     def uses_tiles(self) -> bool:
-        """Or the storage and the barriers that come with them."""
+        """A snippet that uses the shared storage or the barriers of tiles counts too."""
         return any(v.type.kind == "tile" for v in self.variables) or bool(self.snippet and self.snippet.uses_block)
 
     @functools.cached_property
@@ -84,6 +84,10 @@ class Function:
     @property
     def rules(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.adjoint_rule, self.replay_rule)))
+
+    def rewritten(self, rewrite: Callable[[Instruction], Iterable[Node]]) -> "Function":
+        """With each instruction replaced by the nodes that `rewrite` gives for it."""
+        return dataclasses.replace(self, body=walk.rewritten(self.body, rewrite))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +120,12 @@ class Unit:
         return self.functions[instruction.callee] if instruction.operation == "call" else None
 
     @functools.cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(instruction for function in self for instruction in function.instructions)
+
+    @functools.cached_property
     def operations(self) -> frozenset[str]:
-        return frozenset(instruction.operation for function in self for instruction in function.instructions)
+        return frozenset(instruction.operation for instruction in self.instructions)
 
     @functools.cached_property
     def uses_tiles(self) -> bool:
@@ -140,3 +148,7 @@ class Unit:
     def rewritten(self, rewrite: Callable[[Function], Function]) -> "Unit":
         functions = {name: rewrite(function) for name, function in self.functions.items()}
         return dataclasses.replace(self, kernel=rewrite(self.kernel), functions=functions)
+
+    def with_instructions(self, rewrite: Callable[[Instruction], Iterable[Node]]) -> "Unit":
+        """With each instruction of each function replaced by the nodes that `rewrite` gives for it."""
+        return self.rewritten(lambda function: function.rewritten(rewrite))

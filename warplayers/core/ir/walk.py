@@ -10,10 +10,10 @@ from warplayers.core.ir.nodes import (
     Jump,
     Loop,
     Node,
-    Operand,
     Place,
     Scope,
     Variable,
+    all_renamed,
 )
 
 
@@ -82,23 +82,15 @@ def rewritten(block: Block, rewrite: Callable[[Instruction], Iterable[Node]]) ->
 def renamed(block: Block, names: Mapping[Variable, Variable]) -> Block:
     """Replaces each variable that is listed, wherever it stands."""
 
-    def each(group: Iterable[Variable]) -> tuple[Variable, ...]:
-        return tuple(names.get(variable, variable) for variable in group)
-
-    def operand(old: Operand) -> Operand:
-        if isinstance(old, Place):
-            return old.renamed(names)
-        return names.get(old, old) if isinstance(old, Variable) else old
-
     def transform(node: Node) -> Block:
         if isinstance(node, Instruction):
-            guards = tuple(dataclasses.replace(guard, operands=each(guard.operands)) for guard in node.guards)
-            operands, results = tuple(map(operand, node.operands)), each(node.results)
-            return (Instruction(node.operation, operands, results, node.location, node.callee, node.native, guards),)
-        if isinstance(node, Branch):
-            return (dataclasses.replace(node, condition=names.get(node.condition, node.condition)),)
-        if isinstance(node, Jump):
-            return (dataclasses.replace(node, values=each(node.values)),)
-        return (dataclasses.replace(node, fresh=each(node.fresh)) if isinstance(node, Scope) else node,)
+            node = node.renamed(names)
+        elif isinstance(node, Branch):
+            node = dataclasses.replace(node, condition=names.get(node.condition, node.condition))
+        elif isinstance(node, Jump):
+            node = dataclasses.replace(node, values=all_renamed(node.values, names))
+        elif isinstance(node, Scope):
+            node = dataclasses.replace(node, fresh=all_renamed(node.fresh, names))
+        return (node,)
 
     return transformed(block, transform)

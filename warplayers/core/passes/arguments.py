@@ -85,10 +85,9 @@ class _Splitter:
         instruction = dataclasses.replace(instruction, operands=tuple(map(self.retyped, instruction.operands)))
         operation, first = instruction.operation, next(iter(instruction.operands), None)
         callee = self.unit.callee(instruction)
-        takers = (*instruction.results, *(callee.parameters if callee else ()))
-        if any(v.type.is_local_array and v.type.element in self.structs for v in instruction.inputs) and any(
-            _is_split(self.type(taker.type)) for taker in takers
-        ):
+        receivers = (*instruction.results, *(callee.parameters if callee else ()))
+        takes_local_array = any(v.type.is_local_array and v.type.element in self.structs for v in instruction.inputs)
+        if takes_local_array and any(_is_split(self.type(receiver.type)) for receiver in receivers):
             self.refuse("what also takes a local array of those structs", instruction.location)
         if isinstance(first, ir.Variable) and _is_split(first.type) and operation not in ("copy", "call", "construct"):
             self.whole_array(instruction, first)

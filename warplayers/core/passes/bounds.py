@@ -23,7 +23,7 @@ _OF_TILE_ELEMENTS |= {"tile_sub_inplace", "tile_bit_and_inplace", "tile_bit_or_i
 
 def check_axes(unit: ir.Unit, name: str) -> None:
     """Refuses `x.shape[-1]`, for which Warp reads the memory ahead of the shape."""
-    for instruction in (instruction for function in unit for instruction in function.instructions):
+    for instruction in unit.instructions:
         if instruction.operation == "extract" and instruction.inputs[0].type.name == _SHAPE:
             axis = instruction.inputs[1].constant
             if isinstance(axis, int) and not 0 <= axis < 4:
@@ -78,7 +78,7 @@ class _Guards:
     def function(self, function: ir.Function) -> ir.Function:
         if function.name in self.unguarded:
             return function
-        return dataclasses.replace(function, body=ir.rewritten(function.body, self.instruction))
+        return function.rewritten(self.instruction)
 
     def ending_loops(self, function: ir.Function) -> ir.Function:
         """After a fault, a `while` loop that waits for what was skipped would never end."""
@@ -107,9 +107,7 @@ class _Guards:
         if any(variable.type.kind == "tile" for variable in ir.variables(instruction)) and operation != "call":
             yield from self.tile(instruction)
             return
-        guards = [
-            g for place in instruction.operands if isinstance(place, ir.Place) for g in self.place(instruction, place)
-        ]
+        guards = [guard for place in instruction.places for guard in self.place(instruction, place)]
         guards += self.operands(instruction)
         if operation == "hash_grid_point_id":
             (grid, index), count = instruction.inputs, ir.Variable(ir.INT)
@@ -141,7 +139,7 @@ class _Guards:
 
     def label(self, array: ir.Variable) -> str:
         aliases = self.indices.aliases
-        origins = {origin for memory in aliases.of(array) for origin in aliases.origins(memory)} - {FOREIGN}
+        origins = aliases.all_origins(aliases.of(array)) - {FOREIGN}
         arguments = {path: memory for path, memory in aliases.arguments.items() if memory in origins}
         if not arguments:
             return repr(array.name) if array.name else "an array"
@@ -199,9 +197,11 @@ class _Guards:
             if instruction.operation in _SCATTERS:
                 # A thread that has no value may pass any index.
                 has_value, zero = instruction.inputs[-1], ir.Variable(bad.type, constant=0)
-                yield ir.Instruction("where", (has_value, bad, zero), (bad := ir.Variable(bad.type),), where)
+                given, bad = bad, ir.Variable(bad.type)
+                yield ir.Instruction("where", (has_value, given, zero), (bad,), where)
                 guard = dataclasses.replace(guard, operands=(bad, *guard.operands[1:]))
-            is_good, operands[position] = ir.Variable(ir.BOOL), (good := ir.Variable(bad.type))
+            is_good, good = ir.Variable(ir.BOOL), ir.Variable(bad.type)
+            operands[position] = good
             yield ir.Instruction("copy", (ir.constant(True),), (is_good,), where, guards=(guard,))
             if harmless is None:
                 yield ir.Instruction("tile_offset", (bad, is_good), (good,), where)
@@ -220,7 +220,10 @@ class _Guards:
         )
 
     def tile_guards(self, at: ir.Instruction) -> Iterator[tuple[int, ir.Guard, int | None]]:
-        """Warp tests where a tile ends in its array, but not where it starts, nor an index into it."""
+        """Each operand's position, its guard, and a harmless value for it, which for an offset is None.
+
+        Warp tests where a tile ends in its array, but not where it starts, nor an index into it.
+        """
         operation, first = at.operation, at.inputs[0] if at.inputs else None
         integers = [(k, v) for k, v in enumerate(at.operands) if isinstance(v, ir.Variable) and v.type.is_integer]
         if first is None:
@@ -271,7 +274,7 @@ def _divides_integers(instruction: ir.Instruction) -> bool:
     if instruction.operation not in ("div", "floordiv", "mod", "cw_div"):
         return False
     dividend, divisor = instruction.inputs
-    is_safe = isinstance(divisor.constant, int) and (
-        divisor.constant > 0 or (divisor.constant and dividend.type.is_integer)
-    )
+    known = divisor.constant if isinstance(divisor.constant, int) else 0
+    # The emitter wraps a scalar's division by -1, but not that of a vector.
+    is_safe = known > 0 or (known < 0 and dividend.type.is_integer)
     return "int" in divisor.type.scalar and not is_safe

@@ -23,6 +23,7 @@ def _only_reads(step: ir.Instruction) -> bool:
 
 
 def _certain(block: ir.Block) -> Iterator[ir.Instruction]:
+    """The instructions that every thread runs once."""
     for node in block:
         if isinstance(node, ir.Instruction):
             yield node
@@ -42,10 +43,7 @@ def as_stores(unit: ir.Unit, paths: Collection[ir.Path]) -> ir.Unit:
             return (step,)
         target, source = step.operands
         value = ir.Variable(step.place.type)
-        return ir.Instruction("load", (source,), (value,), step.location), ir.Instruction(
-            "store", (target, value), (), step.location
-        )
+        load = ir.Instruction("load", (source,), (value,), step.location)
+        return load, ir.Instruction("store", (target, value), (), step.location)
 
-    return dataclasses.replace(
-        unit, kernel=dataclasses.replace(unit.kernel, body=ir.rewritten(unit.kernel.body, rewrite))
-    )
+    return dataclasses.replace(unit, kernel=unit.kernel.rewritten(rewrite))

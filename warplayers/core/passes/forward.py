@@ -132,7 +132,7 @@ def _on_plain_values(unit: ir.Unit, function: ir.Function) -> ir.Function:
             yield from _on_copies(instruction)
         # What is left is the undoing of a plain instruction, which no derivative reaches.
 
-    return dataclasses.replace(function, body=ir.rewritten(function.body, rewrite))
+    return function.rewritten(rewrite)
 
 
 def _on_copies(instruction: ir.Instruction) -> Iterator[ir.Node]:
@@ -144,7 +144,7 @@ def _on_copies(instruction: ir.Instruction) -> Iterator[ir.Node]:
     if (native := instruction.native) is not None:
         templates = tuple(item if isinstance(item, str) else _plain(item) for item in native.templates)
         instruction = dataclasses.replace(instruction, native=dataclasses.replace(native, templates=templates))
-    yield from ir.renamed((instruction,), copies)
+    yield instruction.renamed(copies)
     for variable in (*instruction.results, *builtins.changed(instruction)):
         if variable in copies:
             yield ir.Instruction("from_plain", (copies[variable],), (variable,), where)
@@ -172,9 +172,9 @@ def _following_rules(unit: ir.Unit, depth: int) -> ir.Unit:
 
     def copy(function: ir.Function, order: int) -> ir.Function:
         def rewrite(step: ir.Instruction) -> ir.Block:
-            return (
-                dataclasses.replace(step, callee=at_order(step.callee, order)) if step.operation == "call" else step,
-            )
+            if step.operation == "call":
+                step = dataclasses.replace(step, callee=at_order(step.callee, order))
+            return (step,)
 
         if function.name in ruled and order:
             body = _from_rule(function, at_order(function.name, 0), at_order(function.adjoint_rule, order - 1))
@@ -200,7 +200,8 @@ def _from_rule(function: ir.Function, value: str, rule: str) -> ir.Block:
         return ir.Instruction(operation, operands, results, where, callee)
 
     body: list[ir.Node] = [step("call", *parameters, results=results, callee=value)]
-    for number, place in ((number, place) for number, result in enumerate(results) for place in _float_places(result)):
+    floats = [(number, place) for number, result in enumerate(results) for place in _float_places(result)]
+    for number, place in floats:
         plain, constant = ir.Variable(_plain(place.type)), ir.Variable(place.type)
         body += [step("to_plain", place, results=(plain,)), step("from_plain", plain, results=(constant,))]
         body.append(step("store", place, constant))

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from warplayers.core import ir
+from warplayers.core.analysis import graphs
 
 _UNWRAPPED = {"add": "advance", "sub": "index_sub", "mul": "index_mul"}
 
@@ -21,7 +22,7 @@ def unwrapped(unit: ir.Unit) -> ir.Unit:
             return (dataclasses.replace(instruction, operation=_UNWRAPPED[instruction.operation], native=None),)
         return (instruction,)
 
-    return unit.rewritten(lambda function: dataclasses.replace(function, body=ir.rewritten(function.body, rewrite)))
+    return unit.with_instructions(rewrite)
 
 
 def _is_arithmetic(instruction: ir.Instruction) -> bool:
@@ -35,29 +36,22 @@ def _returned(function: ir.Function) -> Iterator[tuple[ir.Variable, ...]]:
 def _observed(unit: ir.Unit) -> set[ir.Variable]:
     """The variables whose values bear on anything but an unguarded index."""
     made_from: dict[ir.Variable, list[ir.Variable]] = collections.defaultdict(list)
-    pending: list[ir.Variable] = []
+    used: list[ir.Variable] = []
     for function in unit:
-        pending += function.parameters if function.snippet else function.references
-        pending += (
-            value for name in function.applied for values in _returned(unit.functions[name]) for value in values
-        )
+        used += function.parameters if function.snippet else function.references
+        used += (value for name in function.applied for values in _returned(unit.functions[name]) for value in values)
         for step in function.instructions:
-            places = [operand for operand in step.operands if isinstance(operand, ir.Place)]
-            pending += (v for place in places for v in (place.root, *place.selectors[len(place.indices) :]))
-            pending += (operand for guard in step.guards for operand in guard.operands)
+            used += (v for place in step.places for v in (place.root, *place.component_indices))
+            used += (operand for guard in step.guards for operand in guard.operands)
             if callee := unit.callee(step):
                 for parameter, operand in zip(callee.parameters, step.operands, strict=True):
-                    made_from[parameter] += [operand] if isinstance(operand, ir.Variable) else []
+                    if isinstance(operand, ir.Variable):
+                        made_from[parameter].append(operand)
                 for values in _returned(callee):
                     for result, value in zip(step.results, values, strict=True):
                         made_from[result].append(value)
             elif _is_arithmetic(step) or step.operation == "copy":
                 made_from[step.results[0]] += step.inputs
             elif step.operation != "view":
-                pending += step.inputs
-    observed = set()
-    while pending:
-        if (variable := pending.pop()) not in observed:
-            observed.add(variable)
-            pending += made_from[variable]
-    return observed
+                used += step.inputs
+    return graphs.reached(used, made_from)

@@ -1,4 +1,4 @@
-"""Rewrites a unit so that all that happens to a piece of storage happens within one function, and in plain sight."""
+"""Inlining. Reverse mode and lanes need all that happens to a piece of storage to lie within one function."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -10,17 +10,14 @@ from warplayers.core.passes.bounds import in_place_of
 def inlined(unit: ir.Unit, should_inline: Callable[[ir.Function], bool]) -> ir.Unit:
     """Replaces each call for which `should_inline(callee)` holds with the callee's body."""
 
-    def rewrite(function: ir.Function) -> ir.Function:
-        def expand(instruction: ir.Instruction) -> ir.Block:
-            callee = unit.callee(instruction)
-            # Shared memory is sized for the calls as they stand.
-            if callee is None or callee.has_rule or callee.uses_tiles or not should_inline(callee):
-                return (instruction,)
-            return ir.rewritten(expanded(instruction, callee), expand)
+    def expand(instruction: ir.Instruction) -> ir.Block:
+        callee = unit.callee(instruction)
+        # Shared memory is sized for the calls as they stand.
+        if callee is None or callee.has_rule or callee.uses_tiles or not should_inline(callee):
+            return (instruction,)
+        return ir.rewritten(expanded(instruction, callee), expand)
 
-        return dataclasses.replace(function, body=ir.rewritten(function.body, expand))
-
-    return unit.rewritten(rewrite)
+    return unit.with_instructions(expand)
 
 
 def expanded(call: ir.Instruction, callee: ir.Function, *, afresh: bool = False) -> ir.Block:
@@ -32,7 +29,7 @@ def expanded(call: ir.Instruction, callee: ir.Function, *, afresh: bool = False)
     for parameter, operand in zip(callee.parameters, call.operands, strict=True):
         if parameter not in callee.references:
             body.append(ir.Instruction("copy", (operand,), (fresh[parameter],), where))
-        elif isinstance(operand, ir.Place) and (operand.indices or operand.parts):
+        elif isinstance(operand, ir.Place) and not operand.is_whole:
             # The reference stays where it is, even if the callee changes an index through another one.
             copies = {index: ir.Variable(index.type) for index in operand.selectors}
             body += [ir.Instruction("copy", (index,), (copy,), where) for index, copy in copies.items()]
@@ -87,7 +84,8 @@ def _with_places(body: ir.Block, places: dict[ir.Variable, ir.Place]) -> ir.Bloc
             return
         (value,) = instruction.inputs
         if value in places:
-            source, value = places[value], ir.Variable(value.type) if results[0] in places else results[0]
+            source = places[value]
+            value = ir.Variable(value.type) if results[0] in places else results[0]
             yield ir.Instruction("load", (source,), (value,), where)
         if results[0] in places:
             yield ir.Instruction("store", (places[results[0]], value), (), where)
@@ -103,8 +101,7 @@ def with_own_parameters(function: ir.Function) -> ir.Function:
     for instruction in function.instructions:
         changed.update(instruction.results, builtins.changed(instruction))
         if instruction.operation != "load":
-            places = (operand for operand in instruction.operands if isinstance(operand, ir.Place))
-            changed.update(place.root for place in places if not place.indices)
+            changed.update(place.root for place in instruction.places if not place.indices)
     own = {p: ir.Variable(p.type) for p in function.parameters if p in changed and p not in function.references}
     if not own:
         return function

@@ -1,7 +1,8 @@
 """Loads an element of an input once, where a kernel loads it several times or in every trip of a loop.
 
-Clang cannot, for want of knowing that no store reaches the array. It matters most to the adjoint, which then sums the
-element's gradient in a register, and adds it into the array once.
+This is value numbering and loop-invariant code motion, for loads alone. Clang cannot do it, for want of knowing that
+no store reaches the array. It matters most to the adjoint, which then sums the element's gradient in a register, and
+adds it into the array once.
 """
 
 import collections
@@ -111,7 +112,7 @@ class _Loads:
         return step
 
     def is_input(self, place: ir.Place) -> bool:
-        origins = {origin for memory in self.aliases.of(place.root) for origin in self.aliases.origins(memory)}
+        origins = self.aliases.all_origins(self.aliases.of(place.root))
         is_argument = bool(origins) and origins <= set(self.aliases.arguments.values())
         # A register would soon drop the shares of a 16-bit gradient, which the array sums in float64.
         is_number = place.type.is_number and place.type.scalar not in ("float16", "bfloat16") and not place.parts

@@ -16,7 +16,7 @@ from warplayers.core import builtins, ir
 def smoothed(unit: ir.Unit) -> ir.Unit:
     if "quat_to_axis_angle" not in unit.operations:
         return unit
-    return unit.rewritten(lambda function: dataclasses.replace(function, body=ir.rewritten(function.body, _rewrite)))
+    return unit.with_instructions(_rewrite)
 
 
 def _rewrite(instruction: ir.Instruction) -> Iterator[ir.Node]:

@@ -18,7 +18,7 @@ def with_zeros(function: ir.Function) -> ir.Function:
             elif isinstance(node, ir.Jump):
                 return None
             elif isinstance(node, ir.Branch):
-                ends = [end for side in (node.body, node.otherwise) if (end := visit(side, known)) is not None]
+                ends = [end for end in (visit(node.body, known), visit(node.otherwise, known)) if end is not None]
                 known = set.intersection(*ends) if ends else known
             else:
                 visit(node.body, known)

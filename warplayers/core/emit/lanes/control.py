@@ -38,9 +38,9 @@ class Kernel:
             *map(self._parameter, function.parameters),
         ]
         head = f"WL_INLINE bool {function.name}({', '.join(parameters)})"
-        return "\n".join([head, "{", *indented(self._unit(self._block(function.body, ""), None)), "}\n"])
+        return "\n".join([head, "{", *indented(self._function_body(self._block(function.body, ""), None)), "}\n"])
 
-    def _unit(self, lines: Iterator[str], home: outlining.Home) -> list[str]:
+    def _function_body(self, lines: Iterator[str], home: outlining.Home) -> list[str]:
         """The body of a C++ function, which returns false after a fault. It owns the masks that `lines` asks for."""
         outer, self._masks = self._masks, []
         body = list(lines)
@@ -52,7 +52,11 @@ class Kernel:
         """`skip` goes to the next place where lanes may be waiting."""
         for node in block:
             if node in self._outline.lambdas:
-                yield from ("if (![&] {", *indented(self._unit(self._node(node, ""), node)), "}()) return false;")
+                yield from (
+                    "if (![&] {",
+                    *indented(self._function_body(self._node(node, ""), node)),
+                    "}()) return false;",
+                )
             else:
                 yield from self._node(node, skip)
 
@@ -126,7 +130,7 @@ class Kernel:
             return math.inf
         name, row = node.callee or node.operation, builtins.named(node.callee or node.operation)
         subscripts = [node.operands[position] for position in forms.selectors(node)]
-        subscripts += [index for place in node.operands if isinstance(place, ir.Place) for index in place.selectors]
+        subscripts += [index for place in node.places for index in place.selectors]
         is_arithmetic = row.in_lanes or name in ("copy", "where", "zero", "missing", "clear", "accumulate", "deduct")
         is_safe = all(getattr(subscript, "constant", None) is not None for subscript in subscripts)
         if name in ("shape", "shape_from", "axis_length") or (is_arithmetic and is_safe and not row.on_integers):

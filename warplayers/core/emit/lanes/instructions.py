@@ -106,9 +106,7 @@ class LaneStatements:
         for stand_in in widened.values():
             yield f"{self.numbers.type(stand_in.type)} {self.name(stand_in)} = {{}};"
         # What it kills it does not read, or that would vary too.
-        (renamed,) = ir.renamed((instruction,), widened)
-        assert isinstance(renamed, ir.Instruction)
-        yield self.scalars.of(renamed)
+        yield self.scalars.of(instruction.renamed(widened))
         for axis, variable in enumerate(killed):
             if variable in widened:
                 is_lanes_axis = instruction.operation == "tid" and axis == self.lanes.layout.axis
@@ -220,9 +218,7 @@ class LaneStatements:
             yield f"const int {self.name(stand_in)} = {self.in_vector(index)}.v[lane];"
         matches = (f"{self.in_vector(index)} == wl::lanes<int>({self.name(chosen[index])})" for index in varying)
         yield f"const wl::mask same = left && {' && '.join(matches)};"
-        (renamed,) = ir.renamed((instruction,), chosen)
-        assert isinstance(renamed, ir.Instruction)
-        element = self.vectors.place(renamed.place)
+        element = self.vectors.place(instruction.place.renamed(chosen))
         if instruction.operation == "load":
             yield f"wl::assign(same, {self.name(instruction.results[0])}, {element});"
         else:
@@ -250,10 +246,10 @@ class LaneStatements:
                 is_needed = variable in effect.reads or variable in blended
                 start = f"wl::apart<{scalar}>({self.name(variable)})" if is_needed else "{}"
                 yield f"wl::Each<{scalar}> {name} = {start};"
-                after += [f"{self.name(variable)} = wl::together({name});"] if variable in effect.writes else []
+                if variable in effect.writes:
+                    after.append(f"{self.name(variable)} = wl::together({name});")
             stand_ins[variable] = self._stand_in(variable.type, f"{name}.at[lane]")
-        (renamed,) = ir.renamed((instruction,), stand_ins)
-        assert isinstance(renamed, ir.Instruction)
+        renamed = instruction.renamed(stand_ins)
         if renamed.operation == "check":
             passes = self.scalars.test(renamed.guards[0])
             code = (
@@ -278,11 +274,8 @@ class LaneStatements:
                 element, name = f"element{position}", self.name(copy)
                 first.append(f"auto& {element} = {self.vectors.place(whole)};")
                 first.append(f"{kind} {name} = wl::lane_of<{kind}>({element}, lane);")
-                last += (
-                    []
-                    if instruction.operation in effects.READS_ITS_PLACES
-                    else [f"wl::set_lane({element}, lane, {name});"]
-                )
+                if instruction.operation not in effects.READS_ITS_PLACES:
+                    last.append(f"wl::set_lane({element}, lane, {name});")
                 operands[position] = ir.Place(copy, parts=place.parts)
         return dataclasses.replace(instruction, operands=tuple(operands)), first, last
 

@@ -5,7 +5,6 @@ simplifies a lambda on its own, and only then inlines it.
 """
 
 import collections
-import itertools
 from typing import TypeAlias
 
 from warplayers.core import ir
@@ -40,10 +39,7 @@ class Outline:
                 self.lambdas.add(node)
                 path += (node,)
             for variable in ir.variables(node):
-                pairs = zip(self._around.get(variable, path), path, strict=False)
-                self._around[variable] = tuple(
-                    a for a, _ in itertools.takewhile(lambda pair: pair[0] is pair[1], pairs)
-                )
+                self._around[variable] = _common_start(self._around.get(variable, path), path)
             if isinstance(node, ir.Scope):
                 self._scopes |= dict.fromkeys(node.fresh, node.label)
             elif isinstance(node, ir.Loop):
@@ -59,3 +55,10 @@ class Outline:
                 break
             home = step if step in self.lambdas else home
         return home
+
+
+def _common_start(first: tuple[Home, ...], second: tuple[Home, ...]) -> tuple[Home, ...]:
+    for count, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one is not other:
+            return first[:count]
+    return first[: len(second)]

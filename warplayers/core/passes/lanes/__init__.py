@@ -1,4 +1,4 @@
-"""Lanes: runs 8 or 16 threads at once in vector registers, as ISPC does.
+"""Lanes: runs 8, 16 or 32 threads at once in vector registers, as ISPC does.
 
 The lanes are neighbours along one axis of the launch, or the examples of a `vmap`. In the order of their work:
 
@@ -142,10 +142,12 @@ def _taking_leaves(
     for position, parameter in enumerate(parameters[:count]):
         for fields, kind in parameter.type.leaves():
             path = (parameter.name, *fields)
-            arguments[leaf := ir.Variable(kind, "_".join(path))] = Argument(path, "value")
+            leaf = ir.Variable(kind, "_".join(path))
+            arguments[leaf] = Argument(path, "value")
             before.append(ir.Instruction("store", (ir.Place(parameter).fields(fields), leaf), (), where))
             if path in gradients and kind.kind != "array":
-                arguments[result := ir.Variable(kind, f"adj_{leaf.name}")] = Argument(path, "gradient")
+                result = ir.Variable(kind, f"adj_{leaf.name}")
+                arguments[result] = Argument(path, "gradient")
                 adjoint = ir.Place(parameters[count + position]).fields(fields)
                 after.append(ir.Instruction("load", (adjoint,), (result,), where))
     return (*before, *flatten.inlined(unit), *after), arguments

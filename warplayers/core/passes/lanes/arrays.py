@@ -91,14 +91,14 @@ def indirect(body: ir.Block) -> set[ir.Variable]:
     found: set[ir.Variable] = set()
     attached: list[tuple[ir.Variable, ...]] = []
     for step in ir.instructions(body):
-        places = [operand for operand in step.operands if isinstance(operand, ir.Place)]
         whole = [*step.inputs, *step.results, *(operand for guard in step.guards for operand in guard.operands)]
-        whole += [place.root for place in places if not place.indices or step.operation in ("call", "pointer")]
+        whole += [place.root for place in step.places if not place.indices or step.operation in ("call", "pointer")]
         if step.operation in _OF_A_LOCAL_ARRAY:
             whole = [variable for variable in whole if not variable.type.is_local_array]
         if step.operation not in effects.OF_THE_SHAPE:
             found.update(variable for variable in whole if variable.type.kind == "array")
-        attached += [step.inputs] if step.operation == "attach" else []
+        if step.operation == "attach":
+            attached.append(step.inputs)
     # A local array and its gradient have one layout.
     return found.union(*(pair for pair in attached if not found.isdisjoint(pair)))
 

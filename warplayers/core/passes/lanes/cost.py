@@ -84,7 +84,7 @@ def _is_gather(instruction: ir.Instruction, forms: Forms) -> bool:
 
 
 def gathers(kernel: ir.Function, forms: Forms) -> list[ir.Instruction]:
-    """And scatters."""
+    """The accesses whose lanes reach elements that are not neighbours. Scatters count too."""
     return [instruction for instruction in kernel.instructions if _is_gather(instruction, forms)]
 
 

@@ -196,8 +196,7 @@ def _is_for_each_thread(instruction: ir.Instruction) -> bool:
     updates = row.memory in ("add", "update") or operation in ("take_gradient", "claim")
     if updates and effects.element_of(instruction) is not None:
         return True
-    takes_arrays = operation == "adjoint" and any(variable.type.holds_arrays for variable in instruction.inputs)
-    reaches_handles = operation == "adjoint" and any(
-        variable.type.scalar == "uint64" for variable in instruction.inputs
-    )
-    return operation == "call" or row.memory == "opaque" or row.writes_handle or takes_arrays or reaches_handles
+    if operation == "adjoint":
+        # It adds into the gradient of an array, or of what an id stands for.
+        return any(variable.type.holds_arrays or variable.type.scalar == "uint64" for variable in instruction.inputs)
+    return operation == "call" or row.memory == "opaque" or row.writes_handle

@@ -32,9 +32,9 @@ class Effect(NamedTuple):
 def of(instruction: ir.Instruction) -> Effect:
     operation, operands = instruction.operation, instruction.operands
     reads, kills = ir.variables(instruction, results=False), instruction.results
-    if operation == "restore" or (operation in ("store", "clear") and is_whole(instruction.place)):
-        kills, reads = (reads[0],), reads[1:]
-        return Effect(tuple(reads), kills, ())
+    if operation == "restore" or (operation in ("store", "clear") and instruction.place.is_whole):
+        target, *others = reads
+        return Effect(tuple(others), (target,), ())
     changed: Iterable[ir.Operand]
     if operation == "adjoint":
         assert instruction.native is not None
@@ -43,7 +43,7 @@ def of(instruction: ir.Instruction) -> Effect:
     elif operation in ("accumulate", "deduct", "add_change"):
         changed = operands[:1]
     else:
-        places = () if operation in READS_ITS_PLACES else (o for o in operands if isinstance(o, ir.Place))
+        places = () if operation in READS_ITS_PLACES else instruction.places
         changed = (*places, *builtins.changed(instruction))
     roots = (place.root for place in map(as_place, changed) if not place.indices)
     return Effect(tuple(reads), kills, tuple(root for root in dict.fromkeys(roots) if root.constant is None))
@@ -54,13 +54,9 @@ def as_place(operand: ir.Operand) -> ir.Place:
     return operand if isinstance(operand, ir.Place) else ir.Place(operand)
 
 
-def is_whole(place: ir.Place) -> bool:
-    return not place.indices and not place.parts
-
-
 def element_of(instruction: ir.Instruction) -> ir.Place | None:
     """The first of its operands that lies in an array."""
-    return next((o for o in instruction.operands if isinstance(o, ir.Place) and o.indices), None)
+    return next((place for place in instruction.places if place.indices), None)
 
 
 class Liveness:

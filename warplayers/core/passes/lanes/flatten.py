@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from warplayers.core import ir
 from warplayers.core.analysis import borrowing
 from warplayers.core.passes import inline
-from warplayers.core.passes.lanes.effects import as_place, is_whole
+from warplayers.core.passes.lanes.effects import as_place
 
 Places = dict[ir.Variable, ir.Place]
 _TRANSFERS = ("accumulate", "deduct", "move_gradient")
@@ -178,7 +178,7 @@ def without_structs(body: ir.Block) -> ir.Block:
     whole: set[ir.Variable] = set()
     for instruction in ir.instructions(body):
         whole.update(instruction.inputs, instruction.results)
-        whole.update(o.root for o in instruction.operands if isinstance(o, ir.Place) and _is_struct(o.type))
+        whole.update(place.root for place in instruction.places if _is_struct(place.type))
 
     @functools.cache
     def leaves(struct: ir.Variable) -> dict[tuple[str, ...], ir.Variable]:
@@ -200,9 +200,9 @@ def without_structs(body: ir.Block) -> ir.Block:
         if not isinstance(node, ir.Instruction):
             return (node,)
         node = dataclasses.replace(node, operands=tuple(map(located, node.operands)))
-        if node.operation == "load" and is_whole(node.place):
+        if node.operation == "load" and node.place.is_whole:
             return (ir.Instruction("copy", (node.place.root,), node.results, node.location),)
-        if node.operation == "store" and is_whole(node.place):
+        if node.operation == "store" and node.place.is_whole:
             return (ir.Instruction("copy", node.operands[1:], (node.place.root,), node.location),)
         return (node,)
 
@@ -223,7 +223,9 @@ def with_plain_transfers(body: ir.Block) -> ir.Block:
         if not target.indices and not source.indices:
             return (instruction,)
         value, is_deducted = ir.Variable(source.type), operation == "deduct"
-        read = "take_gradient" if operation == "move_gradient" else "read_gradient" if source.indices else "load"
+        read = "read_gradient" if source.indices else "load"
+        if operation == "move_gradient":
+            read = "take_gradient"
         steps = [ir.Instruction(read, (source,), (value,), where)]
         if target.indices:
             steps.append(ir.Instruction("atomic_sub" if is_deducted else "atomic_add", (target, value), (), where))
@@ -231,10 +233,11 @@ def with_plain_transfers(body: ir.Block) -> ir.Block:
             steps.append(
                 ir.Instruction("deduct" if is_deducted else "accumulate", (target, ir.Place(value)), (), where)
             )
-        for array in [place.root for place in (target, source) if place.of_gradient][:1]:
-            is_there = ir.Variable(ir.BOOL)
-            test = ir.Instruction("has_gradient", (array,), (is_there,), where)
-            return test, ir.Branch(is_there, tuple(steps), (), where)
-        return tuple(steps)
+        arrays = [place.root for place in (target, source) if place.of_gradient]
+        if not arrays:
+            return tuple(steps)
+        is_there = ir.Variable(ir.BOOL)
+        test = ir.Instruction("has_gradient", (arrays[0],), (is_there,), where)
+        return test, ir.Branch(is_there, tuple(steps), (), where)
 
     return ir.rewritten(body, rewrite)

@@ -96,7 +96,7 @@ class Forms:
         is_addition = operation in ("atomic_add", "atomic_sub")
         if operation not in _ACCESSES or (is_addition and instruction.results) or not fits_lanes(element.type):
             return False
-        if not is_uniform(element.root, *element.selectors[len(element.indices) :]):
+        if not is_uniform(element.root, *element.component_indices):
             return False
         if any(value.type != element.type for value in instruction.inputs):
             return False
@@ -116,7 +116,7 @@ class Forms:
                 return is_uniform(guard.operands[1])
             return guard.test == "differ" and all(operand.type.is_integer for operand in guard.operands)
         scalars = [operands[position] for position in selectors(instruction)]
-        scalars += [index for operand in operands if isinstance(operand, ir.Place) for index in operand.selectors]
+        scalars += [index for place in instruction.places for index in place.selectors]
         if not all(isinstance(scalar, ir.Variable) and is_uniform(scalar) for scalar in scalars):
             return False
         others = [operand for position, operand in enumerate(operands) if position not in selectors(instruction)]
@@ -139,11 +139,8 @@ def _mostly_counting(kernel: ir.Function, divergence: Divergence) -> set[ir.Vari
         if step.operation in _KEEPS_MOST_COUNTING and counting and step.results[0].type == ir.INT:
             is_subtracted = step.operation in ("sub", "index_sub", "mod") and step.inputs[1] in counting
             others = (v for v in step.inputs if v not in counting and v.type == ir.INT)
-            if (
-                divergence.is_uniform(*others)
-                and not is_subtracted
-                and (len(counting) == 1 or step.operation == "where")
-            ):
+            counts_once = len(counting) == 1 or step.operation == "where"
+            if counts_once and not is_subtracted and divergence.is_uniform(*others):
                 found.add(step.results[0])
     return {variable for variable in found if divergence.kind(variable) is Kind.VARYING}
 

@@ -33,6 +33,7 @@ class _Webs:
         self._block(function.body, dict.fromkeys(self.reassigned))
 
     def _root(self, variable: ir.Variable, origin: Hashable) -> tuple[ir.Variable, Hashable]:
+        """The find of union-find. It shortens the path as it goes."""
         key = variable, origin
         while (parent := self._parent.get(key, key)) != key:
             self._parent[key] = self._parent.get(parent, parent)
@@ -97,6 +98,5 @@ class _Webs:
             return step
         after = {variable: self._name(variable, step) for variable in effect.kills if variable in origins}
         before = {variable: self._name(variable, origins[variable]) for variable in effect.reads if variable in origins}
-        (renamed,) = ir.renamed((step,), after | before)
-        assert isinstance(renamed, ir.Instruction)
+        renamed = step.renamed(after | before)
         return dataclasses.replace(renamed, results=tuple(after.get(result, result) for result in step.results))

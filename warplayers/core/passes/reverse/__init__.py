@@ -50,17 +50,18 @@ def reads_result(indices: Indices, path: ir.Path, *, is_inout: bool) -> bool:
         )
     aliases = indices.aliases
     ruled = (function for function in indices.unit if function.rules and not function.snippet)
-    handed = {origin for f in ruled for memory in aliases.parameter_memories(f) for origin in aliases.origins(memory)}
+    handed = aliases.all_origins(memory for function in ruled for memory in aliases.parameter_memories(function))
     return aliases.arguments.get(path) in handed or bool(indices.kinds(path) - {"store", "add"})
 
 
 def adjoint(unit: ir.Unit, request: Request) -> Adjoint:
     indices = Indices(Aliases(_normal_form(unit, request), request.inputs))
     aliases, kernel = indices.aliases, indices.unit.kernel
-    handle_writes = (step for function in unit for step in function.instructions if builtins.of(step).writes_handle)
-    foreign = indices.first_write(FOREIGN)
-    for write in (*handle_writes, *([foreign.instruction] if foreign else ())):
-        request.refuse(rules.foreign_write(write))
+    for instruction in unit.instructions:
+        if builtins.of(instruction).writes_handle:
+            request.refuse(rules.foreign_write(instruction))
+    if write := indices.first_write(FOREIGN):
+        request.refuse(rules.foreign_write(write.instruction))
 
     activity = Activity(Flow(aliases), request.wanted, request.given)
     large = [Memory(v) for v in kernel.variables if request.logs_local_arrays and undo_log.is_large(v)]
@@ -95,8 +96,8 @@ def _normal_form(unit: ir.Unit, request: Request) -> ir.Unit:
     @functools.cache
     def should_inline(callee: ir.Function) -> bool:
         effect = aliases.effect(callee)
-        touched = {origin for memory in memories(effect.reads | effect.changes) for origin in aliases.origins(memory)}
-        handed = {origin for memory in aliases.parameter_memories(callee) for origin in aliases.origins(memory)}
+        touched = aliases.all_origins(memories(effect.reads | effect.changes))
+        handed = aliases.all_origins(aliases.parameter_memories(callee))
         variables = (variable for function in unit.reached_from([callee]) for variable in function.variables)
         return (
             bool(callee.references)
@@ -128,39 +129,34 @@ class _Attempt:
         if log is None:
             return Adjoint(self.unit_of(own))
         own = dataclasses.replace(own, parameters=(*own.parameters, log), references=own.references | {log})
-        roots = []
-        if not self.request.threads_are_apart and undo_log.is_shared(self.indices, self.logged):
-            body, parameters = self._writer(kernel, False).replay(), (*kernel.parameters, log)
-            roots = [
-                dataclasses.replace(
-                    kernel, name="rehearsal", parameters=parameters, body=body, references=frozenset({log})
-                )
-            ]
         paths = frozenset(path for path, memory in self.aliases.arguments.items() if memory in self.logged)
         sizer = undo_log.Sizer(self.indices, self.logged)
-        return Adjoint(self.unit_of(own, *roots), sizer, paths, roots[0].name if roots else "")
+        if self.request.threads_are_apart or not undo_log.is_shared(self.indices, self.logged):
+            return Adjoint(self.unit_of(own), sizer, paths)
+        body, parameters = self._writer(kernel, False).replay(), (*kernel.parameters, log)
+        rehearsal = dataclasses.replace(
+            kernel, name="rehearsal", parameters=parameters, body=body, references=frozenset({log})
+        )
+        return Adjoint(self.unit_of(own, rehearsal), sizer, paths, rehearsal.name)
 
     def unit_of(self, kernel: ir.Function, *roots: ir.Function) -> ir.Unit:
         """With all that these functions need."""
         known = {**self.unit.functions, **{function.name: function for function in (kernel, *roots)}}
         functions, pending = {}, [function.name for function in (kernel, *roots)]
         while pending:
-            if (name := pending.pop()) not in functions:
+            name = pending.pop()
+            if name not in functions:
                 function = known[name] if name in known else self._makers[name]()
-                functions[name] = function = dataclasses.replace(
-                    function, body=ir.rewritten(function.body, self._resolved)
-                )
+                functions[name] = function = function.rewritten(self._resolved)
                 pending += [*function.callees, *function.applied, *function.rules]
         return dataclasses.replace(self.unit, kernel=functions.pop(kernel.name), functions=functions)
 
     def _resolved(self, instruction: ir.Instruction) -> ir.Block:
+        """`wp.grad` of a function becomes a call of that function's adjoint."""
         if instruction.operation != "grad" or instruction.native is not None:
             return (instruction,)
-        return (
-            dataclasses.replace(
-                instruction, operation="call", callee=self._adjoint_of(self.unit.functions[instruction.callee])
-            ),
-        )
+        callee = self._adjoint_of(self.unit.functions[instruction.callee])
+        return (dataclasses.replace(instruction, operation="call", callee=callee),)
 
     def _adjoint_of(self, function: ir.Function) -> str:
         name = function.adjoint_rule or f"{function.name}_adjoint"
@@ -185,9 +181,9 @@ class _Attempt:
             logged = frozenset(memory for memory in self.logged if is_adjoint or not self.aliases.is_local(memory))
             read_back = ReadBack(self.indices, self.request, adjoints, logged)
             around = dataclasses.replace(around, read_back=read_back, log=self.log, logged=logged)
-        return Writer(Reversals(function, adjoints, around), self._meet)
+        return Writer(Reversals(function, adjoints, around), self._report)
 
-    def _meet(self, problem: Obstacle | Lost) -> None:
+    def _report(self, problem: Obstacle | Lost) -> None:
         if isinstance(problem, Obstacle):
             self.request.refuse(problem)
         elif problem.memories <= self.lost:

@@ -19,7 +19,7 @@ def writes_of(reversals: Reversals, node: ir.Node) -> Storages:
 
 
 class Slice:
-    """The nodes of a block that compute what is live after it."""
+    """A backward slice: `kept` gathers the nodes of a block that compute what is live after it."""
 
     def __init__(self, reversals: Reversals) -> None:
         self.reversals = reversals
@@ -78,9 +78,11 @@ class Slice:
     def trips(self, loop: ir.Loop, each: Storages, exits: Exits) -> Storages:
         """What is live as a trip begins, given that `each` is."""
         self.kept.add(loop)
-        while not (live := self.block(loop.body, each, {**exits, ("continue", loop.label): each})) <= each:
+        while True:
+            live = self.block(loop.body, each, {**exits, ("continue", loop.label): each})
+            if live <= each:
+                return each
             each |= live
-        return each
 
 
 class Running(Slice):

@@ -13,7 +13,7 @@ import functools
 from typing import Literal
 
 from warplayers.core import ir
-from warplayers.core.analysis.aliases import NOTHING, Storage, Storages, memories
+from warplayers.core.analysis.aliases import NOTHING, Storage, Storages, memories, union
 from warplayers.core.passes.reverse import liveness
 from warplayers.core.passes.reverse.reversals import Reversals
 
@@ -108,16 +108,17 @@ class Planner:
             step: self.aliases.effect(step) for step in ir.instructions(loop.body) if self.reversals[step].is_active
         }
         sums: set[Storage] = {total}
-        size = 0
-        while size != (size := len(sums)):
-            for effect in effects.values():
-                if not sums.isdisjoint(effect.reads):
-                    sums |= effect.writes
+        while True:
+            fed = union(effect.writes for effect in effects.values() if not sums.isdisjoint(effect.reads))
+            if fed <= sums:
+                break
+            sums |= fed
         touching = [instruction for instruction, effect in effects.items() if not sums.isdisjoint(effect.writes)]
         return sums & lasting == {total} and all(_passes_on(instruction, sums) for instruction in touching)
 
 
 def _passes_on(instruction: ir.Instruction, sums: set[Storage]) -> bool:
+    """Whether its result is one of the partial sums, with a factor of one, plus something else."""
     among = [operand in sums for operand in instruction.operands]
     match instruction.operation:
         case "add":

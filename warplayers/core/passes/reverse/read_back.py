@@ -62,7 +62,8 @@ class ReadBack:
         self._writes: dict[Memory, list[Access]] = collections.defaultdict(list)
         for access in accesses:
             self._all[access.memory].append(access)
-            self._writes[access.memory] += [access] if self._is_write(access) else []
+            if self._is_write(access):
+                self._writes[access.memory].append(access)
         sources = {access: self._source(access) for access in accesses if self._is_read(access)}
         for read in (read for read, source in sources.items() if source == "shadow"):
             element = next(read.instruction.place.types())
@@ -104,7 +105,7 @@ class ReadBack:
         return "lost"
 
     def _is_up_to_its_author(self, read: Access, callee: ir.Function) -> bool:
-        """What a rule makes of its own function's writes is, unless that function is seen to read them."""
+        """A rule's author answers for what it makes of its own function's writes, unless that function reads them."""
         if callee.replay_rule and not callee.snippet and read.memory.path in self._request.final:
             return True
         # Only a snippet's writes cannot be logged. The adjoint has no other way to those that it does not find final.
@@ -144,9 +145,7 @@ class ReadBack:
         is_same = write.is_element and write.index == read.index
         moving = {loop for index in read.index for symbol in index.symbols for loop in symbol.loops}
         for loop in self._indices.carriers(write, read):
-            if store and (
-                write.position.order < store.position.order if loop is None else loop in store.position.loops
-            ):
+            if store is not None and _is_hidden_by(store, write, loop):
                 continue
             # There is one shadow for all trips, which moves on with the index.
             if not is_same or loop in moving:
@@ -197,6 +196,11 @@ class ReadBack:
         if instruction.operation in EXTREMES:
             body.append(step("load", inside, result=self._adjoints.winner(instruction)))
         return StandIn(in_place_of(instruction, tuple(body)), frozenset(() if is_whole else shadow), frozenset(shadow))
+
+
+def _is_hidden_by(store: Access, write: Access, carrier: ir.Label | None) -> bool:
+    """Whether the store comes between the write and the read: later in the same trip, or anywhere in a later one."""
+    return write.position.order < store.position.order if carrier is None else carrier in store.position.loops
 
 
 def _covers(store: Access, read: Access) -> bool:

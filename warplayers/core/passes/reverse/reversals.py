@@ -66,6 +66,7 @@ class Reversals:
         return NOTHING if activity is None else activity.active(self.function, storages)
 
     def own(self, storages: Iterable[Storage]) -> Storages:
+        """Those that the thread can save and restore: variables, local arrays, and the log for a logged array."""
         found: set[Storage] = set()
         for storage in storages:
             if self.log is not None and storage in self._around.logged:
@@ -83,16 +84,15 @@ class Reversals:
         if activity is None:
             return reversal
         effect = self.aliases.effect(instruction)
-        for array in (
-            result for result in instruction.results if result.type.is_local_array and result.type.holds_floats
-        ):
+        for array in (result for result in instruction.results if result.type.is_local_float_array):
             attach = ir.Instruction("attach", (array, self.adjoints.of(array)), (), instruction.location)
             reversal = dataclasses.replace(reversal, replay=(*reversal.replay, attach))
         if instruction.operation == "pointer":
             return self._with_raw_pointer(instruction, reversal, activity)
         # A view of a tile shares the tile's adjoint, so there is nothing to hand on.
         is_view = instruction.operation != "call" and any(map(self.aliases.is_tile_view, instruction.results))
-        is_view |= instruction.operation == "tile_rebind" and any(map(self.aliases.is_tile_view, effect.kills))  # type: ignore[arg-type]
+        if instruction.operation == "tile_rebind":
+            is_view |= any(isinstance(tile, ir.Variable) and self.aliases.is_tile_view(tile) for tile in effect.kills)
         if is_view or not self.active(effect.writes):
             return reversal
         return self._with_undo(instruction, reversal, activity.varied(self.function, effect.reads))
@@ -109,26 +109,28 @@ class Reversals:
         lost = read_back.lost.get(instruction) if read_back else None
         if lost is not None:
             # The rule of anything but a load may read the array too.
-            is_blind = instruction.native is None and instruction.operation != "call"
-            is_blind |= instruction.operation in ("tile_load", "tile_load_indexed")
-            reversal = dataclasses.replace(reversal, replay_obstacle=lost, undo_obstacle=None if is_blind else lost)
-        if stand_in := read_back and read_back.stand_ins.get(instruction):
+            rule_ignores_values = instruction.native is None and instruction.operation != "call"
+            rule_ignores_values |= instruction.operation in ("tile_load", "tile_load_indexed")
+            undo_obstacle = None if rule_ignores_values else lost
+            reversal = dataclasses.replace(reversal, replay_obstacle=lost, undo_obstacle=undo_obstacle)
+        stand_in = read_back.stand_ins.get(instruction) if read_back else None
+        if stand_in is not None:
             reads, kills = reversal.reads | stand_in.reads, reversal.kills | stand_in.kills
             return dataclasses.replace(reversal, replay=stand_in.body, reads=reads, kills=kills)
 
-        is_outward = any(self._is_shared(memory) for memory in memories(effect.changes) - logged)
+        writes_arguments = any(self._is_shared(memory) for memory in memories(effect.changes) - logged)
         if logged - effect.kills and self.log is not None:
             replay = list(undo_log.logged_write(self.aliases, instruction, self.log, self._around.logging_of))
         elif callee := self.aliases.unit.callee(instruction):
-            reversal = self._replayed_call(instruction, callee, reversal, is_outward)
+            reversal = self._replayed_call(instruction, callee, reversal, writes_arguments)
             replay = list(reversal.replay)
-        elif is_outward:
+        elif writes_arguments:
             results = (result for result in instruction.results if result.type.kind != "tile")
             zeros = tuple(ir.Instruction("zero", (), (result,), where) for result in results)
             obstacle = lost or rules.unreplayable_write(instruction)
             return dataclasses.replace(reversal, replay=zeros, replay_obstacle=obstacle)
         else:
-            operands = tuple(map(self._replayed_operand, instruction.operands))
+            operands = rules.replayed_operands(instruction, self.aliases.unit, self._around.replay_of)
             replay = [dataclasses.replace(instruction, operands=operands)]
             if any(tile.type.storage in ("shared", "view") for tile in builtins.changed(instruction)):
                 # In the kernel, what is not replayed may have been all that made it wait for the tile's readers.
@@ -141,16 +143,11 @@ class Reversals:
             replay.append(ir.Instruction("load", (instruction.place,), winner, where, guards=instruction.guards))
         return dataclasses.replace(reversal, replay=tuple(replay))
 
-    def _replayed_operand(self, operand: ir.Operand) -> ir.Operand:
-        if isinstance(operand, ir.FunctionName) and not operand.builtin:
-            return ir.FunctionName(self._around.replay_of(self.aliases.unit.functions[operand.name]))
-        return operand
-
     def _replayed_call(
-        self, call: ir.Instruction, callee: ir.Function, reversal: Reversal, is_outward: bool
+        self, call: ir.Instruction, callee: ir.Function, reversal: Reversal, writes_arguments: bool
     ) -> Reversal:
         replay = (dataclasses.replace(call, callee=self._around.replay_of(callee)),)
-        if callee.snippet and is_outward and not callee.replay_rule:
+        if callee.snippet and writes_arguments and not callee.replay_rule:
             return dataclasses.replace(
                 reversal, replay=replay, replay_obstacle=rules.unreplayable_snippet(call, callee)
             )
@@ -165,7 +162,7 @@ class Reversals:
         assert isinstance(operand, ir.Variable | ir.Place)
         reached = self.aliases.at(operand) if isinstance(operand, ir.Place) else self.aliases.of(operand)
         written = self.aliases.effect(self.aliases.unit.kernel).changes
-        is_written = any(not written.isdisjoint(self.aliases.origins(memory)) for memory in memories(reached))
+        is_written = not written.isdisjoint(self.aliases.all_origins(memories(reached)))
         if not activity.varied(self.function, reached) and not is_written:
             return reversal
         return dataclasses.replace(reversal, is_active=True, undo_obstacle=rules.raw_pointer(instruction))
@@ -227,7 +224,8 @@ class Reversals:
         found = []
         for storage in in_order(storages):
             if isinstance(storage, Memory):
-                found += [storage.root] if storage.root is not None and self.aliases.is_local(storage) else []
+                if storage.root is not None and self.aliases.is_local(storage):
+                    found.append(storage.root)
             elif not storage.type.is_local_array:
                 found.append(storage)
         return found

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from warplayers.core import builtins, ir
-from warplayers.core.analysis.aliases import Aliases, Memory, Storages
+from warplayers.core.analysis.aliases import Aliases, Storages, memories
 from warplayers.core.passes.reverse.request import Obstacle
 
 Undoing: TypeAlias = tuple[ir.Block, Obstacle | None]
@@ -64,10 +64,8 @@ class Context:
 def undo(instruction: ir.Instruction, context: Context) -> Undoing:
     kinds = [variable.type for variable in ir.variables(instruction)]
     if any(fields and leaf.is_local_array for kind in kinds for fields, leaf in kind.leaves()):
-        reason, way = (
-            "The gradient of such a field has nowhere to go.",
-            "Keep the local array in a variable of its own.",
-        )
+        reason = "The gradient of such a field has nowhere to go."
+        way = "Keep the local array in a variable of its own."
         return (), Obstacle("a local array inside a struct", instruction.location, reason, (way,))
     if callee := context.aliases.unit.callee(instruction):
         steps, obstacle = _call(instruction, callee, context)
@@ -98,7 +96,8 @@ def _own(instruction: ir.Instruction, context: Context) -> Undoing:
         steps = [step("accumulate", at(instruction.place), at(results[0]))]
     elif operation == "construct":
         for (name, _), value in zip(results[0].type.fields, inputs, strict=False):
-            steps += [step("accumulate", at(value), at(results[0]).fields((name,)))] if value in context.varied else []
+            if value in context.varied:
+                steps.append(step("accumulate", at(value), at(results[0]).fields((name,))))
     elif operation == "where":
         first, second = ((step("accumulate", at(choice), at(results[0])),) for choice in inputs[1:])
         steps = [ir.Branch(inputs[0], first, second, instruction.location)]
@@ -150,15 +149,24 @@ def _rule_of(instruction: ir.Instruction) -> ir.Native | None:
     return native.adjoint
 
 
+def replayed_operands(
+    instruction: ir.Instruction, unit: ir.Unit, replay_of: Callable[[ir.Function], str]
+) -> tuple[ir.Operand, ...]:
+    """With each function that it applies replaced by that function's replay."""
+
+    def replayed(operand: ir.Operand) -> ir.Operand:
+        if isinstance(operand, ir.FunctionName) and not operand.builtin:
+            return ir.FunctionName(replay_of(unit.functions[operand.name]))
+        return operand
+
+    return tuple(map(replayed, instruction.operands))
+
+
 def _rule_call(instruction: ir.Instruction, context: Context) -> ir.Block:
     """Calls the C++ rule of a built-in, if it has one."""
     if (rule := _rule_of(instruction)) is None:
         return ()
     functions = context.aliases.unit.functions
-
-    def again(operand: ir.Operand) -> ir.Operand:
-        is_ours = isinstance(operand, ir.FunctionName) and not operand.builtin
-        return ir.FunctionName(context.replay_of(functions[operand.name])) if is_ours else operand  # type: ignore[union-attr]
 
     def adjoint(operand: ir.Operand) -> ir.Operand:
         if isinstance(operand, ir.FunctionName) and operand.builtin:
@@ -170,7 +178,8 @@ def _rule_call(instruction: ir.Instruction, context: Context) -> ir.Block:
         return operand if isinstance(operand, str) else context.adjoints.at(operand)
 
     results = instruction.results if rule.takes_results else ()
-    taken = (*map(again, instruction.operands), *results, *map(adjoint, (*instruction.operands, *instruction.results)))
+    operands = replayed_operands(instruction, context.aliases.unit, context.replay_of)
+    taken = (*operands, *results, *map(adjoint, (*instruction.operands, *instruction.results)))
     rule = dataclasses.replace(rule, first_adjoint=len(instruction.operands) + len(results))
     return (
         ir.Instruction("adjoint", taken, (), instruction.location, instruction.operation, rule, instruction.guards),
@@ -228,12 +237,11 @@ def _call(call: ir.Instruction, callee: ir.Function, context: Context) -> Undoin
             return (), None
         reason = "It has no adj_snippet, so the gradient would be zero."
         return refused("the native snippet", reason, "Give it an adj_snippet.", _STOP_GRADIENT, has_forward_mode=False)
-    places = [operand for operand in call.operands if isinstance(operand, ir.Place)]
-    if any(place.indices or not callee.adjoint_rule for place in places):
+    if any(place.indices or not callee.adjoint_rule for place in call.places):
         reason = "Its adjoint has no way to the gradient of what the wp.ref refers to."
         return refused("this call of", reason, "Pass the value, and return the new one.", can_be_trusted=False)
-    changed = (storage for storage in aliases.effect(call).changes if isinstance(storage, Memory))
-    if not callee.adjoint_rule and any(aliases.is_local(origin) for m in changed for origin in aliases.origins(m)):
+    changed = aliases.all_origins(memories(aliases.effect(call).changes))
+    if not callee.adjoint_rule and any(map(aliases.is_local, changed)):
         reason = "It changes a local array of its caller, and cannot be inlined as it uses tiles or wp.func_replay."
         return refused("this call of", reason, "Move the writes into the caller.", can_be_trusted=False)
     taken = (operand for operand in (*call.operands, *call.results) if isinstance(operand, ir.Variable | ir.Place))
@@ -266,10 +274,12 @@ def unreplayable_write(instruction: ir.Instruction) -> Obstacle:
 def foreign_write(instruction: ir.Instruction) -> Obstacle:
     reason = "What it stores there gets no gradient, and what it replaces cannot be found again."
     ways = ("Write to an output instead.",)
-    return Obstacle("a write to memory that is not the op's", instruction.location, reason, ways, False)
+    return Obstacle(
+        "a write to memory that is not the op's", instruction.location, reason, ways, has_forward_mode=False
+    )
 
 
 def raw_pointer(instruction: ir.Instruction) -> Obstacle:
     reason = "What is read or written through an address gets no gradient."
     ways = ("Index the array, or take a view of it.",)
-    return Obstacle("a raw pointer", instruction.location, reason, ways, False, can_be_trusted=False)
+    return Obstacle("a raw pointer", instruction.location, reason, ways, has_forward_mode=False, can_be_trusted=False)

@@ -21,10 +21,10 @@ _Leave: TypeAlias = Callable[[ir.Jump], list[ir.Node]]
 
 
 class Writer:
-    """Of one function's replay or adjoint. It tells `meet` of each obstacle that turns out to matter."""
+    """Of one function's replay or adjoint. It calls `report` with each obstacle that turns out to matter."""
 
-    def __init__(self, reversals: Reversals, meet: Callable[[Obstacle | Lost], None]) -> None:
-        self.reversals, self.function, self.meet = reversals, reversals.function, meet
+    def __init__(self, reversals: Reversals, report: Callable[[Obstacle | Lost], None]) -> None:
+        self.reversals, self.function, self.report = reversals, reversals.function, report
         self.planner = Planner(reversals)
         assignments = collections.Counter(result for step in self.function.instructions for result in step.results)
         self.reassigned = {variable for variable, count in assignments.items() if count > 1}
@@ -45,7 +45,8 @@ class Writer:
         required: set[Storage] = {parameter for parameter in self.function.references if parameter.type.kind == "tile"}
         between: list[ir.Node] = []
         if log is not None:
-            required |= {log} if restores_log else set()
+            if restores_log:
+                required.add(log)
             # Only the first run can fill the log. After that, what it gave back would be wrong.
             is_full = ir.Variable(ir.BOOL)
             between = [
@@ -62,7 +63,7 @@ class Writer:
     def replayed(self, instruction: ir.Instruction) -> ir.Block:
         reversal = self.reversals[instruction]
         if reversal.replay_obstacle is not None:
-            self.meet(reversal.replay_obstacle)
+            self.report(reversal.replay_obstacle)
         return reversal.replay
 
     def run(self, block: ir.Block, kept: Collection[ir.Node], leave: _Leave) -> list[ir.Node]:
@@ -219,7 +220,7 @@ class _Sweep:
     def instruction(self, instruction: ir.Instruction) -> _Code:
         reversal, is_kept = self.reversals[instruction], instruction in self.kept
         if reversal.undo_obstacle is not None and reversal.is_active:
-            self.writer.meet(reversal.undo_obstacle)
+            self.writer.report(reversal.undo_obstacle)
         self.required |= reversal.needs
         written = reversal.writes if is_kept else NOTHING
         early, late = self.overwrite(written - reversal.needs_after), self.overwrite(written & reversal.needs_after)
@@ -235,9 +236,7 @@ class _Sweep:
             is_renewed = self.private is None or (result in self.private and not _is_allocated(result))
             return result in self.writer.reassigned or not is_renewed
 
-        results = (
-            r for r in instruction.results if r.type.has_adjoint or (r.type.is_local_array and r.type.holds_floats)
-        )
+        results = (r for r in instruction.results if r.type.has_adjoint or r.type.is_local_float_array)
         return [_step("clear", instruction.location, self.adjoints.at(r)) for r in results if is_used_again(r)]
 
     def branch(self, branch: ir.Branch) -> _Code:
@@ -259,7 +258,7 @@ class _Sweep:
         code.forward.append(ir.Branch(branch.condition, tuple(body.forward), tuple(otherwise.forward), where))
         return code
 
-    # Loops.
+    # Loops. Each method gives the code that undoes one, and what its first run must do at the start of each trip.
 
     def loop(self, loop: ir.Loop) -> _Code:
         writer, written = self.writer, liveness.writes_of(self.reversals, loop)
@@ -309,13 +308,12 @@ class _Sweep:
         body = [_step("advance", where, trips, ir.constant(-1), result=trips), *entry.reverse]
         body += [_step("seek", where, counter, trips, step, result=counter), self.trip(loop, plan)]
         test = _step("greater", where, trips, ir.constant(0), result=ir.Variable(ir.BOOL))
-        return _Code(entry.forward, [_while([test], where, body)]), [
-            _step("advance", where, trips, ir.constant(1), result=trips)
-        ]
+        count = _step("advance", where, trips, ir.constant(1), result=trips)
+        return _Code(entry.forward, [_while([test], where, body)]), [count]
 
     def checkpoints(self, loop: ir.Loop, plan: Plan) -> tuple[_Code, list[ir.Node]]:
         size = sum(8 if v is self.reversals.log else v.type.size() for v in self.reversals.savable(plan.state))
-        slots, where = 64 if size <= 64 else 32 if size <= 256 else 16 if size <= 8192 else 4, loop.location
+        slots, where = _checkpoint_count(size), loop.location
         # The trip that each slot holds is kept apart from the schedule's counters, so that those can live in registers.
         schedule = self.variable(ir.opaque(f"wl::Schedule<{slots}>"), "schedule")
         held = self.variable(ir.Type("copies", shape=(slots,), element=ir.INT), "held")
@@ -349,6 +347,14 @@ class _Sweep:
         one_trip = ir.Scope(out, (advance, *unless_taken("target_trip"), self.trip(loop, plan)), where)
         count = _step("advance", where, trips, ir.constant(1), result=trips)
         return _Code([], [_while(ask("rewind_trip"), where, [*state.reverse, one_trip])]), [count, *save("record_trip")]
+
+
+def _checkpoint_count(state_bytes: int) -> int:
+    """The checkpoints lie on the stack, so a larger state gets fewer, and more trips run again."""
+    for most_bytes, count in ((64, 64), (256, 32), (8192, 16)):
+        if state_bytes <= most_bytes:
+            return count
+    return 4
 
 
 def _is_allocated(variable: ir.Variable) -> bool:

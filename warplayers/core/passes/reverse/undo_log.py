@@ -8,11 +8,13 @@ If one thread can read what another wrote, all threads first run forward, one af
 the last to the first. So each finds the arrays as it did in the launch.
 """
 
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from warplayers.core import ir
+from warplayers.core.analysis import graphs
 from warplayers.core.analysis.aliases import Aliases, Memory, memories
 from warplayers.core.analysis.indices import Indices
 from warplayers.core.passes.reverse.read_back import kernel_accesses
@@ -31,11 +33,12 @@ def is_large(variable: ir.Variable) -> bool:
 
 def with_neighbours(aliases: Aliases, logged: Iterable[Memory]) -> frozenset[Memory]:
     """A write that may go to either of two arrays must be made, and so logged, for both or for neither."""
-    found, count = set(logged), -1
-    written = [memories(aliases.effect(instruction).changes) for instruction in aliases.unit.kernel.instructions]
-    while count != (count := len(found)):
-        found.update(*(group for group in written if not group.isdisjoint(found)))
-    return frozenset(found)
+    written_together: dict[Memory, set[Memory]] = collections.defaultdict(set)
+    for instruction in aliases.unit.kernel.instructions:
+        written = memories(aliases.effect(instruction).changes)
+        for memory in written:
+            written_together[memory] |= written
+    return frozenset(graphs.reached(logged, written_together))
 
 
 def obstacle(indices: Indices, request: Request, lost: Lost) -> Obstacle | None:
@@ -64,7 +67,7 @@ def obstacle(indices: Indices, request: Request, lost: Lost) -> Obstacle | None:
 
 
 def _hidden_writer(aliases: Aliases, write: ir.Instruction) -> str:
-    """What it is, or calls, whose writes cannot be logged."""
+    """Names the built-in or function, in this instruction or below it, whose writes cannot be logged; or nothing."""
     callee = aliases.unit.callee(write)
     if callee is None:
         return f"wp.{write.operation}" if write.native is not None else ""
@@ -80,7 +83,7 @@ def _hidden_writer(aliases: Aliases, write: ir.Instruction) -> str:
 
 
 def _written_origins(aliases: Aliases, instruction: ir.Instruction) -> set[Memory]:
-    return {origin for memory in memories(aliases.effect(instruction).changes) for origin in aliases.origins(memory)}
+    return aliases.all_origins(memories(aliases.effect(instruction).changes))
 
 
 def _writes_arguments(aliases: Aliases, instruction: ir.Instruction) -> bool:
@@ -88,7 +91,7 @@ def _writes_arguments(aliases: Aliases, instruction: ir.Instruction) -> bool:
 
 
 def logging(aliases: Aliases, function: ir.Function, logging_of: Callable[[ir.Function], str]) -> ir.Function:
-    """A function that cannot be inlined since it has a rule, as one that takes the log and notes its writes there."""
+    """A copy of the function that takes the log, and notes its writes there. One with a rule cannot be inlined."""
     log = ir.Variable(TYPE, "log")
 
     def rewrite(step: ir.Instruction) -> ir.Block:
@@ -119,7 +122,7 @@ def is_shared(indices: Indices, logged: Collection[Memory]) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Sizer:
-    """For a GPU, where the log cannot grow."""
+    """Works out how much room the log needs on a GPU, where it cannot grow."""
 
     indices: Indices
     logged: frozenset[Memory]
