@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+from jaxtyping import Float, Real
 
 from warplayers._support import rounding
 from warplayers._support.sharding import on_common_mesh
@@ -23,11 +24,11 @@ class Pose(NamedTuple):
         quaternion: `(..., 4)`, unit length, `xyzw`.
     """
 
-    position: jax.Array
-    quaternion: jax.Array
+    position: Float[jax.Array, "*batch 3"]
+    quaternion: Float[jax.Array, "*batch 4"]
 
     @property
-    def rotation(self) -> jax.Array:
+    def rotation(self) -> Float[jax.Array, "*batch 3 3"]:
         """The rotation matrices, `(..., 3, 3)`. Their columns are the frame's axes."""
         return quaternion_to_matrix(self.quaternion)
 
@@ -35,7 +36,7 @@ class Pose(NamedTuple):
         """The pose that undoes this one: `pose.inverse() @ pose` is the identity."""
         return _inverse(on_common_mesh(_checked(self)))
 
-    def apply(self, points: ArrayLike) -> jax.Array:
+    def apply(self, points: Real[ArrayLike, "... 3"]) -> Float[jax.Array, "... 3"]:
         """`points` `(..., 3)`, given in this pose's frame, in the frame that the pose is given in.
 
         Leading axes broadcast. The quaternion is normalised, as it is by `inverse` and `@`.
@@ -68,7 +69,7 @@ def _inverse(pose: Pose) -> Pose:
 
 
 @jax.jit
-def _apply(pose: Pose, points: jax.Array) -> jax.Array:
+def _apply(pose: Pose, points: Float[jax.Array, "... 3"]) -> Float[jax.Array, "... 3"]:
     return jnp.add(*jnp.broadcast_arrays(pose.position, quaternion_rotate(normalised(pose.quaternion), points)))
 
 
@@ -106,12 +107,12 @@ def _check_broadcast(owner: str, others: str, pose: Pose, *arrays: jax.Array) ->
         ) from None
 
 
-def _broadcast(position: jax.Array, quaternion: jax.Array) -> Pose:
+def _broadcast(position: Float[jax.Array, "... 3"], quaternion: Float[jax.Array, "... 4"]) -> Pose:
     shape = jnp.broadcast_shapes(position.shape[:-1], quaternion.shape[:-1])
     return Pose(jnp.broadcast_to(position, (*shape, 3)), jnp.broadcast_to(quaternion, (*shape, 4)))
 
 
-def normalised(vector: jax.Array) -> jax.Array:
+def normalised(vector: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch n"]:
     """`vector` over its length along the last axis, even where the square of that length is out of range.
 
     A zero or non-finite vector gives NaN, but a gradient of zero.
@@ -122,7 +123,7 @@ def normalised(vector: jax.Array) -> jax.Array:
     return jnp.where(valid, vector / jnp.sqrt(jnp.sum(vector * vector, axis=-1, keepdims=True)), jnp.nan)
 
 
-def quaternion_multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
+def quaternion_multiply(a: Real[ArrayLike, "... 4"], b: Real[ArrayLike, "... 4"]) -> Float[jax.Array, "... 4"]:
     """The rotation `b` followed by `a`: `(..., 4)`."""
     ax, ay, az, aw = jnp.unstack(jnp.asarray(a), axis=-1)
     bx, by, bz, bw = jnp.unstack(jnp.asarray(b), axis=-1)
@@ -133,13 +134,15 @@ def quaternion_multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
     return jnp.stack([x, y, z, w], axis=-1)
 
 
-def quaternion_conjugate(quaternion: ArrayLike) -> jax.Array:
+def quaternion_conjugate(quaternion: Real[ArrayLike, "*batch 4"]) -> Float[jax.Array, "*batch 4"]:
     """The inverse of a unit quaternion: `(..., 4)`."""
     quaternion = jnp.asarray(quaternion)
     return jnp.concatenate([-quaternion[..., :3], quaternion[..., 3:]], axis=-1)
 
 
-def quaternion_rotate(quaternion: ArrayLike, vector: ArrayLike) -> jax.Array:
+def quaternion_rotate(
+    quaternion: Real[ArrayLike, "... 4"], vector: Real[ArrayLike, "... 3"]
+) -> Float[jax.Array, "... 3"]:
     """`vector` `(..., 3)` turned by a unit quaternion `(..., 4)`."""
     quaternion = jnp.asarray(quaternion)
     axis, w, vector = jnp.broadcast_arrays(quaternion[..., :3], quaternion[..., 3:], jnp.asarray(vector))
@@ -148,7 +151,7 @@ def quaternion_rotate(quaternion: ArrayLike, vector: ArrayLike) -> jax.Array:
 
 
 @functools.partial(jax.jit, inline=True)  # An eager `pose.rotation` is then one call, and not thirty.
-def quaternion_to_matrix(quaternion: ArrayLike) -> jax.Array:
+def quaternion_to_matrix(quaternion: Real[ArrayLike, "*batch 4"]) -> Float[jax.Array, "*batch 3 3"]:
     """The rotation matrix `(..., 3, 3)` of a unit quaternion `(..., 4)`."""
     x, y, z, w = jnp.unstack(jnp.asarray(quaternion), axis=-1)
     rows = (
@@ -159,7 +162,7 @@ def quaternion_to_matrix(quaternion: ArrayLike) -> jax.Array:
     return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
 
 
-def quaternion_from_rotation_vector(vector: ArrayLike) -> jax.Array:
+def quaternion_from_rotation_vector(vector: Real[ArrayLike, "*batch 3"]) -> Float[jax.Array, "*batch 4"]:
     """The quaternion `(..., 4)` of axis times angle `(..., 3)`. Every derivative is finite at zero."""
     vector = jnp.asarray(vector)
     square = jnp.sum(vector * vector, axis=-1, keepdims=True) / 4  # of the half angle
@@ -171,7 +174,7 @@ def quaternion_from_rotation_vector(vector: ArrayLike) -> jax.Array:
     return jnp.concatenate([vector * sinc / 2, cos], axis=-1)
 
 
-def quaternion_to_rotation_vector(quaternion: ArrayLike) -> jax.Array:
+def quaternion_to_rotation_vector(quaternion: Real[ArrayLike, "*batch 4"]) -> Float[jax.Array, "*batch 3"]:
     """Axis times angle `(..., 3)` of a quaternion `(..., 4)` of any length, with the angle at most pi.
 
     A quaternion and its negative give the same vector. Every derivative is finite at the identity.

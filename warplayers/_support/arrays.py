@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Int, Real, Shaped
 
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose
@@ -52,7 +53,7 @@ def of_shape(owner: str, name: str, array: Any, shape: tuple[int, ...], meaning:
     return array
 
 
-def vectors(owner: str, name: str, value: Any, size: int = 3) -> jax.Array:
+def vectors(owner: str, name: str, value: Any, size: int = 3) -> Real[jax.Array, "... size"]:
     """`value` as a real array whose last axis has `size` entries."""
     array = real_array(owner, name, value)
     if array.shape[-1:] != (size,):
@@ -82,7 +83,9 @@ def precision(*values: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64 if np.float64 in floats or not floats else np.float32)
 
 
-def replaced(array: ArrayLike, rows: np.ndarray, values: jax.Array) -> jax.Array:
+def replaced(
+    array: Shaped[ArrayLike, "N ..."], rows: Int[np.ndarray, " R"], values: Shaped[jax.Array, "R ..."]
+) -> Shaped[jax.Array, "N ..."]:
     """`array.at[rows].set(values)`, which JAX cannot batch along an Explicit mesh axis when `array` is shared."""
     source = np.full(np.shape(array)[0], -1)
     source[rows] = np.arange(len(rows))

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.arguments import warn
 
@@ -13,8 +14,8 @@ _METRES = 0.01
 _LEAST_SHARE, _MOST_SHARE = 1e-5, 1e-3
 
 
-def warn_if_far(subject: str, points: np.ndarray, detail: float) -> None:
-    """For `(N, 3)` points of a model. Even if float32 holds them exactly, it cannot hold what happens between them."""
+def warn_if_far(subject: str, points: Float[np.ndarray, "N 3"], detail: float) -> None:
+    """For the points of a model. Even if float32 holds them exactly, it cannot hold what happens between them."""
     points = _sample(points)
     if len(points):
         reach = min(np.abs(points).max(), np.finfo(np.float32).max / 2)
@@ -38,7 +39,7 @@ def warn_if_rounded(owner: str, name: str, value: Any, detail: float | None = np
         _warn_if_large(f"{owner}: '{name}'", points, detail, np.abs(points.astype(np.float32) - points).max())
 
 
-def _sample(points: np.ndarray) -> np.ndarray:
+def _sample(points: Float[np.ndarray, "N 3"]) -> Float[np.ndarray, "sampled 3"]:
     """At most 1,000 of them. That is enough, since a warning needs most of the points to be far."""
     return points[:: len(points) // 1000 + 1]
 
@@ -48,7 +49,7 @@ def _threshold(detail: float) -> float:
     return min(max(_METRES, _LEAST_SHARE * detail), _MOST_SHARE * detail) if np.isfinite(detail) else _METRES
 
 
-def _warn_if_large(subject: str, points: np.ndarray, detail: float | None, error: float) -> None:
+def _warn_if_large(subject: str, points: Float[np.ndarray, "N 3"], detail: float | None, error: float) -> None:
     if detail is not None and error <= _threshold(detail):  # This spares most calls the quantiles.
         return
     # Quantiles, since a few points may lie anywhere: a lidar's invalid returns are at the origin.

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from jaxtyping import Float
 
 Vector = tuple[float, ...]
 Transform = tuple[Vector, Vector]
@@ -63,16 +64,16 @@ def from_rpy(roll: float, pitch: float, yaw: float) -> Vector:
     return multiply(from_axis_angle(z, yaw), multiply(from_axis_angle(y, pitch), from_axis_angle(x, roll)))
 
 
-def from_wxyz(wxyz: np.ndarray) -> Vector:
+def from_wxyz(wxyz: Float[np.ndarray, "4"]) -> Vector:
     w, x, y, z = wxyz.tolist()
     return x, y, z, w
 
 
-def rotation_matrix(quaternion: Vector) -> np.ndarray:
+def rotation_matrix(quaternion: Vector) -> Float[np.ndarray, "3 3"]:
     return np.array([rotate(quaternion, tuple(axis)) for axis in np.eye(3).tolist()]).T
 
 
-def rotate_inertia(quaternion: Vector, inertia: np.ndarray) -> np.ndarray:
+def rotate_inertia(quaternion: Vector, inertia: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "3 3"]:
     """Expresses an inertia matrix given in a rotated frame in that frame's parent."""
     if quaternion == NO_ROTATION:
         return inertia

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, Real
 
 from warplayers._support import checks, rounding
 from warplayers._support.arrays import is_traced, precision, real_array, shaped
@@ -14,9 +15,11 @@ from warplayers.core.grids import kernels
 from warplayers.core.grids.table import HashGrid
 
 _LEAST_BUCKETS, _MOST_POINTS = 64, 2**29
+_HASH_MULTIPLIERS = np.array([2654435761, 2246822519])
+"""As shares of 2**32, their multiples fall evenly over the unit square, which gives varied strides to try."""
 
 
-def hash_grid(points: ArrayLike, cell_size: ArrayLike) -> HashGrid:
+def hash_grid(points: Real[ArrayLike, "N 3"], cell_size: Real[ArrayLike, ""]) -> HashGrid:
     """Sorts points into cells, for kernels that call `wp.hash_grid_query`. Both arguments may be traced.
 
     Pass the result to an op for a parameter, or a struct's field, of the type `wp.uint64`. As in Warp, a query yields
@@ -47,7 +50,8 @@ def hash_grid(points: ArrayLike, cell_size: ArrayLike) -> HashGrid:
 
 
 @jax.jit
-def _table(points: jax.Array, cell_size: jax.Array) -> jax.Array:
+def _table(points: Float[jax.Array, "N 3"], cell_size: Float[jax.Array, ""]) -> Int[jax.Array, " words"]:
+    # A power of two, and at least twice the points.
     count = max(_LEAST_BUCKETS, 1 << (2 * len(points) - 1).bit_length())
     header, buckets = header_and_buckets(points, cell_size, count)
     return lax.platform_dependent(
@@ -56,7 +60,9 @@ def _table(points: jax.Array, cell_size: jax.Array) -> jax.Array:
     )
 
 
-def header_and_buckets(points: jax.Array, cell_size: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def header_and_buckets(
+    points: Float[jax.Array, "N 3"], cell_size: Float[jax.Array, ""], count: int
+) -> tuple[Int[jax.Array, " header"], Int[jax.Array, " N"]]:
     """With `count` buckets."""
     ops = kernels.layout_ops(points.dtype)
     corners = ops.bounds(points)
@@ -81,17 +87,21 @@ def _scattering_layout(count: int) -> np.ndarray:
         return int(np.maximum(np.minimum(x, count - x), across)[across > 0].min())
 
     # With odd strides, a line of cells along any axis takes every bucket once before it repeats.
-    steps = np.arange(1, 33)[:, None] * np.array([2654435761, 2246822519])
-    best = max((steps % 2**32 * count >> 32) | 1, key=widest)
+    fractions = np.arange(1, 33)[:, None] * _HASH_MULTIPLIERS % 2**32
+    best = max((fractions * count // 2**32) | 1, key=widest)
     return np.array([*best, widest(best)], np.int32)
 
 
-def sorted_by_counting(header: jax.Array, buckets: jax.Array, count: int) -> jax.Array:
+def sorted_by_counting(
+    header: Int[jax.Array, " header"], buckets: Int[jax.Array, " N"], count: int
+) -> Int[jax.Array, " words"]:
     """The table, by one thread. On a CPU that takes a small part of the time of XLA's sort."""
     return kernels.counting_sort_op(count)(header, buckets)
 
 
-def sorted_in_parallel(header: jax.Array, buckets: jax.Array, count: int) -> jax.Array:
+def sorted_in_parallel(
+    header: Int[jax.Array, " header"], buckets: Int[jax.Array, " N"], count: int
+) -> Int[jax.Array, " words"]:
     """The same table."""
     sizes = kernels.histogram_op(count)(buckets)
     order = jnp.argsort(buckets, stable=True).astype(jnp.int32)
