@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, Real
 
 from warplayers._support.arrays import as_jax, precision, vectors
 from warplayers._support.custom_rules import keeping_rule
@@ -26,6 +27,7 @@ from warplayers.shapes.placed import Changes, Placed, RobotScene
 from warplayers.shapes.tree_kernels import face_in_mesh_op
 
 Struct = dict[str, jax.Array]
+"""The fields of a kernel's struct."""
 
 
 class RayHits(NamedTuple):
@@ -42,25 +44,25 @@ class RayHits(NamedTuple):
         mesh: `(...)`, int32, an index into `scene.meshes`, and 0 for a lone mesh. -1 for a miss.
     """
 
-    hit: jax.Array
-    distance: jax.Array
-    position: jax.Array
-    normal: jax.Array
-    face: jax.Array
-    barycentric: jax.Array
-    mesh: jax.Array
+    hit: Bool[jax.Array, "*rays"]
+    distance: Float[jax.Array, "*rays"]
+    position: Float[jax.Array, "*rays 3"]
+    normal: Float[jax.Array, "*rays 3"]
+    face: Int[jax.Array, "*rays"]
+    barycentric: Float[jax.Array, "*rays 3"]
+    mesh: Int[jax.Array, "*rays"]
 
 
 def ray_cast(
     mesh: Mesh | Scene | MeshArrays | RobotScene,
-    origins: ArrayLike,
-    directions: ArrayLike,
-    vertices: ArrayLike | None = None,
+    origins: Real[ArrayLike, "*#rays 3"],
+    directions: Real[ArrayLike, "*#rays 3"],
+    vertices: Real[ArrayLike, "V 3"] | None = None,
     near: ArrayLike = 0.0,
     far: ArrayLike = math.inf,
     *,
     poses: Pose | None = None,
-    sizes: ArrayLike | None = None,
+    sizes: Real[ArrayLike, "M 3"] | None = None,
 ) -> RayHits:
     """The first hit of each ray on either side of a surface, at a distance from `near` to `far`.
 
@@ -102,7 +104,8 @@ def _check_shapes(origins: jax.Array, directions: jax.Array, near: jax.Array, fa
             "broadcast.\nGive one origin for each direction, or one for all."
         ) from None
     for name, limit in (("near", near), ("far", far)):
-        if limit.ndim > len(rays) or any(n not in (1, m) for n, m in zip(limit.shape[::-1], rays[::-1], strict=False)):
+        last_axes = zip(reversed(limit.shape), reversed(rays), strict=False)
+        if limit.ndim > len(rays) or any(length not in (1, wanted) for length, wanted in last_axes):
             raise ValueError(f"ray_cast: '{name}' has the shape {limit.shape}, but must be a number or fit {rays}.")
 
 
@@ -124,7 +127,7 @@ def _cast(
     directions = jnp.broadcast_to(flat(directions, 3), (math.prod(shape), 3))
     rays = {"directions": directions, "origins": flat(origins, 3), "near": flat(near), "far": flat(far)}
     if scene.has_triangles:
-        hits = _on_meshes(scene, rays, is_placed=changes.poses is not None or arrays.is_scene)
+        hits = _on_meshes(scene, rays, has_poses=changes.poses is not None or arrays.is_scene)
     else:
         hits = _misses(rays)
     if scene.primitives is not None:
@@ -134,35 +137,47 @@ def _cast(
 
 
 def _misses(rays: Struct) -> RayHits:
-    count, zeros = len(rays["directions"]), jnp.zeros(rays["directions"].shape, rays["far"].dtype)
-    nothing, far = jnp.full(count, -1, jnp.int32), jnp.broadcast_to(lax.stop_gradient(rays["far"]), count)
-    return RayHits(nothing >= 0, far, zeros, zeros, nothing, zeros, nothing)
+    count = len(rays["directions"])
+    zeros, no_index = jnp.zeros((count, 3), rays["far"].dtype), jnp.full(count, -1, jnp.int32)
+    return RayHits(
+        hit=jnp.zeros(count, bool),
+        distance=jnp.broadcast_to(lax.stop_gradient(rays["far"]), count),
+        position=zeros,
+        normal=zeros,
+        face=no_index,
+        barycentric=zeros,
+        mesh=no_index,
+    )
 
 
-def _on_meshes(scene: Placed, rays: Struct, *, is_placed: bool) -> RayHits:
-    """The hits, but for their positions."""
+def _on_meshes(scene: Placed, rays: Struct, *, has_poses: bool) -> RayHits:
+    """The hits, with zeros for their positions."""
     surface, topology = surface_ops(PRECISIONS[scene.arrays.dtype].real), scene.arrays.topology
-    found = _search(scene, rays, is_placed=is_placed)
-    face, member = found["face"], found["mesh"]
+    found = _search(scene, rays, has_poses=has_poses)
+    face, mesh = found["face"], found["mesh"]
     local_rays = jnp.broadcast_arrays(rays["origins"], rays["directions"])
-    own_face, normal = face, surface.normal(face, topology.faces, scene.vertices)
-    if is_placed:
+    face_in_mesh, normal = face, surface.normal(face, topology.faces, scene.vertices)
+    if has_poses:
         positions, rotations = scene.frames["positions"], scene.frames["rotations"]
-        own_face = face_in_mesh_op()(member, topology.first_faces, face)
-        local_rays = surface.rays_in_mesh(member, positions, rotations, *local_rays)
-        normal = surface.vectors_in_world(member, rotations, normal)
+        face_in_mesh = face_in_mesh_op()(mesh, topology.first_faces, face)
+        local_rays = surface.rays_in_mesh(mesh, positions, rotations, *local_rays)
+        normal = surface.vectors_in_world(mesh, rotations, normal)
+    return RayHits(
+        hit=face >= 0,
+        distance=_differentiable(found["distance"], face, topology.faces, scene.vertices, *local_rays),
+        position=jnp.zeros_like(normal),
+        normal=normal,
+        face=face_in_mesh,
+        barycentric=surface.barycentric(face, topology.faces, scene.vertices, *local_rays),
+        mesh=mesh,
+    )
 
-    distance = _differentiable(found["distance"], face, topology.faces, scene.vertices, *local_rays)
-    barycentric = surface.barycentric(face, topology.faces, scene.vertices, *local_rays)
-    hits = _misses(rays)._replace(hit=face >= 0, distance=distance, normal=normal, barycentric=barycentric)
-    return hits._replace(face=own_face, mesh=member)
 
-
-def _search(scene: Placed, rays: Struct, *, is_placed: bool) -> Struct:
+def _search(scene: Placed, rays: Struct, *, has_poses: bool) -> Struct:
     """Each ray's distance, face and mesh, with no gradient."""
     rays, frames = lax.stop_gradient((rays, scene.frames))
     real, count = PRECISIONS[scene.arrays.dtype].real, len(rays["directions"])
-    if is_placed:
+    if has_poses:
         world_boxes = _world_boxes(scene.arrays, frames["positions"], frames["rotations"])
     else:
         world_boxes = jnp.zeros((0, 6, WIDTH), scene.arrays.dtype)
@@ -210,23 +225,32 @@ def _differentiable_jvp(primals: tuple[jax.Array, ...], tangents: tuple[Any, ...
     return keeping_rule(_differentiable, *primals), tangent
 
 
-def _position(hit: jax.Array, origins: jax.Array, directions: jax.Array, distance: jax.Array) -> jax.Array:
+def _position(
+    hit: Bool[jax.Array, " R"],
+    origins: Float[jax.Array, "#R 3"],
+    directions: Float[jax.Array, "R 3"],
+    distance: Float[jax.Array, " R"],
+) -> Float[jax.Array, "R 3"]:
     # Misses are masked before any product, where an infinity or a NaN would reach the gradient.
     hit = hit[:, None]
     unit = jnp.where(hit, normalised(directions), 0)
     return jnp.where(hit, origins + jnp.where(hit, distance[:, None], 0) * unit, 0)
 
 
-def _world_boxes(arrays: MeshArrays, positions: jax.Array, rotations: jax.Array) -> jax.Array:
-    """A box round each placed mesh, in groups that are laid out like nodes: `(groups, 6, WIDTH)`."""
-    slots = lax.bitcast_convert_type(arrays.box_bits[arrays.topology.roots], arrays.dtype)
-    lower, upper = slots[:, None, :3].min(axis=-1), slots[:, None, 3:].max(axis=-1)
+def _world_boxes(
+    arrays: MeshArrays, positions: Float[jax.Array, "M 3"], rotations: Float[jax.Array, "M 3 3"]
+) -> Float[jax.Array, "groups 6 WIDTH"]:
+    """A box round each posed mesh, along the world's axes, in groups that are laid out like the tree's nodes."""
+    root_boxes = lax.bitcast_convert_type(arrays.box_bits[arrays.topology.roots], arrays.dtype)
+    lower, upper = root_boxes[:, None, :3].min(axis=-1), root_boxes[:, None, 3:].max(axis=-1)  # (M, 1, 3)
     centre = positions + jnp.sum(rotations * (lower + upper) / 2, axis=-1)
-    reach = jnp.abs(positions) + jnp.sum(jnp.abs(lower) + jnp.abs(upper), axis=-1)
-    half = jnp.sum(jnp.abs(rotations) * (upper - lower) / 2, axis=-1) + 16 * jnp.finfo(arrays.dtype).eps * reach
-    spare = (0, -len(positions) % WIDTH), (0, 0)
-    walls = (
-        jnp.pad(centre - half, spare, constant_values=np.inf),
-        jnp.pad(centre + half, spare, constant_values=-np.inf),
+    magnitude = jnp.abs(positions) + jnp.sum(jnp.abs(lower) + jnp.abs(upper), axis=-1)
+    rounding = 16 * jnp.finfo(arrays.dtype).eps * magnitude
+    half = jnp.sum(jnp.abs(rotations) * (upper - lower) / 2, axis=-1) + rounding
+    # Empty boxes fill up the last group.
+    padding = (0, -len(positions) % WIDTH), (0, 0)
+    corners = (
+        jnp.pad(centre - half, padding, constant_values=np.inf),
+        jnp.pad(centre + half, padding, constant_values=-np.inf),
     )
-    return jnp.concatenate(walls, axis=-1).reshape(-1, WIDTH, 6).swapaxes(1, 2)
+    return jnp.concatenate(corners, axis=-1).reshape(-1, WIDTH, 6).swapaxes(1, 2)

@@ -29,13 +29,14 @@ class PrimitiveOps(NamedTuple):
 def primitive_ops(real: type) -> PrimitiveOps:
     vec2, vec3 = wp.types.vector(2, real), wp.types.vector(3, real)
     Rays, Frames, Primitives = rays_struct(real), frames_struct(real), primitives_struct(real)
-    half_extents, is_sound, *_ = primitive_functions(real)
+    functions = primitive_functions(real)
+    half_extents, is_sound = functions.half_extents, functions.is_sound
 
     @wp.struct
     class Found:
         shape: wp.array[int]  # -1 for a miss
         piece: wp.array[int]
-        leaves: wp.array[int]  # 0 where the ray enters the primitive, and 1 where it leaves
+        is_exit: wp.array[int]  # 0 where the ray enters the primitive, and 1 where it leaves
 
     @wp.struct
     class Hits:
@@ -115,11 +116,12 @@ def primitive_ops(real: type) -> PrimitiveOps:
     @wp.kernel
     def search_primitives(rays: Rays, primitives: Primitives, frames: Frames, found: Found) -> None:
         ray = wp.tid()
+        # An array with a single entry serves every ray.
         origin = rays.origins[wp.min(ray, rays.origins.shape[0] - 1)]
         direction = unit(rays.directions[ray])
         near = rays.near[wp.min(ray, rays.near.shape[0] - 1)]
         best = real(rays.far[wp.min(ray, rays.far.shape[0] - 1)])
-        best_shape, best_piece, best_leaves = int(-1), int(0), int(0)
+        best_shape, best_piece, best_is_exit = int(-1), int(0), int(0)
         for index in range(primitives.shapes.shape[0]):
             shape = primitives.shapes[index]
             kind = primitives.kinds[shape]
@@ -127,18 +129,19 @@ def primitive_ops(real: type) -> PrimitiveOps:
             rotation = frames.rotations[shape]
             start, along = (origin - frames.positions[shape]) * rotation, direction * rotation
             interval, pieces = inside_primitive(kind, half, start, along)
-            leaves = interval[0] < wp.max(near, real(0.0))
-            distance = wp.where(leaves, interval[1], interval[0])
+            is_exit = interval[0] < wp.max(near, real(0.0))
+            distance = wp.where(is_exit, interval[1], interval[0])
+            # Zero times a number is finite just when the number is, so one test covers the ray and the distance.
             is_valid = is_sound(half) and wp.isfinite(wp.dot(start * real(0.0), along) + distance)
             is_first = distance < best or (distance == best and best_shape < 0)
             if is_valid and is_first and interval[0] <= interval[1] and distance >= wp.max(near, real(0.0)):
                 best = distance
                 best_shape = shape
-                best_piece = wp.where(leaves, pieces[1], pieces[0])
-                best_leaves = int(leaves)
+                best_piece = wp.where(is_exit, pieces[1], pieces[0])
+                best_is_exit = int(is_exit)
         found.shape[ray] = best_shape
         found.piece[ray] = best_piece
-        found.leaves[ray] = best_leaves
+        found.is_exit[ray] = best_is_exit
 
     @wp.kernel
     def hit_primitives(
@@ -152,17 +155,17 @@ def primitive_ops(real: type) -> PrimitiveOps:
         ray = wp.tid()
         shape = found.shape[ray]
         if shape >= 0:
-            kind, piece, leaves = primitives.kinds[shape], found.piece[ray], found.leaves[ray] != 0
+            kind, piece, is_exit = primitives.kinds[shape], found.piece[ray], found.is_exit[ray] != 0
             half = half_extents(kind, primitives.sizes[shape])
             rotation = frames.rotations[shape]
             start, along = (origins[ray] - frames.positions[shape]) * rotation, unit(directions[ray]) * rotation
             interval = inside_piece(kind, piece, half, start, along)
-            distance = wp.where(leaves, interval[1], interval[0])
+            distance = wp.where(is_exit, interval[1], interval[0])
             normal = vec3()
             if kind == PLANE:
                 normal[2] = real(1.0)
             elif piece < BODY:
-                normal[piece] = wp.where(leaves == (along[piece] > real(0.0)), real(1.0), real(-1.0))
+                normal[piece] = wp.where(is_exit == (along[piece] > real(0.0)), real(1.0), real(-1.0))
             else:
                 centre, factors = to_unit_sphere(kind, piece, half)
                 normal = unit(wp.cw_mul(wp.cw_mul(start + distance * along - centre, factors), factors))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float, Real
 
 from warplayers._support import rounding
 from warplayers._support.arguments import set_fields
@@ -44,10 +45,10 @@ class _Sensor:
         self,
         mesh: Geometry | RobotScene,
         pose: Pose,
-        vertices: ArrayLike | None = None,
+        vertices: Real[ArrayLike, "V 3"] | None = None,
         *,
         poses: Pose | None = None,
-        sizes: ArrayLike | None = None,
+        sizes: Real[ArrayLike, "M 3"] | None = None,
     ) -> RayHits:
         """The hits of the sensor at `pose`, with fields of its `shape`. The rest is as for `ray_cast`."""
         pose = self._checked(pose)
@@ -58,12 +59,15 @@ class _Sensor:
         )
 
     def _rays(self, pose: Pose) -> tuple[jax.Array, jax.Array]:
+        """Origins and directions that broadcast to `(*shape, 3)`."""
         raise NotImplementedError
 
     def _limits(self, dtype: np.dtype) -> tuple[ArrayLike, ArrayLike]:
+        """`near` and `far` as distances along the rays."""
         return self.near, self.far
 
     def _pose_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The leading axes that a pose may have."""
         return ((),)
 
     def _checked(self, pose: Pose) -> Pose:
@@ -154,11 +158,13 @@ class DepthCamera(_Sensor):
             rounding.warn_if_rounded("DepthCamera.look_at", name, point)
         dtype = precision(position, target)
         position, target = jnp.broadcast_arrays(position.astype(dtype), target.astype(dtype))
-        if not is_traced(given) and np.equal(*(np.asarray(point, dtype) for point in given)).all(axis=-1).any():
-            raise ValueError(
-                f"DepthCamera.look_at: 'target' is at 'position' in {dtype}, so there is no direction to look in.\n"
-                "Move one of them."
-            )
+        if not is_traced(given):
+            start, end = (np.asarray(point, dtype) for point in given)
+            if (start == end).all(axis=-1).any():
+                raise ValueError(
+                    f"DepthCamera.look_at: 'target' is at 'position' in {dtype}, so there is no direction to look in.\n"
+                    "Move one of them."
+                )
         sight = target - position
         sight = jnp.where((sight == 0).all(axis=-1, keepdims=True), jnp.array([0, 0, -1], dtype), sight)
         x, y, z = jnp.unstack(normalised(sight), axis=-1)
@@ -172,22 +178,22 @@ class DepthCamera(_Sensor):
         self,
         mesh: Geometry | RobotScene,
         pose: Pose,
-        vertices: ArrayLike | None = None,
+        vertices: Real[ArrayLike, "V 3"] | None = None,
         *,
         poses: Pose | None = None,
-        sizes: ArrayLike | None = None,
-    ) -> jax.Array:
+        sizes: Real[ArrayLike, "M 3"] | None = None,
+    ) -> Float[jax.Array, "height width"]:
         """The depth image `(height, width)`: metres along the camera's z axis, and `far` where it sees nothing."""
         hits = self.cast(mesh, pose, vertices, poses=poses, sizes=sizes)
         return jnp.where(hits.hit, hits.distance / self._stretch(hits.distance.dtype), self.far)
 
-    def _slopes(self, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
-        """x / z for each column `(1, width)`, and y / z for each row `(height, 1)`."""
+    def _slopes(self, dtype: np.dtype) -> tuple[Float[jax.Array, "1 width"], Float[jax.Array, "height 1"]]:
+        """x / z for each column, and y / z for each row."""
         x = (np.arange(self.width) - self.center[0]) / self.focal[0]
         y = (np.arange(self.height) - self.center[1]) / self.focal[1]
         return jnp.asarray(x[None, :], dtype), jnp.asarray(y[:, None], dtype)
 
-    def _stretch(self, dtype: np.dtype) -> jax.Array:
+    def _stretch(self, dtype: np.dtype) -> Float[jax.Array, "height width"]:
         """Each pixel's distance for a depth of 1."""
         x, y = self._slopes(dtype)
         return jnp.sqrt(1 + x * x + y * y)
@@ -198,8 +204,11 @@ class DepthCamera(_Sensor):
         return pose.position, x[..., None] * right + (y[..., None] * down + forward)
 
     def _limits(self, dtype: np.dtype) -> tuple[ArrayLike, ArrayLike]:
-        near, far = (limit * self._stretch(dtype) if 0 < limit < math.inf else limit for limit in (self.near, self.far))
-        return near, far
+        def along_rays(depth: float) -> ArrayLike:
+            # Zero and infinity stay one number, which all rays share.
+            return depth * self._stretch(dtype) if 0 < depth < math.inf else depth
+
+        return along_rays(self.near), along_rays(self.far)
 
 
 @jax.tree_util.register_static
@@ -239,11 +248,11 @@ class Lidar(_Sensor):
         self,
         mesh: Geometry | RobotScene,
         pose: Pose,
-        vertices: ArrayLike | None = None,
+        vertices: Real[ArrayLike, "V 3"] | None = None,
         *,
         poses: Pose | None = None,
-        sizes: ArrayLike | None = None,
-    ) -> jax.Array:
+        sizes: Real[ArrayLike, "M 3"] | None = None,
+    ) -> Float[jax.Array, "beams columns"]:
         """The scan `(beams, columns)`: metres along each ray, and `far` where it meets nothing."""
         return self.cast(mesh, pose, vertices, poses=poses, sizes=sizes).distance
 
@@ -253,7 +262,7 @@ class Lidar(_Sensor):
     def _rays(self, pose: Pose) -> tuple[jax.Array, jax.Array]:
         dtype = pose.position.dtype
         azimuth = np.arange(self.columns) * (2 * np.pi / self.columns)
-        level = np.stack([np.cos(azimuth), np.sin(azimuth), 0 * azimuth], axis=-1)
+        level = np.stack([np.cos(azimuth), np.sin(azimuth), np.zeros_like(azimuth)], axis=-1)
         outward = quaternion_rotate(pose.quaternion, level.astype(dtype))[None]
         up = pose.rotation[..., 2].reshape(1, -1, 3)
         elevation = np.reshape(self.elevations, (-1, 1, 1))
@@ -299,11 +308,11 @@ class HeightScan(_Sensor):
         self,
         mesh: Geometry | RobotScene,
         pose: Pose,
-        vertices: ArrayLike | None = None,
+        vertices: Real[ArrayLike, "V 3"] | None = None,
         *,
         poses: Pose | None = None,
-        sizes: ArrayLike | None = None,
-    ) -> jax.Array:
+        sizes: Real[ArrayLike, "M 3"] | None = None,
+    ) -> Float[jax.Array, "rows columns"]:
         """The ground's z in the world `(rows, columns)`, in metres. A miss gives the z at which its ray ends."""
         hits = self.cast(mesh, pose, vertices, poses=poses, sizes=sizes)
         top = self._checked(pose).position[2].astype(hits.distance.dtype) + self.lift

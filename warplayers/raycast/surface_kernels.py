@@ -7,7 +7,8 @@ With corners `a`, `b`, `c` and a unit direction `d`, a hit solves
 
 Let `r = d(origin) + t d(d) - sum(weight * d(corner))` be how far the ray's point and the surface's point drift apart
 at fixed `u`, `v` and `t`. Then `du (b - a) + dv (c - a) - dt d = r`, so each of `du`, `dv` and `dt` is the product of
-`r` with one vector of the dual basis. Every adjoint is therefore one "pull" on `r`, spread over the inputs.
+`r` with one vector of the dual basis. So every adjoint finds the gradient for `r`, the *pull*, and spreads that over
+the inputs.
 
 The arithmetic is in float64 for either precision, as in the search. So a face that was hit never has a zero
 determinant here, however thin, small or distant it is.
@@ -24,6 +25,7 @@ from warplayers.core import kernel_op
 
 @wp.func
 def unit_and_length(direction: wp.vec3d) -> tuple[wp.vec3d, wp.float64]:
+    """It is scaled first, so that its square neither overflows nor vanishes."""
     size = wp.max(wp.abs(direction[0]), wp.max(wp.abs(direction[1]), wp.abs(direction[2])))
     scaled = direction * (wp.float64(1.0) / size)
     length = wp.length(scaled)
@@ -43,6 +45,7 @@ def solve_hit(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d, origin: wp.vec3d, unit: wp.
 
 @wp.func
 def pull_on_direction(pull: wp.vec3d, unit: wp.vec3d, length: wp.float64, distance: wp.float64) -> wp.vec3d:
+    """The gradient for a direction of this length, given that for the point at `distance` along its unit vector."""
     return (pull - unit * wp.dot(unit, pull)) * (distance / length)
 
 
@@ -63,6 +66,13 @@ def surface_ops(real: type) -> SurfaceOps:
     @wp.func
     def corners_of(vertices: wp.array[vec3], indices: wp.vec3i) -> tuple[wp.vec3d, wp.vec3d, wp.vec3d]:
         return wp.vec3d(vertices[indices[0]]), wp.vec3d(vertices[indices[1]]), wp.vec3d(vertices[indices[2]])
+
+    @wp.func
+    def pull_on_corners(pull: wp.vec3d, hit: wp.vec3d, indices: wp.vec3i, adj_vertices: wp.array[vec3]) -> None:
+        """Each corner takes the opposite of the pull, times its barycentric weight."""
+        wp.atomic_add(adj_vertices, indices[0], vec3(pull * (hit[0] + hit[1] - wp.float64(1.0))))
+        wp.atomic_add(adj_vertices, indices[1], vec3(-pull * hit[0]))
+        wp.atomic_add(adj_vertices, indices[2], vec3(-pull * hit[1]))
 
     @wp.kernel
     def hit_distance(
@@ -101,9 +111,7 @@ def surface_ops(real: type) -> SurfaceOps:
             pull = dual[2] * wp.float64(adj_distance[ray])
             adj_origins[ray] += vec3(pull)
             adj_directions[ray] += vec3(pull_on_direction(pull, unit, length, hit[2]))
-            wp.atomic_add(adj_vertices, indices[0], vec3(pull * (hit[0] + hit[1] - wp.float64(1.0))))
-            wp.atomic_add(adj_vertices, indices[1], vec3(-pull * hit[0]))
-            wp.atomic_add(adj_vertices, indices[2], vec3(-pull * hit[1]))
+            pull_on_corners(pull, hit, indices, adj_vertices)
 
     @wp.kernel
     def hit_barycentric(
@@ -143,9 +151,7 @@ def surface_ops(real: type) -> SurfaceOps:
             pull = dual[0] * (seed[1] - seed[0]) + dual[1] * (seed[2] - seed[0])
             adj_origins[ray] += vec3(pull)
             adj_directions[ray] += vec3(pull_on_direction(pull, unit, length, hit[2]))
-            wp.atomic_add(adj_vertices, indices[0], vec3(pull * (hit[0] + hit[1] - wp.float64(1.0))))
-            wp.atomic_add(adj_vertices, indices[1], vec3(-pull * hit[0]))
-            wp.atomic_add(adj_vertices, indices[2], vec3(-pull * hit[1]))
+            pull_on_corners(pull, hit, indices, adj_vertices)
 
     @wp.kernel
     def hit_normal(
