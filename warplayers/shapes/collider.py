@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support import checks
 from warplayers._support.arguments import set_fields
@@ -209,7 +210,7 @@ class Visual(_PlacedShape):
         return self._described(color=self._color)
 
 
-def size_table(shapes: Sequence[Mesh | Collider]) -> np.ndarray:
+def size_table(shapes: Sequence[Mesh | Collider]) -> Float[np.ndarray, "shapes 3"]:
     """Each shape's size, filled up with zeros to a row of three."""
     sizes = np.zeros((len(shapes), 3))
     for row, shape in zip(sizes, shapes, strict=True):

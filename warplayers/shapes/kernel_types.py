@@ -11,8 +11,8 @@ from warplayers.shapes.native import WIDTH
 
 
 class Precision(NamedTuple):
-    real: type
-    word: type
+    real: type  # Warp's float.
+    word: type  # Warp's unsigned integer of as many bits.
     word_dtype: np.dtype
 
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from warplayers._support import rounding
@@ -83,8 +84,8 @@ class Mesh(StaticGeometry):
         faces: a read-only int32 copy.
     """
 
-    vertices: np.ndarray
-    faces: np.ndarray
+    vertices: Float[np.ndarray, "V 3"]
+    faces: Int[np.ndarray, "F 3"]
     _declared_terrain: bool | None = None  # None if it is as detected, so that such meshes are equal.
 
     def __init__(self, vertices: ArrayLike, faces: ArrayLike, is_terrain: bool | None = None) -> None:
@@ -167,16 +168,18 @@ class Mesh(StaticGeometry):
         return b"".join([*digests, bytes([self._declared_terrain is None])])
 
     @functools.cached_property
-    def _up(self) -> np.ndarray:
+    def _up(self) -> Int[np.ndarray, "3"]:
+        """The signed axis that a terrain faces, or zero."""
         if self._declared_terrain is None:
             return terrain.detected_up(self.vertices, self.faces)
         return terrain.facing(self.vertices, self.faces) if self._declared_terrain else np.zeros(3, np.int32)
 
     @functools.cached_property
     def _fault_of_sides(self) -> str | None:
+        """Why its inside cannot be told from its outside, if it cannot."""
         assert self._topology.rims is not None
         fault = None if self.is_terrain else rim.fault_of_sides(self.vertices, self.faces, self._topology.rims)
-        return fault and f"{self!r} {fault}"
+        return None if fault is None else f"{self!r} {fault}"
 
     @functools.cached_property
     def _topology(self) -> Topology:
@@ -184,7 +187,8 @@ class Mesh(StaticGeometry):
 
     @functools.cached_property
     def _detail(self) -> float:
-        corners = self.vertices[self.faces[:: len(self.faces) // 1000 + 1]] / 4
+        sample = self.faces[:: len(self.faces) // 1000 + 1]
+        corners = self.vertices[sample] / 4  # Quarters have differences that cannot overflow.
         sizes = np.ptp(corners, axis=1).max(axis=1)
         return 4 * float(np.median(sizes[sizes > 0])) if sizes.any() else math.inf
 

@@ -1,4 +1,8 @@
-"""What every query does with a scene and with the `vertices=`, `poses=` and `sizes=` that change it."""
+"""What every query does with a scene and with the `vertices=`, `poses=` and `sizes=` that change it.
+
+Known values are checked, and refused. Traced ones cannot be, so a query computes whether they are *sound*: finite, with
+no zero quaternion and no negative size.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -8,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, Real
 
 from warplayers._support import rounding
 from warplayers._support.arguments import warn
@@ -35,7 +40,7 @@ class RobotScene(NamedTuple):
 
     scene: Scene
     poses: Pose
-    link: jax.Array
+    link: Int[jax.Array, " M"]
 
 
 AnyScene = Geometry | RobotScene
@@ -44,9 +49,9 @@ AnyScene = Geometry | RobotScene
 class Changes(NamedTuple):
     """What replaces a scene's own values. None keeps them."""
 
-    vertices: jax.Array | None
+    vertices: Real[jax.Array, "V 3"] | None
     poses: Pose | None
-    sizes: jax.Array | None
+    sizes: Real[jax.Array, "M 3"] | None
 
 
 def not_a_scene(owner: str, name: str, value: object) -> TypeError:
@@ -63,13 +68,14 @@ def not_a_scene(owner: str, name: str, value: object) -> TypeError:
 
 
 def with_poses(geometry: Geometry | RobotScene, poses: Pose | None) -> tuple[Geometry, Pose | None]:
+    """Takes a `RobotScene` apart. Poses that the caller gave come before its own."""
     if not isinstance(geometry, RobotScene):
         return geometry, poses
     return geometry.scene, geometry.poses if poses is None else poses
 
 
 def checked_points(owner: str, name: str, value: ArrayLike, geometry: Geometry, finest: float = 1.0) -> jax.Array:
-    """An argument of `(..., 3)` places in or near `geometry`. `finest` is the least detail that they must resolve."""
+    """An argument of `(..., 3)` points in or near `geometry`. `finest` is the least detail that they must resolve."""
     points = vectors(owner, name, value)
     detail = np.inf if isinstance(geometry, MeshArrays) else max(geometry._detail, finest)
     rounding.warn_if_rounded(owner, name, value, detail)
@@ -90,7 +96,7 @@ def checked_changes(owner: str, name: str, geometry: Geometry, vertices: Any, po
 
 
 def shapes_axis(geometry: Geometry) -> tuple[int, ...]:
-    """A lone mesh has none."""
+    """The leading shape of `poses=` and `sizes=`: `(M,)` for a scene, and `()` for a lone mesh."""
     if isinstance(geometry, MeshArrays):
         return geometry.topology.roots.shape if geometry.is_scene else ()
     return (len(geometry),) if isinstance(geometry, Scene) else ()
@@ -131,13 +137,18 @@ def _checked_sizes(owner: str, geometry: Geometry, value: ArrayLike) -> jax.Arra
     kinds = geometry._kinds if isinstance(geometry, Scene) else None
     if isinstance(geometry, MeshArrays) and geometry.colliders is not None:
         kinds = geometry.colliders.kinds  # type: ignore[assignment]
-    if kinds is not None and not is_traced((value, kinds)):
-        used = np.asarray(value)[is_size(np.asarray(kinds))]
-        if (used < 0).any():
-            raise ValueError(
-                f"{owner}: 'sizes' must not be negative, but has {np.nanmin(used)}. Start from scene.sizes."
-            )
+    if kinds is not None:
+        refuse_negative_sizes(owner, "sizes", kinds, value, "Start from scene.sizes.")
     return sizes
+
+
+def refuse_negative_sizes(owner: str, name: str, kinds: Int[ArrayLike, " M"], sizes: Any, fix: str) -> None:
+    """Checks the entries that shapes of these kinds have, unless they are traced."""
+    if is_traced((sizes, kinds)):
+        return
+    used = np.asarray(sizes)[is_size(np.asarray(kinds))]
+    if (used < 0).any():
+        raise ValueError(f"{owner}: '{name}' must not be negative, but has {np.nanmin(used)}. {fix}")
 
 
 def is_size(kinds: Any) -> Any:
@@ -147,7 +158,7 @@ def is_size(kinds: Any) -> Any:
     return counts[:, None] > np.arange(3, dtype=np.int32)[None]
 
 
-def are_sizes_sound(kinds: Any, sizes: jax.Array) -> jax.Array:
+def are_sizes_sound(kinds: Any, sizes: Float[jax.Array, "M 3"]) -> Bool[jax.Array, ""]:
     used = jnp.where(is_size(kinds), sizes, 0)
     return (jnp.isfinite(used) & (used >= 0)).all()
 
@@ -168,7 +179,7 @@ def check_sides(owner: str, name: str, geometry: Geometry) -> None:
 
 
 def arrays_of(geometry: Geometry, changes: Changes, dtype: np.dtype) -> MeshArrays:
-    """Without what MJCF files say of contact, for which no query should be compiled again."""
+    """The arrays that a query takes. They leave out what MJCF files say of contact, so that it causes no new trace."""
     if isinstance(geometry, Scene) and changes.vertices is not None:
         geometry = geometry._deformable
     arrays = geometry if isinstance(geometry, MeshArrays) else geometry.arrays(dtype)
@@ -180,7 +191,7 @@ class Placed:
     """A scene with its changes made, in one precision. The dicts are the structs of `kernel_types.py`."""
 
     arrays: MeshArrays
-    vertices: jax.Array
+    vertices: Float[jax.Array, "V 3"]
     frames: dict[str, jax.Array]
     primitives: dict[str, jax.Array] | None
     changes: Changes
@@ -211,7 +222,7 @@ class Placed:
         return solids._asdict() | openings | {"vertex_bits": arrays.vertex_bits}
 
     @property
-    def is_sound(self) -> jax.Array:
+    def is_sound(self) -> Bool[jax.Array, ""]:
         """False for a change that is not finite, a zero quaternion or a negative size.
 
         The searches would leave such a shape out, and it would read as free space.
@@ -227,7 +238,7 @@ class Placed:
 
 
 def place(arrays: MeshArrays, changes: Changes, dtype: np.dtype) -> Placed:
-    """To call under `jax.jit`, where what a query does not use is not computed."""
+    """Makes the changes. Call it under `jax.jit`, where what a query does not use is not computed."""
     colliders, own_dtype = arrays.colliders, arrays.dtype
     vertices, poses, sizes = jax.tree.map(lambda array: unsplit(array).astype(dtype), changes)
 

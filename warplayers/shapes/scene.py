@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers._support import rounding
 from warplayers._support.transforms import NO_ROTATION, ZERO
@@ -20,7 +21,7 @@ from warplayers.shapes.kernel_types import KINDS, MESH, PRECISIONS
 from warplayers.shapes.mesh import Mesh, StaticGeometry, read_only
 from warplayers.shapes.tree import Colliders, FileShape, FileShapes, MeshArrays
 
-_NO_TRIANGLES = Mesh([], [])
+EMPTY_MESH = Mesh([], [])
 
 
 @jax.tree_util.register_static
@@ -53,7 +54,7 @@ class Scene(StaticGeometry):
         vars(self).update(meshes=given, _shares_trees=True)
 
     @functools.cached_property
-    def vertices(self) -> np.ndarray:
+    def vertices(self) -> Float[np.ndarray, "V 3"]:
         """The vertices of all meshes, one mesh after another and each in its own frame: `(V, 3)`, in metres."""
         return read_only(np.concatenate([mesh.vertices for mesh in self._triangles]))
 
@@ -68,7 +69,7 @@ class Scene(StaticGeometry):
         return Pose(read_only(np.array(positions)), read_only(np.array(quaternions)))  # type: ignore[arg-type]
 
     @functools.cached_property
-    def sizes(self) -> np.ndarray:
+    def sizes(self) -> Float[np.ndarray, "M 3"]:
         """Each shape's `Collider.size`, filled up with zeros, unless `sizes=` replaces it: `(M, 3)`, in metres."""
         return size_table(self.meshes)
 
@@ -89,7 +90,7 @@ class Scene(StaticGeometry):
         return hashlib.sha256(b"".join(shape._digest for shape in self.meshes)).digest()
 
     @functools.cached_property
-    def _kinds(self) -> np.ndarray:
+    def _kinds(self) -> Int[np.ndarray, " M"]:
         kinds = [KINDS.index(shape.shape) if isinstance(shape, Collider) else MESH for shape in self.meshes]
         return np.array(kinds, np.int32)
 
@@ -100,7 +101,7 @@ class Scene(StaticGeometry):
         def mesh_of(shape: Mesh | Collider) -> Mesh:
             if isinstance(shape, Mesh):
                 return shape
-            return shape._required_mesh("Scene") if shape.shape == "mesh" else _NO_TRIANGLES
+            return shape._required_mesh("Scene") if shape.shape == "mesh" else EMPTY_MESH
 
         return tuple(map(mesh_of, self.meshes))
 
@@ -149,12 +150,12 @@ class Scene(StaticGeometry):
         colliders = Colliders._make((*leaves, from_files))
         return tree.outside_any_trace(lambda: jax.device_put(colliders), x64=precision == np.float64)
 
-    def _contact_laws(self) -> tuple[np.ndarray, FileShapes]:
-        """The last two fields of `Colliders`."""
+    def _contact_laws(self) -> tuple[Float[np.ndarray, " M"], FileShapes]:
+        """The frictions and `from_files`, as `Colliders` describes them."""
         frictions, from_files = np.full(len(self), np.inf), []
-        for place, shape in enumerate(self.meshes):
+        for index, shape in enumerate(self.meshes):
             if isinstance(shape, Collider) and shape._filter is not None:
-                from_files.append(FileShape(place, shape.shape == "plane", shape.friction, shape._filter))
+                from_files.append(FileShape(index, shape.shape == "plane", shape.friction, shape._filter))
             elif isinstance(shape, Collider) and shape.friction is not None:
-                frictions[place] = shape.friction
+                frictions[index] = shape.friction
         return frictions, FileShapes(tuple(from_files))

@@ -34,13 +34,14 @@ def nearest_slot_function(real: type) -> Callable[..., int]:
 
     @wp.func
     def nearest_slot(squares: row) -> int:
-        """Or one within 8 units of its last digit, and the first of equals.
+        """The slot with the least square, or with one within 8 units of its last digit; of equals, the first.
 
-        Floats that are not negative sort as their bits do, NaN last.
+        Floats that are not negative sort as their bits do, NaN last. So the slot's number takes the place of the lowest
+        bits, and one minimum of integers finds it.
         """
         key = whole(all_bits)
         for slot in range(WIDTH):
-            key = wp.min(key, wp.cast(squares[slot], whole) & leading_bits | whole(slot))
+            key = wp.min(key, (wp.cast(squares[slot], whole) & leading_bits) | whole(slot))
         return int(key & whole(WIDTH - 1))
 
     return nearest_slot
@@ -58,6 +59,7 @@ def search_functions(real: type) -> SearchFunctions:
     limits = np.finfo(wp.dtype_to_numpy(real))
     epsilon, tiny = float(limits.eps), float(limits.tiny)
 
+    # A negative number is huge as an unsigned one, so one comparison checks both ends of the range.
     @wp.func
     def is_node(tree: Tree, child: int) -> bool:
         return wp.uint32(child) < wp.uint32(tree.children.shape[0])
@@ -67,7 +69,7 @@ def search_functions(real: type) -> SearchFunctions:
         return wp.uint32(~child) < wp.uint32(tree.leaf_faces.shape[0])
 
     @wp.func
-    def spread(point: vec3) -> points:
+    def in_every_slot(point: vec3) -> points:
         return wp.matrix_from_rows(row(point[0]), row(point[1]), row(point[2]))
 
     @wp.func
@@ -85,6 +87,7 @@ def search_functions(real: type) -> SearchFunctions:
 
     @wp.func
     def share_along(offset: points, edge: points) -> row:
+        """The multiple of `edge` that is nearest to `offset`."""
         return wp.cw_div(dots(offset, edge), dots(edge, edge) + row(real(tiny)))
 
     @wp.func
@@ -104,12 +107,14 @@ def search_functions(real: type) -> SearchFunctions:
         closest point unless this lies on another edge. No normal is formed, so slivers lose no accuracy.
         """
         a, b, c = corners_of(leaf)
-        ab, ac, ap = b - a, c - a, spread(point) - a
+        ab, ac, ap = b - a, c - a, in_every_slot(point) - a
         along, foot = share_along(ap, ab), share_along(ac, ab)
         v = clamped(share_along(less_multiple(ap, ab, along), less_multiple(ac, ab, foot)), row(real(1.0)))
         u = clamped(along - wp.cw_mul(v, foot), row(real(1.0)) - v)
         rest = less_multiple(less_multiple(ap, ac, v), ab, u)
-        return wp.min(dots(rest, rest), wp.min(squares_to_edges(ap, ac), squares_to_edges(spread(point) - b, c - b)))
+        return wp.min(
+            dots(rest, rest), wp.min(squares_to_edges(ap, ac), squares_to_edges(in_every_slot(point) - b, c - b))
+        )
 
     @wp.func
     def squares_to_boxes(node: boxes, lower: vec3, upper: vec3) -> row:
@@ -145,6 +150,7 @@ def search_functions(real: type) -> SearchFunctions:
                 squares = squares_to_boxes(wp.cast(tree.box_bits[child], boxes), point, point)
                 children = tree.children[child]
                 nearest = nearest_slot(squares)
+                # Every child is written to the stack, but only one that is wanted moves its top.
                 for slot in range(WIDTH):
                     waiting[top] = children[slot]
                     waiting_squares[top] = squares[slot]

@@ -4,10 +4,11 @@ import itertools
 import numbers
 
 import numpy as np
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 
-def sphere(radius: float, subdivisions: int) -> tuple[np.ndarray, np.ndarray]:
+def sphere(radius: float, subdivisions: int) -> tuple[Float[np.ndarray, "V 3"], Int[np.ndarray, "F 3"]]:
     if not _is_length(radius) or not isinstance(subdivisions, numbers.Integral) or subdivisions < 0:
         raise ValueError(
             f"Mesh.sphere: needs one radius > 0 and an integer subdivisions >= 0, but got {radius} and {subdivisions}."
@@ -21,17 +22,19 @@ def sphere(radius: float, subdivisions: int) -> tuple[np.ndarray, np.ndarray]:
     faces = np.where(np.linalg.det(vertices[faces])[:, None] > 0, faces, faces[:, ::-1])
     vertices /= np.linalg.norm(vertices, axis=1, keepdims=True)
 
+    # Each triangle becomes four, with a new vertex over the middle of each edge. An edge is known by one integer.
     for _ in range(subdivisions):
         ends = np.sort(np.stack([faces, np.roll(faces, -1, axis=1)], axis=-1), axis=-1)
         edges, edge_of_side = np.unique(ends[..., 0] * len(vertices) + ends[..., 1], return_inverse=True)
         middles = vertices[edges // len(vertices)] + vertices[edges % len(vertices)]
-        (a, b, c), (ab, bc, ca) = faces.T, len(vertices) + edge_of_side.reshape(-1, 3).T
+        a, b, c = faces.T
+        ab, bc, ca = len(vertices) + edge_of_side.reshape(-1, 3).T
         faces = np.stack([a, ab, ca, b, bc, ab, c, ca, bc, ab, bc, ca], axis=1).reshape(-1, 3)
         vertices = np.concatenate([vertices, middles / np.linalg.norm(middles, axis=1, keepdims=True)])
     return radius * vertices, faces
 
 
-def box(size: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def box(size: ArrayLike) -> tuple[Float[np.ndarray, "V 3"], Int[np.ndarray, "F 3"]]:
     extent = np.asarray(size, float)
     if extent.shape not in ((), (3,)) or not (extent > 0).all():
         raise ValueError(f"Mesh.box: 'size' must be one positive number or three, but is {size!r}.")
@@ -40,7 +43,7 @@ def box(size: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return vertices, _halves(sides)
 
 
-def terrain(heights: ArrayLike, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+def terrain(heights: ArrayLike, spacing: float) -> tuple[Float[np.ndarray, "V 3"], Int[np.ndarray, "F 3"]]:
     z = np.asarray(heights, float)
     if z.ndim != 2 or min(z.shape) < 2 or not _is_length(spacing):
         raise ValueError(

@@ -11,10 +11,9 @@ from warplayers.shapes import placed, tree
 from warplayers.shapes.collider import Collider
 from warplayers.shapes.kernel_types import MESH
 from warplayers.shapes.mesh import Mesh
-from warplayers.shapes.scene import Scene
+from warplayers.shapes.scene import EMPTY_MESH, Scene
 from warplayers.shapes.tree import FileShapes, MeshArrays, Solids
 
-_NO_MESH = Mesh([], [])
 _NO_PRIMITIVE = Collider("sphere", 0.0, position=(0, 0, -1e9))
 """A point so far away that it is never the nearest, on an axis where no rounding is warned of."""
 
@@ -40,12 +39,15 @@ def stack_scenes(scenes: Iterable[Scene | Mesh], dtype: DTypeLike | None = None)
     if not given:
         raise ValueError("stack_scenes: 'scenes' is empty. Give it at least one scene.")
 
-    meshes = np.array([np.count_nonzero(scene._kinds == MESH) for scene in given])
-    primitives = np.array([len(scene) for scene in given]) - meshes
+    mesh_counts = [np.count_nonzero(scene._kinds == MESH) for scene in given]
+    primitive_counts = [np.count_nonzero(scene._kinds != MESH) for scene in given]
+    most_meshes, most_primitives = max(mesh_counts), max(primitive_counts)
     has_poses = any(isinstance(shape, Collider) for scene in given for shape in scene.meshes)
     parts = []
-    for scene, more_meshes, more in zip(given, meshes.max() - meshes, primitives.max() - primitives, strict=True):
-        shapes = [*scene.meshes, *[_NO_MESH] * more_meshes, *[_NO_PRIMITIVE] * more]
+    for scene, meshes, primitives in zip(given, mesh_counts, primitive_counts, strict=True):
+        shapes = list(scene.meshes)
+        shapes += [EMPTY_MESH] * (most_meshes - meshes)
+        shapes += [_NO_PRIMITIVE] * (most_primitives - primitives)
         if has_poses:  # Bare meshes alone would have no arrays for them.
             shapes = [Collider("mesh", mesh=shape) if isinstance(shape, Mesh) else shape for shape in shapes]
         parts.append(Scene(shapes).arrays(dtype))
@@ -53,7 +55,7 @@ def stack_scenes(scenes: Iterable[Scene | Mesh], dtype: DTypeLike | None = None)
 
 
 def _stacked(parts: list[MeshArrays]) -> MeshArrays:
-    """No tree leads to the rows that fill its arrays up."""
+    """Pads each array to the longest of its kind. No tree leads to the rows of padding."""
     parts = jax.device_get(parts)
     if len({part.colliders.from_files for part in parts if part.colliders}) > 1:
         parts = [tree.with_file_shapes(part, FileShapes(None)) for part in parts]
@@ -73,7 +75,7 @@ def _stacked(parts: list[MeshArrays]) -> MeshArrays:
 
 
 def _with_empty_solids(arrays: MeshArrays) -> MeshArrays:
-    """A scene without triangles has none. An empty mesh's box is turned inside out."""
+    """A scene without triangles has no `solids`, so it gets empty boxes, whose lower corner is above the upper."""
     count, word = len(arrays.topology.roots), arrays.vertex_bits.dtype
     lower, upper = (np.full((count, 3), end, arrays.dtype).view(word) for end in (np.inf, -np.inf))
     solids = Solids(lower, upper, np.zeros((count, 3), np.int32), np.ones(count, np.int32))  # type: ignore[arg-type]

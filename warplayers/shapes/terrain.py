@@ -1,6 +1,7 @@
 """Tells a terrain, whose inside is all that lies under it, from a mesh that encloses its inside."""
 
 import numpy as np
+from jaxtyping import Float, Int
 
 _X, _Y, _Z = np.eye(3, dtype=np.int32)
 _SLACK = 1e-6
@@ -9,8 +10,8 @@ _LEAST_COVER, _MOST_OVERHANG = 0.9, 1e-3
 """Shares of the rectangle's area. A scan has a ragged border, but a dome covers only 0.79."""
 
 
-def detected_up(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(3,) the axis along which the mesh is a height field over a rectangle, or zero.
+def detected_up(vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"]) -> Int[np.ndarray, "3"]:
+    """The axis along which the mesh is a height field over a rectangle, or zero.
 
     That is z, or y as in many files. But a flat sheet that faces y is more likely a wall than a floor.
     """
@@ -20,11 +21,11 @@ def detected_up(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
             return _Z
         if np.ptp(coordinates[1]) > _SLACK and _is_height_field(coordinates[2], coordinates[0], faces):
             return _Y
-    return 0 * _X
+    return np.zeros(3, np.int32)
 
 
-def facing(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(3,) the signed axis along which the faces' areas add up to the most."""
+def facing(vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"]) -> Int[np.ndarray, "3"]:
+    """The signed axis along which the faces' areas add up to the most."""
     if not len(faces):
         return _Z
     a, b, c = _normalised(vertices, faces).T[faces.T]
@@ -33,14 +34,15 @@ def facing(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return (_X, _Y, _Z)[axis] * (-1 if area[axis] < 0 else 1)
 
 
-def _normalised(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(3, V), from 0 to at most 1. Vertices that no face has are put in that box."""
-    used = np.ascontiguousarray(vertices[np.bincount(faces.ravel(), minlength=len(vertices)) > 0].T) / 2
+def _normalised(vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"]) -> Float[np.ndarray, "3 V"]:
+    """The coordinates, scaled alike to lie from 0 to at most 1. Vertices that no face has are put in that box."""
+    is_used = np.bincount(faces.ravel(), minlength=len(vertices)) > 0
+    used = np.ascontiguousarray(vertices[is_used].T) / 2  # Halves, whose differences cannot overflow.
     lower, upper = used.min(axis=1, keepdims=True), used.max(axis=1, keepdims=True)
     return (np.clip(vertices.T / 2, lower, upper) - lower) / ((upper - lower).max() or 1.0)
 
 
-def _is_height_field(x: np.ndarray, y: np.ndarray, faces: np.ndarray) -> bool:
+def _is_height_field(x: Float[np.ndarray, " V"], y: Float[np.ndarray, " V"], faces: Int[np.ndarray, "F 3"]) -> bool:
     """Whether the faces cover their rectangle once. It may have steps, but no wall along its border as a lid has."""
     width, depth = x.max(), y.max()
     for some in (faces[:: len(faces) // 100 + 1], faces):  # A sample rules out most meshes.
@@ -48,6 +50,7 @@ def _is_height_field(x: np.ndarray, y: np.ndarray, faces: np.ndarray) -> bool:
         areas = ((xs[1] - xs[0]) * (ys[2] - ys[0]) - (xs[2] - xs[0]) * (ys[1] - ys[0])) / 2
         if -areas[areas < 0].sum() > _MOST_OVERHANG * width * depth:
             return False
+    # Each vertex gets a bit for each border that it lies on. A wall's three corners share one.
     borders = (x < _SLACK, x > width - _SLACK, y < _SLACK, y > depth - _SLACK)
     sides = sum(border.astype(np.uint8) << bit for bit, border in enumerate(borders))
     has_wall = np.bitwise_and.reduce(np.take(sides, faces.T)).any()

@@ -2,6 +2,9 @@
 
 A tree's *topology* says which triangles lie under which node, and is built once, on the host. Its boxes are *fitted*
 to the vertices, which can happen inside a computation. Any topology gives right results for any vertices.
+
+A node has `WIDTH` *slots* for children, and a leaf as many for triangles. A *span* is a range `(start, end)`. An array
+whose name ends in `_bits` holds floats as unsigned integers of the same bits, its *words*.
 """
 
 import dataclasses
@@ -15,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, UInt
 
 from warplayers.shapes import rim
 from warplayers.shapes.kernel_types import PRECISIONS
@@ -28,29 +32,29 @@ T = TypeVar("T")
 class Topology(NamedTuple):
     """The trees of one mesh or of several, which then share their numbering."""
 
-    faces: np.ndarray  # (faces, 3)
-    children: np.ndarray  # (nodes, WIDTH): a node's index, or the complement of a leaf's
-    spans: np.ndarray  # (nodes, WIDTH, 2): the run of leaves under each slot, empty for an unused one
-    leaf_faces: np.ndarray  # (leaves, WIDTH): -1 for an unused slot
-    roots: np.ndarray  # (meshes,)
-    first_faces: np.ndarray  # (meshes,)
+    faces: Int[np.ndarray, "faces 3"]
+    children: Int[np.ndarray, "nodes WIDTH"]  # A node's index, or the complement of a leaf's.
+    spans: Int[np.ndarray, "nodes WIDTH 2"]  # The leaves under each slot: none for an unused one.
+    leaf_faces: Int[np.ndarray, "leaves WIDTH"]  # -1 for an unused slot.
+    roots: Int[np.ndarray, " meshes"]
+    first_faces: Int[np.ndarray, " meshes"]
     rims: rim.Rims | None = None  # None in a pickle of version 0.1.0
-    up: np.ndarray | None = None  # (meshes, 3): the axis that a terrain faces, or zero. Likewise.
+    up: Int[np.ndarray, "meshes 3"] | None = None  # The axis that a terrain faces, or zero. Likewise.
 
 
 class Solids(NamedTuple):
     """What each mesh bounds, as `solid_kernels.py` finds it."""
 
-    lower_bits: jax.Array  # (meshes, 3): a corner of its box
-    upper_bits: jax.Array
-    up: jax.Array  # (meshes, 3): as in the topology, unless the vertices have turned the terrain away from that
-    orientation: jax.Array  # (meshes,): -1 for a mesh whose faces point inward, or else 1
+    lower_bits: UInt[jax.Array, "meshes 3"]  # The corners of its box.
+    upper_bits: UInt[jax.Array, "meshes 3"]
+    up: Int[jax.Array, "meshes 3"]  # As in the topology, unless the vertices have turned the terrain away.
+    orientation: Int[jax.Array, " meshes"]  # -1 for a mesh whose faces point inward, or else 1.
 
 
 class FileShape(NamedTuple):
     """What a step needs to know of a shape from an MJCF file, before it sees any array."""
 
-    place: int  # In its scene.
+    place: int  # Its index in its scene.
     is_plane: bool
     friction: float | None
     contact_filter: Any
@@ -67,12 +71,12 @@ class FileShapes:
 class Colliders(NamedTuple):
     """What a scene has besides triangles. A primitive has an empty tree."""
 
-    primitives: jax.Array  # (primitives,): which shapes are no meshes
-    kinds: jax.Array  # (shapes,): places in KINDS
-    size_bits: jax.Array  # (shapes, 3)
-    position_bits: jax.Array  # (shapes, 3)
-    quaternion_bits: jax.Array  # (shapes, 4)
-    friction_bits: jax.Array  # (shapes,): infinite for a shape that has none, or that is among the next
+    primitives: Int[jax.Array, " primitives"]  # Which shapes are no meshes.
+    kinds: Int[jax.Array, " shapes"]  # Indices into KINDS.
+    size_bits: UInt[jax.Array, "shapes 3"]
+    position_bits: UInt[jax.Array, "shapes 3"]
+    quaternion_bits: UInt[jax.Array, "shapes 4"]
+    friction_bits: UInt[jax.Array, " shapes"]  # Infinite for a shape that has none, or is in `from_files`.
     from_files: FileShapes
 
 
@@ -86,16 +90,16 @@ class MeshArrays:
     """
 
     topology: Topology
-    vertex_bits: jax.Array  # (vertices, 3)
-    box_bits: jax.Array  # (nodes, 6, WIDTH): the slots' lower corners, then their upper ones
-    corner_bits: jax.Array  # (leaves, 9, WIDTH): NaN for an unused slot
+    vertex_bits: UInt[jax.Array, "vertices 3"]
+    box_bits: UInt[jax.Array, "nodes 6 WIDTH"]  # The slots' lower corners, then their upper ones.
+    corner_bits: UInt[jax.Array, "leaves 9 WIDTH"]  # NaN for an unused slot.
     dtype: np.dtype = dataclasses.field(metadata={"static": True})
     is_scene: bool = dataclasses.field(metadata={"static": True})
     solids: Solids | None = None
     colliders: Colliders | None = None  # None if there are only bare meshes
 
     @property
-    def vertices(self) -> jax.Array:
+    def vertices(self) -> Float[jax.Array, "V 3"]:
         """The vertices, `(V, 3)`, in metres."""
         return lax.bitcast_convert_type(self.vertex_bits, self.dtype)
 
@@ -106,6 +110,7 @@ class MeshArrays:
 def check_arrays(owner: str, name: str, arrays: MeshArrays) -> None:
     """Refuses leaves whose shapes or types have changed: the traversal reads them without further checks."""
     topology, word, index = arrays.topology, PRECISIONS[arrays.dtype].word_dtype, np.dtype(np.int32)
+    # Each is a tuple of one length, or is empty if its array has lost all its axes.
     nodes, leaves, meshes = (np.shape(array)[:1] for array in (topology.children, topology.leaf_faces, topology.roots))
     expected: list[tuple[Any, tuple[int, ...], np.dtype]] = [
         (topology.faces, (*np.shape(topology.faces)[:1], 3), index),
@@ -160,7 +165,9 @@ def outside_any_trace(work: Callable[[], T], *, x64: bool = False) -> T:
         return pool.submit(run).result()
 
 
-def build(vertices: np.ndarray, faces: np.ndarray, find_up: Callable[[], np.ndarray]) -> Topology:
+def build(
+    vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"], find_up: Callable[[], np.ndarray]
+) -> Topology:
     """The topology for a validated mesh."""
     # The tree's build takes one core, so the rest is found on another.
     with ThreadPoolExecutor(1) as pool:
@@ -168,35 +175,40 @@ def build(vertices: np.ndarray, faces: np.ndarray, find_up: Callable[[], np.ndar
         return _tree_of(vertices, faces)._replace(rims=rims.result(), up=up.result()[None])
 
 
-def _tree_of(vertices: np.ndarray, faces: np.ndarray) -> Topology:
-    children, spans = np.zeros((1, WIDTH), np.int32), np.zeros((1, WIDTH, 2), np.int32)
-    if len(faces) <= WIDTH:
+def _tree_of(vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"]) -> Topology:
+    if len(faces) <= WIDTH:  # A root with one leaf.
         order = np.arange(len(faces), dtype=np.int32)
-        spans[0, 0, 1] = len(faces)
+        children, face_spans = np.zeros((1, WIDTH), np.int32), np.zeros((1, WIDTH, 2), np.int32)
+        face_spans[0, 0, 1] = len(faces)
     else:
-        order, children, spans = outside_any_trace(lambda: _split(_normalised(vertices), faces))
+        order, children, face_spans = outside_any_trace(lambda: _split(_normalised(vertices), faces))
 
-    is_leaf = (children == 0) & (spans[..., 1] > spans[..., 0])
-    is_boundary = np.zeros(len(faces) + 1, bool)
-    is_boundary[spans[is_leaf]] = True
-    boundaries = np.flatnonzero(is_boundary)
-    spans = (np.cumsum(is_boundary, dtype=np.int32) - is_boundary)[spans]
-    places = boundaries[:-1, None] + np.arange(WIDTH)
-    leaf_faces = np.where(places < boundaries[1:, None], order.take(places, mode="clip"), np.int32(-1))
-    zero = np.zeros(1, np.int32)
-    return Topology(faces, np.where(is_leaf, ~spans[..., 0], children), spans, leaf_faces, zero, zero)
+    # The leaves cut `order` into consecutive spans. Counting the cuts before a face gives the number of its leaf.
+    is_leaf = (children == 0) & (face_spans[..., 1] > face_spans[..., 0])
+    is_cut = np.zeros(len(faces) + 1, bool)
+    is_cut[face_spans[is_leaf]] = True
+    spans = (np.cumsum(is_cut, dtype=np.int32) - is_cut)[face_spans]
+
+    cuts = np.flatnonzero(is_cut)
+    slots = cuts[:-1, None] + np.arange(WIDTH)
+    leaf_faces = np.where(slots < cuts[1:, None], order.take(slots, mode="clip"), np.int32(-1))
+    children, zero = np.where(is_leaf, ~spans[..., 0], children), np.zeros(1, np.int32)
+    return Topology(faces, children, spans, leaf_faces, roots=zero, first_faces=zero)
 
 
 def _normalised(vertices: np.ndarray) -> np.ndarray:
     """The vertices moved and scaled to where float32 tells most of them apart, and no area overflows."""
-    sample = vertices[:: len(vertices) // 1000 + 1] / 4
+    sample = vertices[:: len(vertices) // 1000 + 1] / 4  # Quarters have differences that cannot overflow.
     centre = np.median(sample, axis=0)
     size = np.median(np.abs(sample - centre).max(axis=1)) or 1.0
     with np.errstate(over="ignore"):
         return np.clip((vertices / 4 - centre) / size, -1e12, 1e12).astype(np.float32)
 
 
-def _split(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _split(
+    vertices: Float[np.ndarray, "V 3"], faces: Int[np.ndarray, "F 3"]
+) -> tuple[Int[np.ndarray, " F"], Int[np.ndarray, "nodes WIDTH"], Int[np.ndarray, "nodes WIDTH 2"]]:
+    """The faces in the tree's order; each slot's child node, or 0 for a leaf; and each slot's span of that order."""
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
         tree = jax.device_get(build_op()(vertices, faces))
     count = tree.node_count[0]
@@ -229,7 +241,7 @@ def merge(topologies: Sequence[Topology], vertex_counts: Sequence[int], members:
     return Topology(**merged, rims=rim.merge(rims, first_vertices, list(members)))
 
 
-def fit(topology: Topology, vertices: jax.Array, is_scene: bool) -> MeshArrays:
+def fit(topology: Topology, vertices: Float[jax.Array, "V 3"], is_scene: bool) -> MeshArrays:
     """The tree with its boxes round `vertices`. A triangle with a non-finite corner is left out."""
     real, word, word_dtype = PRECISIONS[vertices.dtype]
     ops = fit_ops(real, word)
@@ -256,7 +268,7 @@ def solids_of(arrays: MeshArrays, rim_edges: ArrayLike, runs: rim.Runs) -> Solid
     return Solids(**ops.describe(meshes, ops.sums(meshes)))
 
 
-def fit_now(topology: Topology, vertices: np.ndarray, dtype: np.dtype, is_scene: bool) -> MeshArrays:
+def fit_now(topology: Topology, vertices: Float[np.ndarray, "V 3"], dtype: np.dtype, is_scene: bool) -> MeshArrays:
     """`fit` for host data, with its solids, and with concrete results even inside a trace."""
 
     def work() -> MeshArrays:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers.shapes.files import dae, gltf, obj, off, other_formats, ply, stl
 from warplayers.shapes.files.surface import Color, Surface
@@ -25,12 +26,12 @@ _READERS = {
 class Part(NamedTuple):
     """Triangles of one colour: red, green, blue and opacity from 0 to 1, or `None` if the file gives none."""
 
-    vertices: np.ndarray
-    faces: np.ndarray
+    vertices: Float[np.ndarray, "V 3"]
+    faces: Int[np.ndarray, "F 3"]
     color: Color | None
 
 
-def read_triangles(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def read_triangles(path: Path) -> tuple[Float[np.ndarray, "V 3"], Int[np.ndarray, "F 3"]]:
     """The vertices and faces of every object in a file, in the file's world frame."""
     surface = _read(path)
     return surface.vertices, surface.faces

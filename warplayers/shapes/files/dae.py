@@ -126,7 +126,7 @@ class _Document:
         vertices = None
         for element in geometry.iterfind("mesh/*"):
             is_surface = element.tag in ("triangles", "tristrips", "trifans", "polylist", "polygons")
-            if is_surface and any(indices.text and not indices.text.isspace() for indices in element.iterfind("p")):
+            if is_surface and _index_lists(element):
                 if vertices is None:
                     vertices = self._positions(geometry)
                 # Vertices take the order in which the faces first use them.
@@ -182,6 +182,10 @@ class _Document:
             raise ValueError(f"A <{element.tag}> has a <unit> of its own, which is not supported. Export it in one.")
 
 
+def _index_lists(element: Element) -> list[Element]:
+    return [each for each in element.iterfind("p") if each.text and not each.text.isspace()]
+
+
 def _faces(collada: ModuleType, element: Element, vertices: np.ndarray) -> np.ndarray:
     # Each corner has an index for every input. The last input tells how many; no other matters but the vertex.
     corner = _child(element, "input[@semantic='VERTEX']")
@@ -189,7 +193,7 @@ def _faces(collada: ModuleType, element: Element, vertices: np.ndarray) -> np.nd
     plain = Element(element.tag)
     for offset in (corner.get("offset", "0"), str(last)):
         ElementTree.SubElement(plain, "input", semantic="VERTEX", source="#vertices", offset=offset)
-    lists = [each for each in element.iterfind("p") if each.text and not each.text.isspace()]
+    lists = _index_lists(element)
     if element.tag in ("triangles", "polylist") and len(lists) > 1:
         raise ValueError(f"A <{element.tag}> has {len(lists)} <p> elements, but may have only one.")
     plain.extend([*element.iterfind("vcount"), *lists])
@@ -214,7 +218,7 @@ def _faces(collada: ModuleType, element: Element, vertices: np.ndarray) -> np.nd
     sizes = primitive.vcounts.astype(np.int64)
     if sizes.sum() != len(corners):
         raise ValueError(f"A <{element.tag}> promises {sizes.sum()} corners, but has {len(corners)}.")
-    return polygons.split(vertices, corners[np.repeat(sizes >= 3, sizes)], sizes[sizes >= 3])
+    return polygons.split(vertices, *polygons.without_points_and_lines(corners, sizes))
 
 
 def _transform(step: Element) -> np.ndarray:

@@ -36,7 +36,8 @@ def read(path: Path) -> Surface:
     # Each material in turn, and the number of triangles before it.
     materials: list[bytes | None] = [None]
     starts = [0]
-    ahead, unknown = [], []
+    ahead = []  # The faces that name a vertex which is yet to come.
+    unknown = []
     for number, words in _statements(path):
         keyword = words[0]
         if keyword == b"v":

@@ -18,11 +18,13 @@ def read(path: Path) -> Surface:
     keyword = _KEYWORD.fullmatch(b" ".join(rows[0][1])) if rows else None
     if keyword is None or b"BINARY" in keyword[1]:
         raise ValueError("An OFF text starts with 'OFF'. The forms 4OFF, nOFF and BINARY are not supported.")
-    rows[:1] = [(rows[0][0], keyword[1].split())] if keyword[1] else []
-    counts, rows = (rows[0][1], rows[1:]) if rows else ([], [])
+    counts, rows = keyword[1].split(), rows[1:]
+    if not counts and rows:  # They have a line of their own.
+        counts, rows = rows[0][1], rows[1:]
     if len(counts) < 2 or not all(count.isdigit() for count in counts):
         raise ValueError("After 'OFF' it needs the counts of its vertices, faces and edges.")
-    vertex_count, face_count, edge_count = [*map(int, counts), 0][:3]
+    vertex_count, face_count = int(counts[0]), int(counts[1])
+    edge_count = int(counts[2]) if len(counts) > 2 else 0
     if len(rows) - vertex_count - face_count not in (0, edge_count):
         raise ValueError(f"Its header promises {vertex_count + face_count} rows, but it has {len(rows)}.")
 

@@ -93,7 +93,7 @@ def _strips(vertex_count: int, corners: np.ndarray, lengths: np.ndarray) -> np.n
     sizes = np.diff(np.flatnonzero(corners == -1), prepend=-1) - 1
     corners = corners[corners != -1]
     check_indices(corners, vertex_count)
-    return polygons.strips(corners[np.repeat(sizes >= 3, sizes)], sizes[sizes >= 3])
+    return polygons.strips(*polygons.without_points_and_lines(corners, sizes))
 
 
 def _whole_numbers(values: np.ndarray) -> np.ndarray:
@@ -150,28 +150,29 @@ def _columns(
 ) -> tuple[_Table, np.ndarray]:
     """Reads all rows at once, from where each starts. Also gives where each ends.
 
-    `view(code)[place]` is the number of that type at a place, and `width(code)` is how many places it takes.
+    An *offset* counts the bytes of a binary file, or the numbers of a text. `view(code)[offset]` is the number of that
+    type there, and `width(code)` is how far the next one lies.
     """
 
-    def take(code: str, places: np.ndarray) -> np.ndarray:
-        if places.max(initial=-1) >= len(view(code)):
+    def take(code: str, offsets: np.ndarray) -> np.ndarray:
+        if offsets.max(initial=-1) >= len(view(code)):
             raise ValueError(_CUT_SHORT)
-        return view(code)[places]
+        return view(code)[offsets]
 
-    table, places = {}, starts
+    table, offsets = {}, starts
     for name, code, length_code in element.properties:
         if length_code is None:
-            table[name] = _Column(take(code, places), None)
-            places = places + width(code)
+            table[name] = _Column(take(code, offsets), None)
+            offsets = offsets + width(code)
             continue
-        lengths = _whole_numbers(take(length_code, places))
+        lengths = _whole_numbers(take(length_code, offsets))
         if lengths.min() < 0 or lengths.sum(dtype=float) > len(view(code)):
             raise ValueError(_CUT_SHORT)
-        places = places + width(length_code)
+        offsets = offsets + width(length_code)
         within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        table[name] = _Column(take(code, np.repeat(places, lengths) + within * width(code)), lengths)
-        places = places + lengths * width(code)
-    return table, places
+        table[name] = _Column(take(code, np.repeat(offsets, lengths) + within * width(code)), lengths)
+        offsets = offsets + lengths * width(code)
+    return table, offsets
 
 
 def _text_tables(path: Path, elements: list[_Element], body: bytes, first_line: int) -> dict[str, _Table]:
@@ -216,6 +217,7 @@ def _binary_tables(elements: list[_Element], body: bytes, byte_order: str) -> di
         return struct.calcsize(byte_order + code)
 
     def view(code: str) -> np.ndarray:
+        """An element starts at every byte, so that an offset is an index."""
         return np.ndarray(max(len(body) - width(code) + 1, 0), byte_order + code, body, strides=1)
 
     tables, end = {}, 0
@@ -238,16 +240,16 @@ def _row_starts(element: _Element, body: bytes, start: int, byte_order: str) -> 
             lists.append((gap, struct.Struct(byte_order + length_code), struct.calcsize(byte_order + code)))
             gap = 0
 
-    def walk(place: int) -> tuple[int, list[int]]:
-        """The end of a row, and the places of the bytes that hold its lists' lengths."""
+    def walk(offset: int) -> tuple[int, list[int]]:
+        """The end of a row, and the offsets of the bytes that hold its lists' lengths."""
         length_bytes: list[int] = []
         for before, length, item_size in lists:
-            place += before
-            if not 0 <= place <= len(body) - length.size:
+            offset += before
+            if not 0 <= offset <= len(body) - length.size:
                 raise ValueError(_CUT_SHORT)
-            length_bytes += range(place, place + length.size)
-            place += length.size + int(length.unpack_from(body, place)[0]) * item_size
-        return place + gap, length_bytes
+            length_bytes += range(offset, offset + length.size)
+            offset += length.size + int(length.unpack_from(body, offset)[0]) * item_size
+        return offset + gap, length_bytes
 
     if element.rows > len(body):
         raise ValueError(_CUT_SHORT)
@@ -256,8 +258,8 @@ def _row_starts(element: _Element, body: bytes, start: int, byte_order: str) -> 
     size = end - start
     if size > 0 and start + size * element.rows <= len(body):
         rows = np.frombuffer(body, np.uint8, size * element.rows, start).reshape(-1, size)
-        places = [place - start for place in length_bytes]
-        if (rows[:, places] == rows[0, places]).all():
+        offsets = [offset - start for offset in length_bytes]
+        if (rows[:, offsets] == rows[0, offsets]).all():
             return start + size * np.arange(element.rows)
     starts = [start]
     for _ in range(element.rows - 1):

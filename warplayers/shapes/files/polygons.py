@@ -1,14 +1,26 @@
 """Splits polygons and strips into triangles. One of `n` corners gives `n - 2` triangles, together and in order."""
 
 import numpy as np
+from jaxtyping import Float, Int
+
+Corners = Int[np.ndarray, " corners"]
+"""The vertices of one polygon after another."""
+Sizes = Int[np.ndarray, " polygons"]
+"""How many corners each polygon has."""
+Triangles = Int[np.ndarray, "F 3"]
 
 
-def split(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Triangles that tile each polygon. `corners` lists one polygon after another, and `sizes` counts their corners."""
+def without_points_and_lines(corners: Corners, sizes: Sizes) -> tuple[Corners, Sizes]:
+    has_area = sizes >= 3
+    return corners[np.repeat(has_area, sizes)], sizes[has_area]
+
+
+def split(vertices: Float[np.ndarray, "V 3"], corners: Corners, sizes: Sizes) -> Triangles:
+    """Triangles that tile each polygon."""
     return _without_overhangs(vertices, fans(corners, sizes), sizes)
 
 
-def strips(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def strips(corners: Corners, sizes: Sizes) -> Triangles:
     """The triangles of every three corners in a row. Each second one is reversed, so that all face the same way."""
     strip = np.repeat(np.arange(len(sizes)), sizes - 2)
     first = np.arange(len(strip)) + 2 * strip
@@ -18,14 +30,14 @@ def strips(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return triangles
 
 
-def fans(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def fans(corners: Corners, sizes: Sizes) -> Triangles:
     """The triangles that spread from each polygon's first corner."""
     polygon = np.repeat(np.arange(len(sizes)), sizes - 2)
     second = np.arange(len(polygon)) + 2 * polygon + 1
     return corners[np.stack([(np.cumsum(sizes) - sizes)[polygon], second, second + 1], axis=1)].astype(np.int64)
 
 
-def _without_overhangs(vertices: np.ndarray, triangles: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _without_overhangs(vertices: Float[np.ndarray, "V 3"], triangles: Triangles, sizes: Sizes) -> Triangles:
     """The fans `triangles`, with those split anew that reach outside their polygon, as one that is concave may."""
     counts = sizes - 2
     if counts.max(initial=1) == 1 or not np.isfinite(vertices).all():
@@ -64,6 +76,7 @@ def _clip_ears(points: np.ndarray) -> np.ndarray:
 
 
 def _is_ear(corners: np.ndarray, points: np.ndarray) -> bool:
+    """Whether the triangle turns left and holds no other point. `(a.conj() * b).imag` is the cross product."""
     edges = (np.roll(corners, -1) - corners).conj()
     turn = (edges[0] * edges[1].conj()).imag
     if turn <= 0:

@@ -38,10 +38,10 @@ def _binary_corners(data: bytes, count: int, size: int) -> np.ndarray:
 def _text_corners(data: bytes) -> np.ndarray:
     """The corners of every solid's facets."""
     lines = text.as_utf8(data).rstrip(text.PADDING).lower().splitlines()
-    if not next((line.lstrip() for line in lines if line.strip()), b"").startswith(b"solid"):
+    filled = [line for line in lines if line.strip()]
+    if not filled or not filled[0].lstrip().startswith(b"solid"):
         raise ValueError("It is a text, but does not start with 'solid' as an STL text does.")
-    last_lines = [line for line in lines if line.strip()][-2:]
-    if not any(b"".join(line.split()).startswith(b"endsolid") for line in last_lines):
+    if not any(b"".join(line.split()).startswith(b"endsolid") for line in filled[-2:]):
         raise ValueError("It is cut short: its last line is not 'endsolid'.")
 
     corners, facet_lines, starts = [], [], []
@@ -54,7 +54,8 @@ def _text_corners(data: bytes) -> np.ndarray:
         elif words[0] == b"facet":
             facet_lines.append(number)
             starts.append(len(corners))
-    if (starts or [len(corners)])[0] != 0:
+    corners_before = starts[0] if starts else len(corners)
+    if corners_before:
         raise ValueError("It has a vertex before the first line that starts with 'facet'.")
     if (wrong := np.flatnonzero(np.diff([*starts, len(corners)]) != 3)).size:
         raise ValueError(f"The facet at line {facet_lines[wrong[0]]} must have three vertices, each on its own line.")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 NO_TRIANGLES = "It holds no triangles. Rays cannot hit points or lines."
 
@@ -13,8 +14,8 @@ Color = tuple[float, float, float, float]
 class Surface(NamedTuple):
     """Triangles. `runs` covers the faces in order, with a colour and a length for each run of them."""
 
-    vertices: np.ndarray
-    faces: np.ndarray
+    vertices: Float[np.ndarray, "V 3"]
+    faces: Int[np.ndarray, "F 3"]
     runs: list[tuple[Color | None, int]]
 
 
@@ -30,8 +31,8 @@ def as_color(values: Iterable[Any]) -> Color | None:
         return None
     if len(numbers) not in (3, 4) or np.isnan(numbers).any():
         return None
-    red, green, blue, opacity = [*numbers.clip(0, 1).tolist(), 1.0][:4]
-    return red, green, blue, opacity
+    red, green, blue, *opacity = numbers.clip(0, 1).tolist()
+    return red, green, blue, opacity[0] if opacity else 1.0
 
 
 def check_indices(indices: np.ndarray, count: int) -> None:
@@ -47,8 +48,8 @@ def in_single_precision(vertices: np.ndarray) -> np.ndarray:
     return rounded
 
 
-def placed(surface: Surface, transform: np.ndarray) -> Surface:
-    """The surface under a 4 x 4 transform. Its faces still look outwards after a mirror."""
+def placed(surface: Surface, transform: Float[np.ndarray, "4 4"]) -> Surface:
+    """The surface under a transform. Its faces still look outwards after a mirror."""
     vertices, faces, runs = surface
     is_mirrored = np.linalg.det(transform[:3, :3]) < 0
     return Surface(vertices @ transform[:3, :3].T + transform[:3, 3], faces[:, ::-1] if is_mirrored else faces, runs)
@@ -69,6 +70,7 @@ def welded(objects: Iterable[Surface]) -> Surface:
     is_first = np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(axis=1)])
     is_kept = np.zeros(len(vertices), bool)
     is_kept[order[is_first]] = True
+    # Those that are kept get new numbers, and then every other takes that of the first of its set.
     renumbered = np.cumsum(is_kept) - 1
     renumbered[order] = renumbered[order[is_first]][np.cumsum(is_first) - 1]
     runs = [run for surface in objects for run in surface.runs]

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, Real
 
 from warplayers._support import checks, rounding
 from warplayers._support.arrays import is_traced, precision, real_array, shaped, vectors
@@ -27,11 +28,13 @@ class Neighbors(NamedTuple):
         distance: To each of them. Infinite where there is none.
     """
 
-    index: jax.Array  # type: ignore[assignment]
-    distance: jax.Array
+    index: Int[jax.Array, "*queries k"]  # type: ignore[assignment]
+    distance: Float[jax.Array, "*queries k"]
 
 
-def nearest_neighbors(points: ArrayLike, queries: ArrayLike, k: int = 1, radius: ArrayLike = math.inf) -> Neighbors:
+def nearest_neighbors(
+    points: Real[ArrayLike, "N D"], queries: Real[ArrayLike, "*queries D"], k: int = 1, radius: ArrayLike = math.inf
+) -> Neighbors:
     """Finds the `k` points that are nearest to each query, exactly. Of two that are as near, the lower index is first.
 
     The distances are differentiable in both modes and twice, to the points and the queries. One that is zero or
@@ -76,7 +79,7 @@ def _nearest(points: jax.Array, queries: jax.Array, k: int, radius: jax.Array) -
     return Neighbors(jnp.where(distance < jnp.inf, index, -1).reshape(shape), distance.reshape(shape))
 
 
-def _in_space(points: jax.Array) -> jax.Array:
+def _in_space(points: Float[jax.Array, "... D"]) -> Float[jax.Array, "N 3"]:
     """As rows of three coordinates."""
     size = points.shape[-1]
     return jnp.pad(unsplit(points).reshape(-1, size), ((0, 0), (0, 3 - size)))

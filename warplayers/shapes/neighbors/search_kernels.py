@@ -54,14 +54,14 @@ def square_at(found: Found, query: int, slot: int) -> wp.float64:
 
 
 @wp.func
-def put(found: Found, query: int, slot: int, square: wp.float64, index: int):  # type: ignore[no-untyped-def]
+def put(found: Found, query: int, slot: int, square: wp.float64, index: int) -> None:
     found.square[query, slot] = wp.cast(square, wp.vec2i)
     found.index[query, slot] = index
 
 
 @wp.func
-def replace_top(found: Found, query: int, size: int, square: wp.float64, index: int):  # type: ignore[no-untyped-def]
-    """Of the heap in the first `size` slots."""
+def replace_top(found: Found, query: int, size: int, square: wp.float64, index: int) -> None:
+    """Puts a point in place of the top of the heap in the first `size` slots, and sifts it down."""
     slot = int(0)
     while 2 * slot + 1 < size:
         left = 2 * slot + 1
@@ -79,8 +79,8 @@ def replace_top(found: Found, query: int, size: int, square: wp.float64, index: 
 
 
 @wp.func
-def replace_last(found: Found, query: int, square: wp.float64, index: int):  # type: ignore[no-untyped-def]
-    """Of a sorted row."""
+def replace_last(found: Found, query: int, square: wp.float64, index: int) -> None:
+    """Drops the last point of a sorted row, and inserts this one."""
     slot = found.index.shape[1] - 1
     while slot > 0 and square_at(found, query, slot - 1) > square:
         put(found, query, slot, square_at(found, query, slot - 1), found.index[query, slot - 1])
@@ -92,7 +92,7 @@ def replace_last(found: Found, query: int, square: wp.float64, index: int):  # t
 
 
 @wp.func
-def sort_heap(found: Found, query: int):  # type: ignore[no-untyped-def]
+def sort_heap(found: Found, query: int) -> None:
     for size in range(found.index.shape[1] - 1, 0, -1):
         square = square_at(found, query, size)
         index = found.index[query, size]
@@ -156,6 +156,7 @@ def _search_kernel(dtype: np.dtype) -> wp.Kernel:
             put(found, query, slot, last_square, last_index)
 
         waiting, waiting_squares = node_stack(), square_stack()
+        # The stack starts with node 0, or else empty.
         top = int(wp.isfinite(point) and radius >= real(0.0))
         while top > 0:
             top -= 1
@@ -176,18 +177,19 @@ def _search_kernel(dtype: np.dtype) -> wp.Kernel:
                 top += 1
             else:
                 squares = squares_to_points(tree.points[node - leaves], point)
-                within = int(0)
+                within = int(0)  # A bit for each point that may count.
                 for slot in range(MOST_IN_A_LEAF):
                     within |= int(squares[slot] <= last_square) << slot
                 while within != 0:
-                    place = wp.bit_count((within & -within) - 1)
+                    # The number of the lowest bit that is set, which is then cleared.
+                    lowest = wp.bit_count((within & -within) - 1)
                     within &= within - 1
-                    index = tree.index[node - leaves, place]
-                    if precedes(squares[place], index, last_square, last_index):
+                    index = tree.index[node - leaves, lowest]
+                    if precedes(squares[lowest], index, last_square, last_index):
                         if k <= LONGEST_SORTED:
-                            replace_last(found, query, squares[place], index)
+                            replace_last(found, query, squares[lowest], index)
                         else:
-                            replace_top(found, query, k, squares[place], index)
+                            replace_top(found, query, k, squares[lowest], index)
                         last_square = square_at(found, query, last_slot)
                         last_index = found.index[query, last_slot]
         if k > LONGEST_SORTED:

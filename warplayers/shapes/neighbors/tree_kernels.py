@@ -16,7 +16,7 @@ NO_INDEX = 2**31 - 1
 @functools.cache
 def types_of(dtype: np.dtype) -> tuple[Any, Any, Any]:
     """The scalar, the vector and the tree, in one precision."""
-    real = wp.float64 if dtype == np.float64 else wp.float32
+    real = wp.dtype_from_numpy(dtype)
     vec3 = wp.types.vector(3, real)
 
     @wp.struct
@@ -35,17 +35,17 @@ def _build_kernel(dtype: np.dtype) -> wp.Kernel:
     real, vec3, Tree = types_of(dtype)
 
     @wp.func
-    def fit(tree: Tree, node: int, begin: int, end: int):  # type: ignore[no-untyped-def]
+    def fit(tree: Tree, node: int, begin: int, end: int) -> None:
         lower = vec3(real(wp.inf))
         upper = -lower
         first = int(NO_INDEX)
-        for place in range(begin, end):
-            point = tree.points[place]
+        for slot in range(begin, end):
+            point = tree.points[slot]
             if point[0] < real(wp.inf):
                 for axis in range(3):
                     lower[axis] = wp.where(point[axis] < lower[axis], point[axis], lower[axis])
                     upper[axis] = wp.where(point[axis] > upper[axis], point[axis], upper[axis])
-                first = wp.min(first, tree.index[place])
+                first = wp.min(first, tree.index[slot])
         tree.lower[node] = lower
         tree.upper[node] = upper
         tree.first[node] = first
@@ -54,19 +54,19 @@ def _build_kernel(dtype: np.dtype) -> wp.Kernel:
     def partition(tree: Tree, begin: int, end: int, axis: int, pivot: real, takes_equal: bool) -> int:
         """Moves the points below the pivot to the front, and returns their end. A branch here would be a coin toss."""
         split = begin
-        for place in range(begin, end):
-            key = tree.points[place][axis]
-            point = tree.points[place]
-            index = tree.index[place]
-            tree.points[place] = tree.points[split]
-            tree.index[place] = tree.index[split]
+        for slot in range(begin, end):
+            key = tree.points[slot][axis]
+            point = tree.points[slot]
+            index = tree.index[slot]
+            tree.points[slot] = tree.points[split]
+            tree.index[slot] = tree.index[split]
             tree.points[split] = point
             tree.index[split] = index
             split += int(wp.where(takes_equal, key <= pivot, key < pivot))
         return split
 
     @wp.func
-    def halve(tree: Tree, begin: int, end: int, axis: int):  # type: ignore[no-untyped-def]
+    def halve(tree: Tree, begin: int, end: int, axis: int) -> None:
         """Quickselect: afterwards no point of the first half lies further along the axis than one of the second."""
         middle = begin + (end - begin) // 2
         state = wp.rand_init(middle)
@@ -85,9 +85,9 @@ def _build_kernel(dtype: np.dtype) -> wp.Kernel:
 
     @wp.kernel
     def build_point_tree(points: wp.array[vec3], tree: Tree) -> None:
-        for place in range(points.shape[0]):
-            tree.points[place] = points[place]
-            tree.index[place] = place
+        for slot in range(points.shape[0]):
+            tree.points[slot] = points[slot]
+            tree.index[slot] = slot
         leaves = tree.first.shape[0] // 2
         level = int(1)  # Its first node, and how many it has.
         while level <= leaves:
@@ -104,6 +104,6 @@ def _build_kernel(dtype: np.dtype) -> wp.Kernel:
 
 @functools.cache
 def build_op(dtype: np.dtype, leaves: int) -> Op:
-    places = lambda points: points.shape[0]
-    shapes = {"tree": 2 * leaves, "tree.points": places, "tree.index": places}
+    slots = lambda points: points.shape[0]
+    shapes = {"tree": 2 * leaves, "tree.points": slots, "tree.index": slots}
     return kernel_op(_build_kernel(dtype), outputs=shapes, dim=1, check_bounds=False, vectorize=False)
