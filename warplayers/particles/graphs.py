@@ -3,16 +3,23 @@
 import numbers
 
 import numpy as np
+from jaxtyping import Float, Int
+
+Springs = Int[np.ndarray, "_ 2"]
 
 
-def rope(start: np.ndarray, end: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def rope(
+    start: Float[np.ndarray, "3"], end: Float[np.ndarray, "3"], count: int
+) -> tuple[Float[np.ndarray, "N 3"], Springs]:
     """Positions and springs."""
     _check_count("count", count)
     index = np.arange(count)
     return np.linspace(start, end, count), _join(index[:-1], index[1:])
 
 
-def cloth(rows: int, columns: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+def cloth(
+    rows: int, columns: int, size: Float[np.ndarray, "2"]
+) -> tuple[Float[np.ndarray, "N 3"], Int[np.ndarray, "F 3"], list[Springs]]:
     """Positions round the origin, faces, and the springs of each kind: neighbours, shear and bend."""
     _check_count("rows", rows)
     _check_count("columns", columns)
@@ -28,7 +35,7 @@ def cloth(rows: int, columns: int, size: np.ndarray) -> tuple[np.ndarray, np.nda
     return positions, np.concatenate([_join(a, b, c), _join(a, c, d)]), kinds
 
 
-def mesh(faces: np.ndarray) -> list[np.ndarray]:
+def mesh(faces: Int[np.ndarray, "F 3"]) -> list[Springs]:
     """The springs of each kind: the edges, and those across each edge that two triangles share."""
     # Each row is an edge of a triangle, lower index first, and the corner that faces it.
     sides = np.concatenate([np.roll(faces, shift, axis=1) for shift in range(3)])
@@ -38,6 +45,7 @@ def mesh(faces: np.ndarray) -> list[np.ndarray]:
 
     shared = np.all(sides[:-1, :2] == sides[1:, :2], axis=1)
     across = _join(sides[:-1, 2][shared], sides[1:, 2][shared])
+    # Two far corners that an edge joins already need no second spring.
     pairs, first_seen = np.unique(np.concatenate([edges, across]), axis=0, return_index=True)
     return [edges, pairs[first_seen >= len(edges)]]
 

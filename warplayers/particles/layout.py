@@ -7,11 +7,13 @@ any other graph are visited as they are listed.
 
 import dataclasses
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
 if TYPE_CHECKING:
     from warplayers.particles.system import ParticleSystem
@@ -26,9 +28,9 @@ _SLOTS_PER_PART = 32_768
 class SpringLayout:
     """Slots of the shape `(parts, rows, columns)`, each empty or holding a spring."""
 
-    spring: np.ndarray
+    spring: Int[np.ndarray, "parts rows columns"]
     """The index of each slot's spring, or -1."""
-    ends: np.ndarray
+    ends: Int[np.ndarray, "parts rows #columns 2"]
     """The particles of each slot, along a last axis. For bands, only those of the first column."""
     is_banded: bool
     overhang: int
@@ -39,8 +41,8 @@ class SpringLayout:
         slots = self.spring.ravel()
         if np.array_equal(slots, np.arange(len(slots))):
             return values.reshape(self.spring.shape)
-        padded = (np if isinstance(values, np.ndarray) else jnp).pad(values, (1, 0))
-        return padded[self.spring + 1]
+        pad = np.pad if isinstance(values, np.ndarray) else jnp.pad
+        return pad(values, (1, 0))[self.spring + 1]  # An empty slot takes the zero in front.
 
 
 @functools.lru_cache(maxsize=16)
@@ -48,10 +50,11 @@ def spring_layout(system: "ParticleSystem") -> SpringLayout:
     return _bands(system.springs, len(system.positions)) or _listed(system.springs)
 
 
-def _bands(springs: np.ndarray, particles: int) -> SpringLayout | None:
+def _bands(springs: Int[np.ndarray, "S 2"], particles: int) -> SpringLayout | None:
+    """None if too many slots would be empty."""
     first, second = np.sort(springs, axis=1).T
     offset = second - first
-    # Springs that join the same two particles go into different bands.
+    # Springs that join the same two particles go into different bands. `repeat` counts such springs before each.
     pair = first.astype(np.int64) * particles + second
     order = np.argsort(pair, kind="stable")
     repeat = np.empty_like(offset)
@@ -63,11 +66,16 @@ def _bands(springs: np.ndarray, particles: int) -> SpringLayout | None:
     spring[band, first] = np.arange(len(springs))
     ends = np.stack([np.zeros(len(bands), np.int32), bands[:, 0]], axis=1)
     shape = (len(bands), 1) if particles >= _SLOTS_PER_PART else (1, len(bands))
-    return SpringLayout(spring.reshape(*shape, particles), ends.reshape(*shape, 1, 2), True, int(offset.max()))
+    return SpringLayout(
+        spring.reshape(*shape, particles), ends.reshape(*shape, 1, 2), is_banded=True, overhang=int(offset.max())
+    )
 
 
-def _listed(springs: np.ndarray) -> SpringLayout:
+def _listed(springs: Int[np.ndarray, "S 2"]) -> SpringLayout:
     parts = max(len(springs) // _SLOTS_PER_PART, 1)
-    shape, empty = (parts, 1, -(-len(springs) // parts)), -len(springs) % parts
+    columns = math.ceil(len(springs) / parts)
+    empty = parts * columns - len(springs)
     spring = np.pad(np.arange(len(springs), dtype=np.int32), (0, empty), constant_values=-1)
-    return SpringLayout(spring.reshape(shape), np.pad(springs, ((0, empty), (0, 0))).reshape(*shape, 2), False, 0)
+    ends = np.pad(springs, ((0, empty), (0, 0)))
+    shape = (parts, 1, columns)
+    return SpringLayout(spring.reshape(shape), ends.reshape(*shape, 2), is_banded=False, overhang=0)

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined, no-untyped-def"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined"
 """The second half of a substep: forces and contacts move the particles."""
 
 import functools
@@ -14,7 +14,7 @@ TINY_SQUARED = 1e-18
 @functools.cache
 def integrate_op(real: type, has_colliders: bool) -> Op:
     """The op that applies forces and contacts and moves the particles, for `wp.float32` or `wp.float64`."""
-    vec3, vec4 = (wp.vec3d, wp.vec4d) if real is wp.float64 else (wp.vec3f, wp.vec4f)
+    vec3, vec4 = wp.types.vector(3, real), wp.types.vector(4, real)
 
     @wp.struct
     class Model:
@@ -40,10 +40,10 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         v: wp.array[vec3]
 
     @wp.func
-    def surface(model: Model, index: int, x: vec3):
+    def surface(model: Model, index: int, x: vec3) -> tuple[real, vec3, real]:
         """The signed distance to a collider, its outward normal, and its curvature at that distance."""
         collider = model.colliders[index]
-        head = vec3(collider[0], collider[1], collider[2])
+        head = vec3(collider[0], collider[1], collider[2])  # A plane's normal, or a sphere's centre.
         if index < model.plane_count:
             return wp.dot(head, x) - collider[3], head, real(0.0)
         outward = x - head
@@ -54,14 +54,14 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         return distance - collider[3], outward / distance, real(1.0) / distance
 
     @wp.func
-    def normal_kick(v: vec3, gap: real, normal: vec3, dt: real):
+    def normal_kick(v: vec3, gap: real, normal: vec3, dt: real) -> real:
         """The change of normal velocity that makes the substep end on the surface. Negative if none is needed."""
         if gap > real(0.0):
             return -gap / dt - wp.dot(v, normal)
         return -wp.dot(v, normal)
 
     @wp.func
-    def collide(x: vec3, v: vec3, gap: real, normal: vec3, kick: real, friction: real):
+    def collide(x: vec3, v: vec3, gap: real, normal: vec3, kick: real, friction: real) -> tuple[vec3, vec3]:
         """An inelastic impulse with Coulomb friction. A particle that is inside is moved out and gains no speed."""
         x_after = x
         v_after = v
@@ -70,8 +70,8 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         if kick > real(0.0):
             slip = v - wp.dot(v, normal) * normal
             squared = wp.dot(slip, slip)
-            grip = friction * kick
-            braking = real(1.0)
+            grip = friction * kick  # The most speed that friction can take.
+            braking = real(1.0)  # The share of the slip that it does take.
             if squared > grip * grip + real(TINY_SQUARED):
                 braking = grip / wp.sqrt(squared)
             elif friction == real(0.0):
@@ -89,7 +89,7 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         dt: real,
         adj_x_after: vec3,
         adj_v_after: vec3,
-    ):
+    ) -> tuple[vec3, vec3, real, real]:
         """The adjoint of `surface`, `normal_kick` and `collide` together: for x, v, friction and dt."""
         adj_v = adj_v_after
         adj_normal = vec3()
@@ -125,7 +125,7 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         return adj_x, adj_v, adj_friction, adj_dt
 
     @wp.kernel
-    def integrate(model: Model, particles: Particles, dt: real, after: State):
+    def integrate(model: Model, particles: Particles, dt: real, after: State) -> None:
         i = wp.tid()
         position = particles.x[i]
         velocity = vec3()
@@ -149,7 +149,7 @@ def integrate_op(real: type, has_colliders: bool) -> Op:
         adj_after: State,
         adj_particles: Particles,
         adj_dt: wp.array[real],
-    ):
+    ) -> None:
         i = wp.tid()
         adj_position = adj_after.x[i]
         if not model.pinned[i]:

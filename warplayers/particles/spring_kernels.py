@@ -1,4 +1,4 @@
-# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined, no-untyped-def"
+# mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, operator, attr-defined"
 """The first half of a substep: the springs' forces, with a thread for each slot of a `SpringLayout`.
 
 With d the span from a spring's first end to its second, the first end feels `pull * d`, where
@@ -29,7 +29,7 @@ class Slots:
 @functools.cache
 def spring_force_op(real: type, is_banded: bool) -> Op:
     """The op that sums the forces on first and on second ends."""
-    vec3 = wp.vec3d if real is wp.float64 else wp.vec3f
+    vec3 = wp.types.vector(3, real)
 
     @wp.struct
     class State:
@@ -50,7 +50,7 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
         on_second: wp.array[vec3]
 
     @wp.func
-    def across(is_used: bool, at_first: wp.array[vec3], at_second: wp.array[vec3], first: int, second: int):
+    def across(is_used: bool, at_first: wp.array[vec3], at_second: wp.array[vec3], first: int, second: int) -> vec3:
         """The second end's value less the first's."""
         if wp.static(is_banded):
             # A product with zero would let an empty slot carry NaN between particles that no spring joins.
@@ -59,7 +59,10 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
             return at_first[second] - at_first[first]
 
     @wp.func
-    def hand_over(value: vec3, to_first: wp.array[vec3], from_second: wp.array[vec3], first: int, second: int):
+    def add_at_ends(
+        value: vec3, to_first: wp.array[vec3], from_second: wp.array[vec3], first: int, second: int
+    ) -> None:
+        """Adds `value` at the first end, and subtracts it at the second."""
         to_first[first] += value
         if wp.static(is_banded):
             from_second[second] -= value
@@ -67,20 +70,21 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
             to_first[second] -= value
 
     @wp.func
-    def inverse_length(span: vec3):
+    def inverse_length(span: vec3) -> real:
+        """Zero for a span that has no direction."""
         squared = wp.dot(span, span)
         has_direction = squared > real(TINY_SQUARED)
         return wp.where(has_direction, real(1.0), real(0.0)) / wp.sqrt(wp.where(has_direction, squared, real(1.0)))
 
     @wp.func
-    def ends_of(ends: wp.array3d[wp.vec2i], part: int, row: int, column: int):
+    def ends_of(ends: wp.array3d[wp.vec2i], part: int, row: int, column: int) -> tuple[int, int]:
         if wp.static(is_banded):
             return column, column + ends[part, row, 0][1]
         else:
             return ends[part, row, column][0], ends[part, row, column][1]
 
     @wp.kernel
-    def spring_force(slots: Slots, inputs: Inputs, forces: Forces):
+    def spring_force(slots: Slots, inputs: Inputs, forces: Forces) -> None:
         part, row, column = wp.tid()
         first, second = ends_of(slots.ends, part, row, column)
         is_used = wp.static(not is_banded) or slots.is_used[part, row, column]
@@ -88,12 +92,12 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
         span_rate = across(is_used, inputs.first.v, inputs.second.v, first, second)
         inverse = inverse_length(span)
         rate = wp.dot(span, span_rate) * inverse * inverse
-        slack = inputs.rest_length[part, row, column] * inverse
-        pull = inputs.stiffness[part, row, column] * (real(1.0) - slack) + inputs.damping[part, row, column] * rate
-        hand_over(pull * span, forces.on_first, forces.on_second, first, second)
+        rest_ratio = inputs.rest_length[part, row, column] * inverse
+        pull = inputs.stiffness[part, row, column] * (real(1.0) - rest_ratio) + inputs.damping[part, row, column] * rate
+        add_at_ends(pull * span, forces.on_first, forces.on_second, first, second)
 
     @wp.kernel
-    def spring_force_backward(slots: Slots, inputs: Inputs, adj_forces: Forces, adj_inputs: Inputs):
+    def spring_force_backward(slots: Slots, inputs: Inputs, adj_forces: Forces, adj_inputs: Inputs) -> None:
         part, row, column = wp.tid()
         first, second = ends_of(slots.ends, part, row, column)
         is_used = wp.static(not is_banded) or slots.is_used[part, row, column]
@@ -103,17 +107,19 @@ def spring_force_op(real: type, is_banded: bool) -> Op:
         k = inputs.stiffness[part, row, column]
         c = inputs.damping[part, row, column]
         rate = wp.dot(span, span_rate) * inverse * inverse
-        slack = inputs.rest_length[part, row, column] * inverse
-        pull = k * (real(1.0) - slack) + c * rate
+        rest_ratio = inputs.rest_length[part, row, column] * inverse
+        pull = k * (real(1.0) - rest_ratio) + c * rate
 
         adj_force = -across(is_used, adj_forces.on_first, adj_forces.on_second, first, second)
         adj_pull = wp.dot(adj_force, span)
         scaled = adj_pull * inverse * inverse
         adj_span_rate = (scaled * c) * span
-        adj_span = pull * adj_force + (scaled * (k * slack - real(2.0) * c * rate)) * span + (scaled * c) * span_rate
-        hand_over(-adj_span, adj_inputs.first.x, adj_inputs.second.x, first, second)
-        hand_over(-adj_span_rate, adj_inputs.first.v, adj_inputs.second.v, first, second)
-        adj_inputs.stiffness[part, row, column] += adj_pull * (real(1.0) - slack)
+        adj_span = (
+            pull * adj_force + (scaled * (k * rest_ratio - real(2.0) * c * rate)) * span + (scaled * c) * span_rate
+        )
+        add_at_ends(-adj_span, adj_inputs.first.x, adj_inputs.second.x, first, second)
+        add_at_ends(-adj_span_rate, adj_inputs.first.v, adj_inputs.second.v, first, second)
+        adj_inputs.stiffness[part, row, column] += adj_pull * (real(1.0) - rest_ratio)
         adj_inputs.damping[part, row, column] += adj_pull * rate
         adj_inputs.rest_length[part, row, column] += -adj_pull * k * inverse
 

@@ -9,11 +9,15 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.arguments import warn
 
 if TYPE_CHECKING:
     from warplayers.particles.system import ParticleSystem
+
+# Just under the limit, the fastest mode is bounded but swings many times too far.
+_MARGIN = 0.9
 
 
 def warn_if_unstable(owner: str, system: "ParticleSystem", dt: float, substeps: int) -> None:
@@ -27,10 +31,6 @@ def warn_if_unstable(owner: str, system: "ParticleSystem", dt: float, substeps: 
     )
 
 
-# Just under the limit, the fastest mode is bounded but swings many times too far.
-_MARGIN = 0.9
-
-
 def safe_substep(system: "ParticleSystem") -> float:
     """A lower bound of the limit in every shape: Gershgorin's, as if all of a particle's springs lay in one line."""
     ends = system.springs.ravel()
@@ -39,7 +39,7 @@ def safe_substep(system: "ParticleSystem") -> float:
 
     def bound(coefficient: np.ndarray) -> float:
         total = np.bincount(ends, weight * np.repeat(coefficient, 2), len(system.mass))
-        return float(np.max(total * ~system.pinned / system.mass))
+        return float(np.max(np.where(system.pinned, 0.0, total / system.mass)))
 
     return _longest_substep(bound(system.stiffness), bound(system.damping))
 
@@ -60,12 +60,16 @@ def _initial_limit(system: "ParticleSystem") -> float:
 
 
 def _largest_eigenvalue(
-    system: "ParticleSystem", direction: np.ndarray, along: np.ndarray, across: np.ndarray
+    system: "ParticleSystem",
+    direction: Float[np.ndarray, "S 3"],
+    along: Float[np.ndarray, " S"],
+    across: Float[np.ndarray, " S"],
 ) -> float:
+    """Of `M^-1/2 K M^-1/2` for the free particles, where each spring has one coefficient along it and one across."""
     from scipy.sparse.linalg import LinearOperator, eigsh  # Slow to import, and seldom needed.
 
     first, second = system.springs.T
-    scale = (~system.pinned / np.sqrt(system.mass))[:, None]
+    scale = np.where(system.pinned, 0.0, 1.0 / np.sqrt(system.mass))[:, None]
 
     def multiply(flat: np.ndarray) -> np.ndarray:
         motion = scale * flat.reshape(-1, 3)
@@ -83,5 +87,6 @@ def _largest_eigenvalue(
 
 
 def _longest_substep(frequency_squared: float, damping_rate: float) -> float:
+    """The positive root of `h² w² + 2 h g = 4`, in a form that holds for `w = 0` too."""
     rate = damping_rate + math.sqrt(damping_rate**2 + 4.0 * frequency_squared)
     return 4.0 / rate if rate > 0.0 else math.inf

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 from jax.typing import ArrayLike
+from jaxtyping import Float, Real
 
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import normalise_timing, set_fields
@@ -26,8 +27,8 @@ from warplayers.particles.system import QUANTITIES, ParticleState, ParticleSyste
 def particle_step(
     system: ParticleSystem,
     state: ParticleState,
-    force: ArrayLike | None = None,
-    actuation: ArrayLike | None = None,
+    force: Real[ArrayLike, "*#N 3"] | None = None,
+    actuation: Real[ArrayLike, "*#S"] | None = None,
     *,
     dt: ArrayLike,
     substeps: int = 1,
@@ -157,14 +158,15 @@ def _step(
 def _advance(
     system: ParticleSystem, substeps: int, state: ParticleState, dt: jax.Array, arrays: dict[str, jax.Array]
 ) -> ParticleState:
-    is_double = precision(state) == np.float64
-    dtype, real = (jnp.float64, wp.float64) if is_double else (jnp.float32, wp.float32)
+    dtype = precision(state)
+    real = wp.dtype_from_numpy(dtype)
 
-    def pick(name: str) -> Any:
+    def quantity(name: str) -> Any:
+        """The caller's, or else the system's."""
         nominal = getattr(system, name).astype(dtype)
         return jnp.broadcast_to(arrays[name].astype(dtype), nominal.shape) if name in arrays else nominal
 
-    stiffness, damping, rest_length, mass, friction = map(pick, QUANTITIES)
+    stiffness, damping, rest_length, mass, friction = map(quantity, QUANTITIES)
     if "actuation" in arrays:
         rest_length = rest_length * (1.0 + arrays["actuation"].astype(dtype))
     layout, colliders = spring_layout(system), _colliders(system).astype(dtype)
@@ -185,6 +187,7 @@ def _advance(
         if layout.is_banded:
             second = ParticleState(*(_padded(each, layout.overhang) for each in state))
             forces = spring_force(slots, {"first": state, "second": second, **springs})
+            # Flat, for the same reason as in `_padded`.
             force = (forces["on_first"].ravel() + forces["on_second"].ravel()[: state.x.size]).reshape(-1, 3)
         else:
             unused = dict.fromkeys(("x", "v"), np.zeros((0, 3), dtype))
@@ -200,12 +203,12 @@ def _advance(
     return rollout(substep, on_common_mesh(state, (arrays, dt)), length=substeps, checkpoint=False).final
 
 
-def _padded(vectors: jax.Array, rows: int) -> jax.Array:
+def _padded(vectors: Float[jax.Array, "N 3"], rows: int) -> Float[jax.Array, "padded 3"]:
     """XLA vectorises along the last axis alone, so this pads a flat array."""
     return jnp.pad(vectors.ravel(), (0, 3 * rows)).reshape(-1, 3)
 
 
-def _colliders(system: ParticleSystem) -> np.ndarray:
+def _colliders(system: ParticleSystem) -> Float[np.ndarray, "colliders 4"]:
     """The planes, with unit normals, and then the spheres, all grown by the particles' radius."""
     colliders = np.concatenate([system.planes, system.spheres])
     colliders[: len(system.planes), :3] /= np.linalg.norm(system.planes[:, :3], axis=1, keepdims=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from warplayers._support.arguments import set_fields, suggestion
@@ -21,9 +22,9 @@ QUANTITIES = ("stiffness", "damping", "rest_length", "mass", "friction")
 class ParticleState(NamedTuple):
     """Where the particles are and how they move."""
 
-    x: jax.Array
+    x: Float[jax.Array, "N 3"]
     """Positions `(N, 3)`, in m."""
-    v: jax.Array
+    v: Float[jax.Array, "N 3"]
     """Velocities `(N, 3)`, in m/s."""
 
 
@@ -52,20 +53,20 @@ class ParticleSystem:
         faces: Triangles `(F, 3)` for drawing or ray casting. The step does not use them.
     """
 
-    positions: np.ndarray
-    springs: np.ndarray
-    mass: np.ndarray
-    stiffness: np.ndarray
-    damping: np.ndarray
-    rest_length: np.ndarray
-    pinned: np.ndarray
-    gravity: np.ndarray
+    positions: Float[np.ndarray, "N 3"]
+    springs: Int[np.ndarray, "S 2"]
+    mass: Float[np.ndarray, " N"]
+    stiffness: Float[np.ndarray, " S"]
+    damping: Float[np.ndarray, " S"]
+    rest_length: Float[np.ndarray, " S"]
+    pinned: Bool[np.ndarray, " N"]
+    gravity: Float[np.ndarray, "3"]
     drag: float
-    planes: np.ndarray
-    spheres: np.ndarray
-    friction: np.ndarray
+    planes: Float[np.ndarray, "planes 4"]
+    spheres: Float[np.ndarray, "spheres 4"]
+    friction: Float[np.ndarray, " N"]
     radius: float
-    faces: np.ndarray
+    faces: Int[np.ndarray, "F 3"]
 
     def __init__(
         self,
@@ -184,6 +185,7 @@ class ParticleSystem:
         shares: Sequence[float],
         options: dict[str, Any],
     ) -> Self:
+        """`kinds` has the springs of each kind, and `shares` the factor on that kind's stiffness and damping."""
         share = np.repeat(shares, [len(kind) for kind in kinds])
         system = cls(positions, np.concatenate(kinds)[share > 0.0], faces=faces, **options)
         share = share[share > 0.0]
@@ -195,8 +197,9 @@ class ParticleSystem:
         Rest lengths stay as they are when `positions` changes, unless `rest_length=None` is given too.
         """
         arguments = self._arguments()
-        for name in changes.keys() - arguments.keys():
-            raise TypeError(f"ParticleSystem has no argument {name!r}.{suggestion(name, arguments)}")
+        for name in changes:
+            if name not in arguments:
+                raise TypeError(f"ParticleSystem has no argument {name!r}.{suggestion(name, arguments)}")
         return type(self)(**(arguments | changes))
 
     def initial_state(self) -> ParticleState:
