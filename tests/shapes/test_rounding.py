@@ -12,6 +12,7 @@ UTM = np.array([500_123.4, 5_400_567.8, 0.0])
 HILLS = wl.Mesh.terrain(np.random.default_rng(0).normal(size=(20, 20)), spacing=10.0)
 DOWN, UPRIGHT = [0, 0, -1], [0, 0, 0, 1]
 ABOVE = np.array([0.3, 0.45, 30.3])
+BALL = wl.Collider("sphere", 0.1)
 far = lambda offset=UTM: wl.Mesh(HILLS.vertices + offset, HILLS.faces)
 CALLS = {
     "a mesh": lambda: far().arrays(),
@@ -26,6 +27,8 @@ CALLS = {
     "a stray vertex": lambda: wl.Mesh([*far().vertices, (0, 0, 0)], HILLS.faces).arrays(),
     "a pose": lambda: wl.Pose(UTM, UPRIGHT).inverse(),
     "points for a pose": lambda: wl.Pose(ABOVE, UPRIGHT).apply(UTM),
+    "two shapes": lambda: wl.shape_distance(*(wl.Collider("sphere", 0.1, position=at) for at in (UTM, UTM + 0.3))),
+    "two poses": lambda: wl.shape_distance(BALL, BALL, wl.Pose([UTM, UTM + 0.3], UPRIGHT)),
     "look_at": lambda: wl.DepthCamera.look_at(UTM + ABOVE, UTM),
     "a sensor": lambda: wl.Lidar().rays(wl.Pose(UTM, UPRIGHT)),
 }

@@ -1,4 +1,4 @@
-"""Distances between points and shapes."""
+"""Signed distances from points to shapes, and between shapes; and in `contacts/`, the physics step's contact points."""
 
 from warplayers.collision.closest import ClosestPoints, closest_point
 from warplayers.collision.distances import Witnesses

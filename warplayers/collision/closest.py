@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int, Real
 
 from warplayers._support.arrays import precision
 from warplayers._support.sharding import on_common_mesh, unsplit
@@ -30,19 +31,19 @@ class ClosestPoints(NamedTuple):
         mesh: `(...)`, int32, an index into `scene.meshes`, and 0 for a lone mesh. -1 if there is no surface.
     """
 
-    distance: jax.Array
-    position: jax.Array
-    normal: jax.Array
-    face: jax.Array
-    mesh: jax.Array
+    distance: Float[jax.Array, "*points"]
+    position: Float[jax.Array, "*points 3"]
+    normal: Float[jax.Array, "*points 3"]
+    face: Int[jax.Array, "*points"]
+    mesh: Int[jax.Array, "*points"]
 
 
 def closest_point(
     mesh_or_scene: Mesh | Scene | MeshArrays | RobotScene,
-    points: ArrayLike,
-    vertices: ArrayLike | None = None,
+    points: Real[ArrayLike, "*points 3"],
+    vertices: Real[ArrayLike, "V 3"] | None = None,
     poses: Pose | None = None,
-    sizes: ArrayLike | None = None,
+    sizes: Real[ArrayLike, "M 3"] | None = None,
 ) -> ClosestPoints:
     """The signed distance from each point to a surface, with the closest point, the normal there and its face.
 
@@ -80,13 +81,14 @@ def _closest(arrays: MeshArrays, points: jax.Array, changes: Changes) -> Closest
     is_finite = jnp.isfinite(points).all(axis=1) & scene.is_sound
     points = jnp.where(is_finite[:, None], points, 0)
 
+    # Each op gives zeros for the points whose closest shape is not of its kind, so their results add up.
     parts = [{"distance": jnp.zeros(len(points), dtype), "position": 0 * points, "normal": 0 * points}]
     primitive = face = mesh = jnp.full(len(points), -1, jnp.int32)
     limit = jnp.full(len(points), jnp.inf, dtype)
     if scene.primitives is not None:
         searched = lax.stop_gradient((points, scene.primitives, scene.frames))
         primitive, limit, guess = primitive_search_op(real)(*searched)
-    if scene.has_triangles:
+    if scene.has_triangles:  # A mesh is found only where it is nearer than the nearest primitive.
         found, meshes = _search_meshes(scene, points, limit)
         parts.append(on_faces_op(real)(points, found, meshes, scene.frames))
         mesh = found["shape"]
@@ -107,7 +109,9 @@ def _closest(arrays: MeshArrays, points: jax.Array, changes: Changes) -> Closest
     return jax.tree.map(lambda field: field.reshape(shape + field.shape[1:]), result)
 
 
-def _search_meshes(scene: Placed, points: jax.Array, limit: jax.Array) -> tuple[dict[str, Any], dict[str, Any]]:
+def _search_meshes(
+    scene: Placed, points: Float[jax.Array, "N 3"], limit: Float[jax.Array, " N"]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The structs `Found` and `Meshes`."""
     solids, faces = scene.solids, scene.arrays.topology.faces
     points, frames = lax.stop_gradient((points, scene.frames))

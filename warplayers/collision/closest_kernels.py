@@ -32,7 +32,9 @@ def primitive_search_op(real: type) -> Callable[..., Any]:
     """Gives the primitive of least signed distance, that distance, and the normal in the primitive's frame."""
     vec3 = wp.types.vector(3, real)
     Frames, Primitives = frames_struct(real), primitives_struct(real)
-    half_extents, is_sound, support, simple_normal, ellipsoid_normal, _ = primitive_functions(real)
+    functions = primitive_functions(real)
+    half_extents, is_sound, support = functions.half_extents, functions.is_sound, functions.support
+    simple_normal, ellipsoid_normal = functions.simple_normal, functions.ellipsoid_normal
 
     @wp.kernel
     def search_primitives(
@@ -53,7 +55,7 @@ def primitive_search_op(real: type) -> Callable[..., Any]:
             if not is_sound(half):
                 continue
             if kind == ELLIPSOID:
-                if wp.max(wp.abs(local) - half) >= best:
+                if wp.max(wp.abs(local) - half) >= best:  # Not even its box is nearer.
                     continue
                 outward = ellipsoid_normal(half, local)
             else:

@@ -4,11 +4,14 @@
 
 A shape is a *core* grown by a radius. A sphere's core is a point and a capsule's a segment; the others have no radius.
 A *corner* names a point of a core's surface in three float32, so that it stays on the shape when that moves or grows.
-It is the point's place on the shape of unit half extents; on a hull it is the vertex's number, and on a triangle the
+It is where the point lies on the shape of unit half extents; on a hull it is the vertex's number, and on a triangle the
 weights of its vertices.
 
 A curved core is a flat part plus a *round part*: a segment plus a disc, or a point plus an ellipsoid. A corner of the
 flat part alone *rolls*: the round part adds its farthest point along the normal, wherever that turns.
+
+The *farthest* point along a direction is what is elsewhere called the support point. A *difference* is a point of the
+Minkowski difference of two cores, `b` less `a`.
 """
 
 import warp as wp
@@ -26,7 +29,7 @@ vec5d = wp.types.vector(5, wp.float64)
 
 @wp.struct
 class Shape:
-    kind: int  # A place in KINDS, or HULL or TRIANGLE.
+    kind: int  # An index into KINDS, or HULL or TRIANGLE.
     index: int  # Which hull, or which of the scene's shapes.
     half: wp.vec3d  # The core's half extents.
     radius: wp.float64
@@ -43,7 +46,7 @@ class Hulls:
     vertex_bits: wp.array[wp.types.vector(6, wp.uint32)]
     ball_bits: wp.array[wp.types.vector(10, wp.uint32)]  # Each hull's centre, inner radius and outer radius.
     grids: wp.array[wp.vec2i]  # Each hull's first cell, and its cells along an edge.
-    cells: wp.array[wp.vec4i]  # Four candidates. Or three, and the complement of the place in `further` of the rest.
+    cells: wp.array[wp.vec4i]  # Four candidates. Or three, and the complement of the next row in `further`.
     further: wp.array[wp.vec4i]  # Likewise.
 
 
@@ -161,6 +164,11 @@ def triangle(first: wp.vec3d, to_second: wp.vec3d, to_third: wp.vec3d) -> Shape:
     return Shape(TRIANGLE, 0, wp.vec3d(ONE), ZERO, first, columns, first, reach)
 
 
+@wp.func(inline=True)
+def plane_normal(plane: Shape) -> wp.vec3d:
+    return plane.rotation * wp.vec3d(ZERO, ZERO, ONE)
+
+
 @wp.func
 def inner_ball(shape: Shape, hulls: Hulls) -> Shape:
     """The largest ball round the shape's centre that lies inside it."""
@@ -188,6 +196,7 @@ def farthest_of(hulls: Hulls, row: wp.vec4i, direction: wp.vec3d) -> tuple[wp.fl
 
 @wp.func
 def farthest_vertex(hulls: Hulls, index: int, direction: wp.vec3d) -> int:
+    """Finds the direction's cell, as `hulls.py` numbers them, and the farthest of that cell's candidates."""
     x, y, z = direction[0], direction[1], direction[2]
     is_x = wp.abs(x) >= wp.max(wp.abs(y), wp.abs(z))
     is_y = wp.abs(y) >= wp.abs(z)
@@ -233,12 +242,12 @@ def farthest_corner(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> wp.vec3f
 @wp.func
 def on_unit_shape(kind: int, corner: wp.vec3f) -> wp.vec3d:
     """A primitive's corner, back on the surface from which float32 has rounded it."""
-    place = wp.vec3d(corner)
+    point = wp.vec3d(corner)
     if kind == CYLINDER:
-        return unit_or(wp.vec3d(place[0], place[1], ZERO), wp.vec3d()) + wp.vec3d(ZERO, ZERO, place[2])
+        return unit_or(wp.vec3d(point[0], point[1], ZERO), wp.vec3d()) + wp.vec3d(ZERO, ZERO, point[2])
     if kind == ELLIPSOID:
-        return unit_or(place, wp.vec3d())
-    return place
+        return unit_or(point, wp.vec3d())
+    return point
 
 
 @wp.func
@@ -254,6 +263,11 @@ def farthest_point(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> wp.vec3d:
     return point_at(shape, hulls, farthest_corner(shape, hulls, direction))
 
 
+@wp.func(inline=True)
+def difference_at(a: Shape, b: Shape, hulls: Hulls, corner_a: wp.vec3f, corner_b: wp.vec3f) -> wp.vec3d:
+    return b.position - a.position + point_at(b, hulls, corner_b) - point_at(a, hulls, corner_a)
+
+
 @wp.func(inline=False)
 def lowest_difference(a: Shape, b: Shape, hulls: Hulls, normal: wp.vec3d) -> Difference:
     """Of all the points of b's core less points of a's, the lowest along `normal`.
@@ -261,8 +275,7 @@ def lowest_difference(a: Shape, b: Shape, hulls: Hulls, normal: wp.vec3d) -> Dif
     Its height is the cores' *separation* along the normal. Their signed distance is the greatest separation.
     """
     corner_a, corner_b = farthest_corner(a, hulls, normal), farthest_corner(b, hulls, -normal)
-    point = b.position - a.position + point_at(b, hulls, corner_b) - point_at(a, hulls, corner_a)
-    return Difference(point, corner_a, corner_b)
+    return Difference(difference_at(a, b, hulls, corner_a, corner_b), corner_a, corner_b)
 
 
 @wp.func

@@ -62,7 +62,9 @@ def scene_ops(real: type, has_triangles: bool) -> DistanceOps:
     """For each collider, and the scene's shape that is nearest to it, which is -1 if the scene is empty."""
     Colliders, Nodes, Obstacles = colliders_struct(real), nodes_struct(real), obstacles_struct(real)
     Contacts = _contacts_struct(real)
-    _, scene_shape, lower_bound, nearest, touch, _ = pair_functions(real, has_triangles)
+    functions = pair_functions(real, has_triangles)
+    scene_shape, lower_bound = functions.scene_shape, functions.lower_bound
+    nearest, touch = functions.nearest, functions.touch
     placed_collider, store = _shared_functions(real, has_triangles)
 
     @wp.kernel
@@ -80,6 +82,7 @@ def scene_ops(real: type, has_triangles: bool) -> DistanceOps:
             least = wp.min(bound, least)
         best, best_shape, best_distance = Features(), int(-1), wp.float64(wp.inf)
         for turn in range(count):
+            # After the likeliest come the others, in their order.
             j = wp.where(turn == 0, likeliest, wp.where(turn <= likeliest, turn - 1, turn))
             if not lower_bound(scene, j, a.centre) - a.reach >= best_distance:
                 found, distance = nearest(a, scene_shape(scene, j), colliders, scene, best_distance)
@@ -115,7 +118,8 @@ def pair_ops(real: type) -> DistanceOps:
     """For pairs of colliders. They take an empty scene."""
     Colliders, Nodes, Obstacles = colliders_struct(real), nodes_struct(real), obstacles_struct(real)
     Contacts = _contacts_struct(real)
-    _, _, _, nearest, touch, _ = pair_functions(real, False)
+    functions = pair_functions(real, False)
+    nearest, touch = functions.nearest, functions.touch
     placed_collider, store = _shared_functions(real, False)
 
     @wp.kernel

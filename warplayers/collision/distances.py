@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Bool, Float, Int, Real
 
 from warplayers.collision.distance_kernels import pair_ops, scene_ops
 from warplayers.collision.sphere_kernels import sphere_ops
@@ -29,15 +30,15 @@ class Witnesses(NamedTuple):
         shape: `(...)`, int32, which `b` is: an index into `scene.meshes` or `robot.colliders`. -1 if there is none.
     """
 
-    distance: jax.Array
-    point_a: jax.Array
-    point_b: jax.Array
-    normal: jax.Array
-    shape: jax.Array
+    distance: Float[jax.Array, "*pairs"]
+    point_a: Float[jax.Array, "*pairs 3"]
+    point_b: Float[jax.Array, "*pairs 3"]
+    normal: Float[jax.Array, "*pairs 3"]
+    shape: Int[jax.Array, "*pairs"]
 
 
 def to_scene(
-    table: ColliderTable, nodes: Pose, sizes: jax.Array | None, scene: Placed, *, with_witnesses: bool
+    table: ColliderTable, nodes: Pose, sizes: Real[jax.Array, "C 3"] | None, scene: Placed, *, with_witnesses: bool
 ) -> jax.Array | Witnesses:
     """From each collider to the nearest of the scene's shapes. `sizes` replaces the colliders' own."""
     dtype = nodes.position.dtype
@@ -55,9 +56,14 @@ def to_scene(
 
 
 def between(
-    table: ColliderTable, nodes: Pose, sizes: jax.Array | None, pairs: np.ndarray, *, with_witnesses: bool
+    table: ColliderTable,
+    nodes: Pose,
+    sizes: Real[jax.Array, "C 3"] | None,
+    pairs: Int[np.ndarray, "P 2"],
+    *,
+    with_witnesses: bool,
 ) -> jax.Array | Witnesses:
-    """For `(P, 2)` pairs of the colliders."""
+    """For pairs of the colliders."""
     dtype = nodes.position.dtype
     real, colliders = PRECISIONS[dtype].real, table.struct(dtype, sizes)
     is_sound = _is_sound(colliders, nodes, sizes)
@@ -77,15 +83,28 @@ def of_nothing(dtype: np.dtype, *, with_witnesses: bool) -> jax.Array | Witnesse
     return Witnesses(distance, points, points, points, jnp.zeros(0, jnp.int32)) if with_witnesses else distance
 
 
+def leaving_out(is_left_out: Bool[np.ndarray, " C"], found: jax.Array | Witnesses) -> jax.Array | Witnesses:
+    """A result of `to_scene`, in which these colliders have what an empty scene would give them. NaN stays."""
+    distance = found.distance if isinstance(found, Witnesses) else found
+    is_replaced = is_left_out & ~jnp.isnan(distance)
+    distance = jnp.where(is_replaced, jnp.inf, distance)
+    if not isinstance(found, Witnesses):
+        return distance
+    vectors = (jnp.where(is_replaced[:, None], 0, each) for each in (found.point_a, found.point_b, found.normal))
+    point_a, point_b, normal = vectors
+    return Witnesses(distance, point_a, point_b, normal, jnp.where(is_replaced, -1, found.shape))
+
+
 def _are_spheres(table: ColliderTable) -> bool:
+    """A table that came through `jax.jit`, as that of `shape_distance` does, may hold any kinds."""
     return isinstance(table.kinds, np.ndarray) and bool((table.kinds == SPHERE).all())
 
 
-def _centres(colliders: dict[str, Any], nodes: Pose) -> jax.Array:
+def _centres(colliders: dict[str, Any], nodes: Pose) -> Float[jax.Array, "C 3"]:
     return sphere_ops(PRECISIONS[nodes.position.dtype].real).centres(colliders["rows"], colliders["positions"], nodes)
 
 
-def _is_sound(colliders: dict[str, Any], nodes: Pose, sizes: jax.Array | None) -> jax.Array:
+def _is_sound(colliders: dict[str, Any], nodes: Pose, sizes: Real[jax.Array, "C 3"] | None) -> jax.Array:
     is_sound = jnp.isfinite(nodes.position).all() & jnp.isfinite(nodes.quaternion).all()
     return is_sound if sizes is None else is_sound & are_sizes_sound(colliders["kinds"], colliders["sizes"])
 

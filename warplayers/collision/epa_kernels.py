@@ -32,11 +32,11 @@ MOST_EDGES = 96
 LEAST_VOLUME = wp.float64(1e-12)
 """Of a parallelepiped on the first tetrahedron, over the cube of the scale."""
 
-indices = wp.types.vector(3, wp.uint8)
-
 
 @wp.struct
 class Parting:
+    """What EPA has found of the direction in which to part the cores."""
+
     normal: wp.vec3d  # The best that was tried.
     separation: wp.float64  # Along it.
     rival: wp.vec3d  # The normal of the nearest face, which might have led to a better one.
@@ -82,53 +82,57 @@ def parting_direction(a: Shape, b: Shape, hulls: Hulls, last: Simplex, limit: wp
     tolerance, scale = tolerance_of(a, b), scale_of(a, b)
     enough = wp.where(is_curved(a) or is_curved(b), wp.float64(1e-7) * scale, tolerance)
     best = Parting(last.normal, -INFINITY, last.normal, True, Simplex())
-    found = wp.zeros(MOST_POINTS, dtype=Difference)
+    points = wp.zeros(MOST_POINTS, dtype=Difference)
 
-    # The first tetrahedron need not hold the origin: a face that has it outside is the first to grow.
-    normal, axis = wp.vec3d(last.normal), int(0)
+    # The first tetrahedron is GJK's triangle and the lowest difference, if those have a volume. It need not hold the
+    # origin: a face that has it outside is the first to grow.
+    normal, dimension = wp.vec3d(last.normal), int(0)
     if last.count == 3:
         for row in range(3):
-            found[row] = Difference(last.points[row], last.a[row], last.b[row])
-        found[3] = lowest_difference(a, b, hulls, normal)
+            points[row] = Difference(last.points[row], last.a[row], last.b[row])
+        points[3] = lowest_difference(a, b, hulls, normal)
         area = area_vector(last.points[1] - last.points[0], last.points[2] - last.points[0])
-        if wp.abs(wp.dot(area, found[3].point - last.points[0])) > LEAST_VOLUME * scale * scale * scale:
+        if wp.abs(wp.dot(area, points[3].point - last.points[0])) > LEAST_VOLUME * scale * scale * scale:
             normal = area
-            axis = 3
-    while axis < 3:
-        axis += 1
+            dimension = 3
+    # Or else it gains a dimension at a time: of the two extremes across what it has, it takes the farther.
+    while dimension < 3:
+        dimension += 1
         low, high = lowest_difference(a, b, hulls, normal), lowest_difference(a, b, hulls, -normal)
         bottom, top = wp.dot(normal, low.point), wp.dot(normal, high.point)
-        if top - bottom <= TOUCHING * scale:
+        if top - bottom <= TOUCHING * scale:  # The differences are flat, so this is the normal.
             sign = wp.where(bottom + top < ZERO, -ONE, ONE)
             return Parting(sign * normal, wp.max(bottom, -top), normal, True, Simplex())
-        if axis == 1:
-            found[0] = low
-        origin = wp.vec3d(found[0].point)
-        found[axis] = wp.where(wp.dot(normal, low.point + high.point - origin - origin) < ZERO, low, high)
-        if axis == 1:
-            normal = perpendicular(unit(found[1].point - origin))
-        elif axis == 2:
-            normal = unit(area_vector(found[1].point - origin, found[2].point - origin))
-    if wp.dot(normal, found[3].point - found[0].point) < ZERO:
-        second = found[1]
-        found[1] = found[2]
-        found[2] = second
+        if dimension == 1:
+            points[0] = low
+        origin = wp.vec3d(points[0].point)
+        points[dimension] = wp.where(wp.dot(normal, low.point + high.point - origin - origin) < ZERO, low, high)
+        if dimension == 1:
+            normal = perpendicular(unit(points[1].point - origin))
+        elif dimension == 2:
+            normal = unit(area_vector(points[1].point - origin, points[2].point - origin))
+    # The normal of the first face must point inward.
+    if wp.dot(normal, points[3].point - points[0].point) < ZERO:
+        second = points[1]
+        points[1] = points[2]
+        points[2] = second
 
-    faces, planes = wp.zeros(MOST_FACES, dtype=indices), wp.zeros(MOST_FACES, dtype=wp.vec4d)
+    faces, planes = wp.zeros(MOST_FACES, dtype=wp.vec3ub), wp.zeros(MOST_FACES, dtype=wp.vec4d)
     edges = wp.zeros(MOST_EDGES, dtype=wp.vec2i)
-    faces[0] = indices(wp.uint8(0), wp.uint8(1), wp.uint8(2))
-    planes[0] = plane_through(found[0].point, found[1].point, found[2].point)
+    faces[0] = wp.vec3ub(wp.uint8(0), wp.uint8(1), wp.uint8(2))
+    planes[0] = plane_through(points[0].point, points[1].point, points[2].point)
     edges[0] = wp.vec2i(1, 0)
     edges[1] = wp.vec2i(2, 1)
     edges[2] = wp.vec2i(0, 2)
     face_count, edge_count = int(1), int(3)
+    # Each round joins the newest point to the edges round the hole, and finds the next beyond the nearest face.
     for newest in range(3, MOST_POINTS):
         if face_count + edge_count > MOST_FACES or edge_count < 3:
             break
         for index in range(edge_count):
             edge = edges[index]
-            faces[face_count] = indices(wp.uint8(edge[0]), wp.uint8(edge[1]), wp.uint8(newest))
-            planes[face_count] = plane_through(found[edge[0]].point, found[edge[1]].point, found[newest].point)
+            faces[face_count] = wp.vec3ub(wp.uint8(edge[0]), wp.uint8(edge[1]), wp.uint8(newest))
+            planes[face_count] = plane_through(points[edge[0]].point, points[edge[1]].point, points[newest].point)
             face_count += 1
         nearest, height = int(0), wp.float64(-wp.inf)
         for index in range(face_count):
@@ -144,11 +148,11 @@ def parting_direction(a: Shape, b: Shape, hulls: Hulls, last: Simplex, limit: wp
         if best.separation > limit or not height - best.separation > enough:
             if height - wp.dot(best.rival, new) <= enough:
                 rows = wp.vec3i(faces[nearest])
-                best.face = as_simplex(found[rows[0]], found[rows[1]], found[rows[2]], planes[nearest])
+                best.face = as_simplex(points[rows[0]], points[rows[1]], points[rows[2]], planes[nearest])
             return best
         if newest + 1 == MOST_POINTS:
             break
-        found[newest + 1] = lowest
+        points[newest + 1] = lowest
 
         # The faces that see the new point go. Their edges cancel in pairs, but for those round the hole.
         edge_count = int(0)
@@ -174,7 +178,7 @@ def parting_direction(a: Shape, b: Shape, hulls: Hulls, last: Simplex, limit: wp
                 else:
                     edges[edge_count] = wp.vec2i(start, end)
                     edge_count += 1
-        if at < face_count:
+        if at < face_count:  # There was no room for the edges.
             break
     best.is_settled = False
     return best

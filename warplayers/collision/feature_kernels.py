@@ -21,12 +21,14 @@ from warplayers.collision.convex_kernels import (
     Hulls,
     Shape,
     across,
+    difference_at,
     farthest_corner,
     flat_corner,
     is_curved,
     leeway,
     lowest_difference,
     perpendicular,
+    plane_normal,
     point_at,
     rolls,
     scale_of,
@@ -62,6 +64,7 @@ def features_of(simplex: Simplex) -> Features:
 
 @wp.func
 def flat_part(shape: Shape, is_rolling: bool) -> Shape:
+    """A cylinder's axis, or an ellipsoid's centre; or the whole shape, if it is not to roll."""
     part = shape
     if is_rolling:
         part.kind = wp.where(shape.kind == CYLINDER, CAPSULE, SPHERE)
@@ -93,13 +96,13 @@ def widened(a: Shape, b: Shape, hulls: Hulls, narrow: Simplex) -> Simplex:
         elif turn == 0:
             aside = perpendicular(simplex.normal)
         else:
-            aside = wp.float64(0.866) * wp.cross(simplex.normal, aside) - HALF * aside
+            aside = wp.float64(0.866) * wp.cross(simplex.normal, aside) - HALF * aside  # A third of a turn.
         turn += 1
         tilted = simplex.normal + wp.float64(1e-6) * aside
         corner_a, corner_b = farthest_corner(a, hulls, tilted), farthest_corner(b, hulls, -tilted)
         if corner_a == simplex.a[0] and corner_b == simplex.b[0]:
             continue
-        point = b.position - a.position + point_at(b, hulls, corner_b) - point_at(a, hulls, corner_a)
+        point = difference_at(a, b, hulls, corner_a, corner_b)
         step = off_simplex(simplex, point)
         if wp.abs(wp.dot(step, simplex.normal)) + noise < wp.float64(1e-8) * wp.length(step):
             simplex = with_difference(simplex, point, corner_a, corner_b)
@@ -110,7 +113,7 @@ def widened(a: Shape, b: Shape, hulls: Hulls, narrow: Simplex) -> Simplex:
 @wp.func(inline=False)
 def with_corners(a: Shape, b: Shape, hulls: Hulls, simplex: Simplex, corner_a: wp.vec3f, corner_b: wp.vec3f) -> Simplex:
     """With their difference, unless it adds no dimension."""
-    point = b.position - a.position + point_at(b, hulls, corner_b) - point_at(a, hulls, corner_a)
+    point = difference_at(a, b, hulls, corner_a, corner_b)
     if simplex.count == 0 or wp.length(off_simplex(simplex, point)) > wp.float64(1e-13) * scale_of(a, b):
         return with_difference(simplex, point, corner_a, corner_b)
     return simplex
@@ -148,9 +151,9 @@ def settled(
     # The bits of `choice` say which shapes roll: both if they can, and at last neither.
     choices = int(can_roll_a) + 2 * int(can_roll_b)
     for choice in range(choices, -1, -1):
-        if choice & choices != choice:
+        if (choice & choices) != choice:
             continue
-        rolls_a, rolls_b = choice & 1 != 0, choice & 2 != 0
+        rolls_a, rolls_b = (choice & 1) != 0, (choice & 2) != 0
         flat, tried = on_flat_parts(a, b, hulls, simplex, rolls_a, rolls_b), int(0)
         features = features_of(flat)
         while choice != 0 and flat.count > tried:
@@ -183,6 +186,7 @@ def climbed(
     if overlaps:
         least = separation_along(a, b, hulls, normal)
     features, distance = Features(), wp.float64(0.0)
+    # Turn -1 tries EPA's face. The others move the cores apart along the normal, and take GJK's simplex there.
     for turn in range(wp.where(overlaps and found.count > 0, -1, 0), MOST_ROUNDS):
         if overlaps and turn >= 0:
             simplex = nearest_simplex(a, b, hulls, (APART * scale_of(a, b) - least) * normal, normal, INFINITY)
@@ -212,7 +216,10 @@ def climbed(
 
 @wp.func
 def start_of(parting: Parting, frame: wp.mat33d, number: int) -> wp.vec3d:
-    """Where to climb from. Normals that are nearly as good are mostly mirror images in a shape's frame, or its axes."""
+    """Where to climb from. Normals that are nearly as good are mostly mirror images in a shape's frame, or its axes.
+
+    0 and 1 are EPA's two normals, 2 to 8 the seven mirror images of its best, and 9 to 14 the six signed axes.
+    """
     if number == 0:
         return parting.normal
     if number == 1:
@@ -220,7 +227,7 @@ def start_of(parting: Parting, frame: wp.mat33d, number: int) -> wp.vec3d:
     if number < 9:
         local = parting.normal * frame
         for axis in range(3):
-            local[axis] = wp.where((number - 1) & (1 << axis) != 0, -local[axis], local[axis])
+            local[axis] = wp.where(((number - 1) & (1 << axis)) != 0, -local[axis], local[axis])
         return unit(frame * local)
     return unit(wp.transpose(frame)[number % 3] * wp.where(number < 12, ONE, -ONE))
 
@@ -258,7 +265,7 @@ def swapped(features: Features) -> Features:
 
 @wp.func
 def plane_and_core(plane: Shape, other: Shape, hulls: Hulls) -> tuple[Features, wp.float64]:
-    normal = plane.rotation * wp.vec3d(ZERO, ZERO, ONE)
+    normal = plane_normal(plane)
     corner = farthest_corner(other, hulls, -normal)
     distance = wp.dot(normal, other.position - plane.position + point_at(other, hulls, corner))
     if is_curved(other) and leeway(other, normal) > wp.float64(1e-10):
@@ -266,7 +273,7 @@ def plane_and_core(plane: Shape, other: Shape, hulls: Hulls) -> tuple[Features, 
     on_plane = wp.mat33f(0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
     features = Features(3, -1, 0, 0, on_plane, wp.matrix_from_rows(corner, corner, corner), wp.vec3f(normal))
     # Planes that face each other to within the rounding of a float32 count as parallel.
-    if other.kind == PLANE and wp.length(normal + other.rotation * wp.vec3d(ZERO, ZERO, ONE)) > wp.float64(1e-6):
+    if other.kind == PLANE and wp.length(normal + plane_normal(other)) > wp.float64(1e-6):
         features.count = ENDLESS
         distance = -INFINITY
     return features, distance
@@ -284,12 +291,13 @@ def core_and_point(shape: Shape, point: wp.vec3d) -> tuple[Features, wp.float64]
     features = Features(1, -1, 0, 0, wp.matrix_from_rows(corner, corner, corner), wp.mat33f(), wp.vec3f())
     features.guess = wp.vec3f(shape.rotation * normal)
     if shape.kind == CYLINDER and shape.half[0] > ZERO and wp.length(wp.vec2d(normal[0], normal[1])) < LEAST_LEEWAY:
-        features.count = 3
+        features.count = 3  # Points of the rim stand for the cap.
         features.a = wp.mat33f(1.0, 0.0, corner[2], 0.0, 1.0, corner[2], -1.0, 0.0, corner[2])
         return features, distance
     if shape.kind == CYLINDER and shape.half[0] == ZERO:
         corner[0] = 1.0
         features.a = wp.matrix_from_rows(corner, corner, corner)
+    # Along each axis across which the normal lies, the corner widens to an edge, and then to a face.
     for axis in range(3):
         if normal[axis] == ZERO and shape.half[axis] > ZERO and (shape.kind == BOX or axis == 2):
             opposite = wp.vec3f(corner)

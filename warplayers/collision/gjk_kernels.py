@@ -49,7 +49,7 @@ def tolerance_of(a: Shape, b: Shape) -> wp.float64:
 
 @wp.func
 def on_segment(new: wp.vec3d, old: wp.vec3d) -> tuple[bool, wp.vec3d]:
-    """Whether the nearest point needs `old`, and that point."""
+    """Whether the segment's nearest point to the origin needs `old`, and that point. It always needs `new`."""
     edge = old - new
     if wp.dot(new, edge) >= ZERO:
         return False, new
@@ -59,9 +59,10 @@ def on_segment(new: wp.vec3d, old: wp.vec3d) -> tuple[bool, wp.vec3d]:
 
 @wp.func
 def on_triangle(new: wp.vec3d, first: wp.vec3d, second: wp.vec3d) -> tuple[bool, bool, wp.vec3d]:
-    """Whether the nearest point needs `first` and `second`, and that point."""
+    """Whether the triangle's nearest point to the origin needs `first` and `second`, and that point."""
     to_first, to_second = first - new, second - new
     area = area_vector(to_first, to_second)
+    # Whether the origin lies outside the edge from `new` to `first`, and outside that to `second`.
     is_past_first = wp.dot(wp.cross(to_first, area), new) <= ZERO
     is_past_second = wp.dot(wp.cross(area, to_second), new) <= ZERO
     if not is_past_first and not is_past_second:
@@ -82,12 +83,14 @@ def kept_with(simplex: Simplex, new: wp.vec3d) -> tuple[int, int, wp.vec3d]:
         is_needed, on_edge = on_segment(new, simplex.points[0])
         return wp.where(is_needed, 0, -1), -1, on_edge
     first, second, nearest, best = int(-1), int(-1), wp.vec3d(), wp.float64(-wp.inf)
+    # Two rows make one triangle with `new`. Three make a tetrahedron, whose three faces at `new` are tried. If the
+    # origin is inside them all, `nearest` stays zero.
     for i in range(wp.where(simplex.count == 3, 3, 1)):
         j = wp.where(i == 2, 0, i + 1)
         dropped = simplex.points[3 - i - j]
         if simplex.count == 3:
             area = wp.cross(simplex.points[i] - new, simplex.points[j] - new)
-            if wp.dot(area, new) * wp.dot(area, dropped - new) < ZERO:
+            if wp.dot(area, new) * wp.dot(area, dropped - new) < ZERO:  # The origin is inside this face.
                 continue
         needs_i, needs_j, point = on_triangle(new, simplex.points[i], simplex.points[j])
         # The right face has the dropped point behind it. The faces' distances differ by too little to tell.
@@ -136,6 +139,7 @@ def nearest_simplex(a: Shape, b: Shape, hulls: Hulls, shift: wp.vec3d, normal: w
         # Only rounding leads outside the bounds.
         if distance > simplex.distance + tolerance or distance < simplex.separation - tolerance:
             break
+        # The rows that are kept move up behind `new`. Those beyond `count` mean nothing.
         i, j = wp.max(wp.where(first < 0, second, first), 0), wp.max(second, 0)
         simplex.points = wp.matrix_from_rows(new, simplex.points[i], simplex.points[j])
         simplex.a = wp.matrix_from_rows(corner_a, simplex.a[i], simplex.a[j])

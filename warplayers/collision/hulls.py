@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import ConvexHull, QhullError
 
 from warplayers.shapes import Mesh
@@ -21,11 +22,11 @@ CELLS_PER_VERTEX = 4
 
 
 class Hull(NamedTuple):
-    vertices: np.ndarray  # (V, 3)
+    vertices: Float[np.ndarray, "V 3"]
     side: int  # The cells along an edge of the cube.
-    counts: np.ndarray  # (6 * side * side,) the length of each cell's list
-    candidates: np.ndarray  # The lists, one after another.
-    centre: np.ndarray  # (3,) a point inside
+    counts: Int[np.ndarray, " cells"]  # The length of each cell's list. There are 6 * side * side.
+    candidates: Int[np.ndarray, " candidates"]  # The lists, one after another.
+    centre: Float[np.ndarray, "3"]  # A point inside.
     inner_radius: float  # Of the largest ball round the centre that lies inside.
     outer_radius: float
 
@@ -40,25 +41,33 @@ def hull_of(mesh: Mesh) -> Hull:
     except QhullError:  # It has no volume, and the cells see to the points that are not corners.
         pass
     else:
+        # The centre moves to the centroid: the mean of the tetrahedra over the faces, weighted by their volumes.
         corners = solid.points[solid.simplices]
         volumes = np.abs(np.linalg.det(corners))
         shift = volumes @ corners.sum(axis=1) / (4 * volumes.sum()) if volumes.sum() > 0 else np.zeros(3)
         inner_radius = max(0.0, -float((solid.equations[:, :3] @ shift + solid.equations[:, 3]).max()))
         points, centre = points[solid.vertices], centre + shift
-    points = points[_neighbourly_order(points - centre)]
+    points = points[_z_order(points - centre)]
     outer_radius = float(np.linalg.norm(points - centre, axis=1).max())
     return Hull(points, *_cells(points - centre), centre, inner_radius, outer_radius)
 
 
-def _neighbourly_order(offsets: np.ndarray) -> np.ndarray:
-    """Along a Z-order curve, so that vertices which are near each other mostly share lines of the processor's cache."""
-    places = (511 * (1 + offsets / (np.abs(offsets).max() or 1.0))).astype(int)
-    keys = sum((places[:, axis] >> bit & 1) << 3 * bit + axis for bit in range(10) for axis in range(3))
+def _z_order(offsets: Float[np.ndarray, "V 3"]) -> Int[np.ndarray, " V"]:
+    """Sorts by Morton code, so that vertices which are near each other mostly share lines of the processor's cache."""
+    coordinates = (511 * (1 + offsets / (np.abs(offsets).max() or 1.0))).astype(int)  # Of ten bits each.
+    keys = np.zeros(len(offsets), int)
+    for bit in range(10):
+        for axis in range(3):
+            keys |= ((coordinates[:, axis] >> bit) & 1) << (3 * bit + axis)
     return np.argsort(keys, kind="stable")
 
 
-def _cells(points: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """Cell `(face * side + i) * side + j` holds the directions `(i-th, j-th, 1)`, on the axes that `_on_face` gives."""
+def _cells(points: Float[np.ndarray, "V 3"]) -> tuple[int, Int[np.ndarray, " cells"], Int[np.ndarray, " candidates"]]:
+    """A hull's `side`, `counts` and `candidates`.
+
+    Cell `(face * side + i) * side + j` holds the directions `(i-th, j-th, 1)`, on the axes that `_on_face` gives. Each
+    face starts as one cell that lists every vertex. A round cuts each cell into four, and drops what is beaten there.
+    """
     side = 1
     face, vertex = (index.ravel() for index in np.indices((6, len(points))))
     i, j = np.zeros_like(face), np.zeros_like(face)
@@ -80,15 +89,17 @@ def _cells(points: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
     return side, np.bincount(cell), vertex
 
 
-def _on_face(points: np.ndarray, face: int) -> np.ndarray:
+def _on_face(points: Float[np.ndarray, "V 3"], face: int) -> Float[np.ndarray, "V 3"]:
+    """The coordinates along a face of the cube, and then that out of it."""
     axis, sign = face // 2, -1 if face % 2 else 1
     return np.stack([points[:, (axis + 1) % 3], points[:, (axis + 2) % 3], sign * points[:, axis]], axis=1)
 
 
-def _is_beaten(heights: np.ndarray, cell: np.ndarray) -> np.ndarray:
+def _is_beaten(heights: Float[np.ndarray, "rows 4"], cell: Int[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
     """Whether another vertex is as far along all four corners of the cell, and so along every direction between."""
     rows, starts = np.arange(len(cell)), np.flatnonzero(np.diff(cell, prepend=-1))
     is_beaten = np.zeros(len(cell), bool)
+    # The rivals that are tried are the cell's farthest vertex at each of its corners, and at its middle.
     for score in (*heights.T, heights.sum(axis=1)):
         is_best = score == np.maximum.reduceat(score, starts)[cell]
         rival = heights[np.maximum.reduceat(np.where(is_best, rows, -1), starts)[cell]]
@@ -117,11 +128,17 @@ def hull_tables(hulls: Sequence[Hull]) -> dict[str, np.ndarray]:
     }
 
 
-def _in_rows(counts: np.ndarray, candidates: np.ndarray) -> dict[str, np.ndarray]:
-    """Each list as a chain of rows of four, of which the first is in `cells`. Its last vertex fills up its last row."""
-    lengths, ends = np.maximum((counts + 1) // 3, 1), np.cumsum(counts)
-    cell = np.repeat(np.arange(len(counts)), lengths)
-    place = np.arange(len(cell)) - (np.cumsum(lengths) - lengths)[cell]
-    rows = candidates[np.minimum(((ends - counts)[cell] + 3 * place)[:, None] + np.arange(4), ends[cell, None] - 1)]
-    rows[place + 1 < lengths[cell], 3] = ~np.arange(len(cell) - len(counts))
-    return {"cells": rows[place == 0], "further": rows[place > 0]}
+def _in_rows(counts: Int[np.ndarray, " cells"], candidates: Int[np.ndarray, " candidates"]) -> dict[str, np.ndarray]:
+    """Each cell's list as a chain of rows of four, of which the first is in `cells` and the others are in `further`.
+
+    A row has three candidates and a link to the next. The last has four, and repeats the list's last to fill up.
+    """
+    row_counts = np.maximum((counts + 1) // 3, 1)
+    cell = np.repeat(np.arange(len(counts)), row_counts)
+    number = np.arange(len(cell)) - (np.cumsum(row_counts) - row_counts)[cell]  # Which of its chain each row is.
+    ends = np.cumsum(counts)
+    firsts = (ends - counts)[cell] + 3 * number
+    rows = candidates[np.minimum(firsts[:, None] + np.arange(4), ends[cell, None] - 1)]
+    has_next = number + 1 < row_counts[cell]
+    rows[has_next, 3] = ~np.arange(np.count_nonzero(has_next))
+    return {"cells": rows[number == 0], "further": rows[number > 0]}

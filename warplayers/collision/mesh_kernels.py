@@ -16,7 +16,6 @@ import warp as wp
 from warplayers.collision.convex_kernels import (
     HALF,
     INFINITY,
-    ONE,
     ZERO,
     Features,
     Hulls,
@@ -24,6 +23,7 @@ from warplayers.collision.convex_kernels import (
     area_vector,
     farthest_point,
     inner_ball,
+    plane_normal,
     triangle,
     unit,
 )
@@ -43,6 +43,7 @@ class MeshFunctions(NamedTuple):
 
 @wp.func
 def seen_from(shape: Shape, frame: Shape) -> Shape:
+    """The shape, with its pose in the frame of another."""
     local = shape
     local.position = (shape.position - frame.position) * frame.rotation
     local.centre = (shape.centre - frame.position) * frame.rotation
@@ -58,6 +59,7 @@ def height_of(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> wp.float64:
 
 @wp.func
 def lowest_of_box(lower: wp.vec3d, upper: wp.vec3d, direction: wp.vec3d) -> wp.float64:
+    """The least height of the box's points along `direction`."""
     return HALF * (wp.dot(direction, lower + upper) - wp.dot(wp.abs(direction), upper - lower))
 
 
@@ -65,7 +67,7 @@ def lowest_of_box(lower: wp.vec3d, upper: wp.vec3d, direction: wp.vec3d) -> wp.f
 def box_bound(shape: Shape, hulls: Hulls, lower: wp.vec3d, upper: wp.vec3d, limit: wp.float64) -> wp.float64:
     """No more than the signed distance from the shape to anything in the box."""
     if shape.kind == PLANE:
-        normal = shape.rotation * wp.vec3d(ZERO, ZERO, ONE)
+        normal = plane_normal(shape)
         return lowest_of_box(lower, upper, normal) - wp.dot(normal, shape.position)
     towards = wp.min(wp.max(shape.centre, lower), upper) - shape.centre
     bound = wp.length(towards) - shape.reach
@@ -112,7 +114,7 @@ def mesh_functions(real: type) -> MeshFunctions:
         if lower[0] > upper[0]:
             return INFINITY
         up = scene.solids.up[mesh]
-        for axis in range(3):
+        for axis in range(3):  # A terrain's box has no bottom.
             lower[axis] = wp.where(up[axis] > 0, -INFINITY, lower[axis])
             upper[axis] = wp.where(up[axis] < 0, INFINITY, upper[axis])
         gap = wp.length(wp.max(wp.max(lower - point, point - upper), wp.vec3d()))
@@ -152,16 +154,17 @@ def mesh_functions(real: type) -> MeshFunctions:
         """All in the mesh's frame. It finds NOTHING unless a triangle is nearer than `limit`."""
         best, best_distance = Features(), wp.float64(limit)
         # Most of what is left lies beyond a plane with the best normal so far.
-        normal = wp.where(shape.kind == PLANE, shape.rotation * wp.vec3d(ZERO, ZERO, ONE), guess)
+        normal = wp.where(shape.kind == PLANE, plane_normal(shape), guess)
         height = height_of(shape, hulls, normal)
-        ties = wp.float64(1e-13) * wp.max(wp.abs(shape.centre))
+        # What can be nearer only by rounding is passed over, or a flat floor would have all its triangles tried.
+        rounding = wp.float64(1e-13) * wp.max(wp.abs(shape.centre))
         waiting, bounds = wp.zeros(CAPACITY, dtype=int), wp.zeros(CAPACITY, dtype=wp.float64)
         waiting[0] = scene.tree.roots[mesh]
         bounds[0] = -INFINITY
         top = int(1)
         for _visit in range(scene.tree.children.shape[0] + scene.tree.leaf_faces.shape[0]):
             top -= 1
-            while top >= 0 and bounds[top] >= best_distance - ties:
+            while top >= 0 and bounds[top] >= best_distance - rounding:
                 top -= 1
             if top < 0:
                 break
@@ -172,7 +175,7 @@ def mesh_functions(real: type) -> MeshFunctions:
                     if not is_face(scene, face):
                         continue
                     near = local_triangle(scene, face)
-                    if -height_of(near, hulls, -normal) - height >= best_distance - ties:
+                    if -height_of(near, hulls, -normal) - height >= best_distance - rounding:
                         continue
                     features, distance = nearest_convex(shape, near, hulls, normal, best_distance)
                     if features.count > 0 and distance < best_distance:
@@ -190,9 +193,9 @@ def mesh_functions(real: type) -> MeshFunctions:
                     lower = wp.vec3d(vec3(node[0, slot], node[1, slot], node[2, slot]))
                     upper = wp.vec3d(vec3(node[3, slot], node[4, slot], node[5, slot]))
                     bound = lowest_of_box(lower, upper, normal) - height
-                    if lower[0] <= upper[0] and bound < best_distance - ties:
+                    if lower[0] <= upper[0] and bound < best_distance - rounding:
                         bound = wp.max(bound, box_bound(shape, hulls, lower, upper, best_distance))
-                        # The nearest goes on top.
+                        # An insertion sort of this node's children, with the nearest on top.
                         at = int(top)
                         while at > first and bounds[at - 1] < bound:
                             waiting[at] = waiting[at - 1]
@@ -217,10 +220,10 @@ def mesh_functions(real: type) -> MeshFunctions:
         if a.kind != PLANE:
             best, best_distance = nearest_to_ball(inner_ball(local, hulls), mesh.index, hulls, scene)
         if a.kind != SPHERE:
-            start = wp.min(limit, best_distance)
+            to_beat = wp.min(limit, best_distance)
             if best.is_inside == 0:  # Then the shape's own features must take the place of the ball's.
-                start = wp.min(limit, best_distance + wp.float64(1e-6) * (a.reach + wp.max(wp.abs(local.centre))))
-            features, distance = nearest_triangle(local, mesh.index, hulls, scene, unit(wp.vec3d(best.guess)), start)
+                to_beat = wp.min(limit, best_distance + wp.float64(1e-6) * (a.reach + wp.max(wp.abs(local.centre))))
+            features, distance = nearest_triangle(local, mesh.index, hulls, scene, unit(wp.vec3d(best.guess)), to_beat)
             if features.count > 0 or best.is_inside == 0:
                 best = features
                 best_distance = distance

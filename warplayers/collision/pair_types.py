@@ -15,7 +15,7 @@ def colliders_struct(real: type) -> type:
 
     @wp.struct
     class Colliders:
-        kinds: wp.array[int]  # Places in KINDS.
+        kinds: wp.array[int]  # Indices into KINDS.
         rows: wp.array[int]  # The caller's number for the node that each is on.
         positions: wp.array[vec3]  # On that node.
         quaternions: wp.array[wp.types.quaternion(real)]

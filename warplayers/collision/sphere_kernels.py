@@ -25,7 +25,9 @@ class SphereOps(NamedTuple):
 def sphere_ops(real: type) -> SphereOps:
     vec3 = wp.types.vector(3, real)
     Nodes, Frames, Primitives = nodes_struct(real), frames_struct(real), primitives_struct(real)
-    half_extents, _, support, _, ellipsoid_normal, simple_distance = primitive_functions(real)
+    functions = primitive_functions(real)
+    half_extents, support = functions.half_extents, functions.support
+    ellipsoid_normal, simple_distance = functions.ellipsoid_normal, functions.simple_distance
 
     # In the next two, one thread serves an example. The lanes are then examples, which share the tables' indices.
     @wp.kernel

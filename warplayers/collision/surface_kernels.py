@@ -143,7 +143,8 @@ def on_primitives_op(real: type) -> Callable[..., Any]:
     """Gives zeros where `shape` is -1. `guess` is the normal that the search found."""
     vec3 = wp.types.vector(3, real)
     Frames, Primitives, Closest = frames_struct(real), primitives_struct(real), _closest_struct(real)
-    half_extents, _, support, simple_normal, _, _ = primitive_functions(wp.float64)
+    functions = primitive_functions(wp.float64)
+    half_extents, support, simple_normal = functions.half_extents, functions.support, functions.simple_normal
 
     @wp.kernel
     def closest_on_primitives(

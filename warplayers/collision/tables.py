@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int, Real
 from numpy.typing import ArrayLike
 
-from warplayers._support.arrays import is_traced, shaped
+from warplayers._support.arrays import shaped
 from warplayers._support.sharding import unsplit
 from warplayers._support.transforms import Vector
 from warplayers.collision.hulls import hull_of, hull_tables
@@ -15,25 +16,25 @@ from warplayers.shapes import Collider, Mesh
 from warplayers.shapes.collider import size_table
 from warplayers.shapes.kernel_types import KINDS, MESH, PRECISIONS
 from warplayers.shapes.native import WIDTH
-from warplayers.shapes.placed import Placed, is_size
+from warplayers.shapes.placed import Placed, refuse_negative_sizes
 
 
 class ColliderTable(NamedTuple):
     """The struct `Colliders` on the host."""
 
-    kinds: np.ndarray
-    rows: np.ndarray
-    positions: np.ndarray
-    quaternions: np.ndarray
-    sizes: np.ndarray
-    hull_indices: np.ndarray
+    kinds: Int[np.ndarray, " C"]
+    rows: Int[np.ndarray, " C"]
+    positions: Float[np.ndarray, "C 3"]
+    quaternions: Float[np.ndarray, "C 4"]
+    sizes: Float[np.ndarray, "C 3"]
+    hull_indices: Int[np.ndarray, " C"]
     hulls: dict[str, np.ndarray]
 
     def astype(self, dtype: np.dtype) -> "ColliderTable":
         floats = {name: getattr(self, name).astype(dtype) for name in ("positions", "quaternions", "sizes")}
         return self._replace(**floats)
 
-    def struct(self, dtype: np.dtype, sizes: jax.Array | None = None) -> dict[str, Any]:
+    def struct(self, dtype: np.dtype, sizes: Real[jax.Array, "C 3"] | None = None) -> dict[str, Any]:
         """For a kernel, with `sizes` in place of the colliders' own."""
         struct = self.astype(dtype)._asdict()
         return struct if sizes is None else struct | {"sizes": unsplit(sizes).astype(dtype)}
@@ -70,16 +71,17 @@ def collider_table(
     )
 
 
-def checked_sizes(owner: str, name: str, kinds: np.ndarray, value: ArrayLike | None, meaning: str) -> jax.Array | None:
+def checked_sizes(
+    owner: str, name: str, kinds: Int[np.ndarray, " C"], value: ArrayLike | None, meaning: str
+) -> jax.Array | None:
     if value is None:
         return None
     sizes = shaped(owner, name, value, (len(kinds), 3), meaning)
-    if not is_traced(value) and ((used := np.asarray(value)[is_size(kinds)]) < 0).any():
-        raise ValueError(f"{owner}: '{name}' must not be negative, but has {np.nanmin(used)}. Give it {meaning}.")
+    refuse_negative_sizes(owner, name, kinds, value, f"Give it {meaning}.")
     return sizes
 
 
-def checked_collider_sizes(owner: str, kinds: np.ndarray, value: ArrayLike | None) -> jax.Array | None:
+def checked_collider_sizes(owner: str, kinds: Int[np.ndarray, " C"], value: ArrayLike | None) -> jax.Array | None:
     meaning = "a row for each of robot.colliders, as in robot.collider_sizes"
     return checked_sizes(owner, "collider_sizes", kinds, value, meaning)
 
@@ -89,6 +91,7 @@ def obstacles(scene: Placed | None, dtype: np.dtype) -> dict[str, Any]:
     struct = _no_obstacles(dtype)
     if scene is None:
         return struct
+    # A scene of meshes alone has no table of kinds or of sizes.
     count = len(scene.arrays.topology.roots)
     struct |= {"kinds": np.full(count, MESH, np.int32), "sizes": np.zeros((count, 3), dtype), "frames": scene.frames}
     if scene.primitives is not None:

@@ -2,7 +2,9 @@
 # mypy: disable-error-code="return-value, type-var, call-arg"
 """The differentiable part of a distance: the contact of two convex shapes on the features that were found for them.
 
-The signed distance is the stationary value of `n . (b - a)`, over the unit normal `n` and the places on the features.
+To *touch* is to work that contact out, however far apart the shapes are: the distance, the normal and the witnesses.
+
+The signed distance is the stationary value of `n . (b - a)`, over the unit normal `n` and the points of the features.
 The normal is at a right angle to the features' edges. Two edges settle it. With fewer, it lies along the offset between
 the features, and where a round part rolls, Newton's method finds it. The distance is then a product with the normal,
 which has the right derivatives at exact touching too, where those of a length would be 0/0.
@@ -123,16 +125,16 @@ def is_on(shape: Shape, corners: wp.mat33f, weights: wp.vec3d) -> bool:
                 total += wp.where(corners[i, 0] == corners[j, 0], weights[j], ZERO)
             least = wp.min(least, total)
         return least >= -SLACK
-    place = wp.vec3d()
+    point = wp.vec3d()
     for row in range(3):
-        place += weights[row] * on_unit_shape(shape.kind, corners[row])
+        point += weights[row] * on_unit_shape(shape.kind, corners[row])
     if shape.kind == TRIANGLE:
-        return wp.min(place) >= -SLACK
+        return wp.min(point) >= -SLACK
     if shape.kind == CYLINDER:
-        return wp.max(wp.length(wp.vec2d(place[0], place[1])), wp.abs(place[2])) <= ONE + SLACK
+        return wp.max(wp.length(wp.vec2d(point[0], point[1])), wp.abs(point[2])) <= ONE + SLACK
     if shape.kind == ELLIPSOID:
-        return wp.length(place) <= ONE + SLACK
-    return shape.kind == PLANE or wp.max(wp.abs(place)) <= ONE + SLACK
+        return wp.length(point) <= ONE + SLACK
+    return shape.kind == PLANE or wp.max(wp.abs(point)) <= ONE + SLACK
 
 
 @wp.func
@@ -170,6 +172,7 @@ def touch_convex(a: Shape, b: Shape, hulls: Hulls, features: Features) -> Contac
     bulge_a, _radii_a = bulge(a, features.a[0], normal)
     bulge_b, _radii_b = bulge(b, features.b[0], normal)
     offset = gap - bulge_a - bulge_b
+    # The witnesses lie where a mean of the differences is straight along the normal.
     along_second = ZERO
     if wp.dot(area, area) > TINY:
         along_second = wp.dot(wp.cross(offset, first), area) / wp.dot(area, area)

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Real
 
+from warplayers._support import rounding
 from warplayers._support.arrays import as_jax, checked_pose, precision
 from warplayers._support.sharding import on_common_mesh, unsplit
 from warplayers._support.transforms import NO_ROTATION, ZERO
@@ -17,7 +19,12 @@ from warplayers.shapes import Collider
 
 
 def shape_distance(
-    a: Collider, b: Collider, poses: Pose | None = None, sizes: ArrayLike | None = None, *, with_witnesses: bool = False
+    a: Collider,
+    b: Collider,
+    poses: Pose | None = None,
+    sizes: Real[ArrayLike, "2 3"] | None = None,
+    *,
+    with_witnesses: bool = False,
 ) -> Any:
     """The signed distance between two convex shapes, in metres. Negative is the depth of their overlap.
 
@@ -41,9 +48,12 @@ def shape_distance(
     table = _table(a, b)
     sizes = checked_sizes(owner, "sizes", table.kinds, sizes, "a row for a and a row for b")
     if poses is None:
-        own = np.array([a.position, b.position]), np.array([a.quaternion, b.quaternion])
-        poses = Pose(*(as_jax(part, precision(sizes)) for part in own))
-    poses = checked_pose(owner, "poses", poses)
+        positions, quaternions = np.array([a.position, b.position]), np.array([a.quaternion, b.quaternion])
+        poses = Pose(as_jax(positions, precision(sizes)), as_jax(quaternions, precision(sizes)))
+        rounding.warn_if_rounded(owner, "position", positions)
+    else:
+        given, poses = poses, checked_pose(owner, "poses", poses)
+        rounding.warn_if_rounded(owner, "poses.position", given[0])
     if poses.position.shape != (2, 3):
         raise ValueError(
             f"{owner}: 'poses' has the shapes {poses.position.shape} and {poses.quaternion.shape}, but a pose for a "
