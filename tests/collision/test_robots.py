@@ -236,7 +236,31 @@ def test_nothing_to_collide():
     assert not jax.grad(lambda q: wl.scene_distance(MIXED, q, wl.Mesh([], [])).min())(Q[0]).any()
 
 
+@pytest.mark.parametrize("robot", [MIXED, BALLS], ids=["mixed", "spheres"])
+def test_the_base_can_be_ignored(robot):
+    is_base = robot.collider_links == 0
+    assert is_base.any() and not is_base.all()
+    whole, found = wl.scene_distance(robot, Q[0], SCENE), wl.scene_distance(robot, Q[0], SCENE, ignore_base=True)
+    np.testing.assert_array_equal(found, np.where(is_base, np.inf, whole))
+    assert np.isnan(wl.scene_distance(robot, Q[0] * np.nan, SCENE, ignore_base=True)).all()
+
+    witnesses = lambda scene, **options: wl.scene_distance(robot, Q[0], scene, with_witnesses=True, **options)
+    for ours, kept, nothing in zip(
+        witnesses(SCENE, ignore_base=True), witnesses(SCENE), witnesses(wl.Mesh([], [])), strict=True
+    ):
+        np.testing.assert_array_equal(ours[~is_base], kept[~is_base])
+        np.testing.assert_array_equal(ours[is_base], nothing[is_base])
+
+    least = lambda poses: wl.scene_distance(robot, Q[0], SCENE, poses, ignore_base=True).min()
+    by_hand = lambda poses: wl.scene_distance(robot, Q[0], SCENE, poses)[~is_base].min()
+    ours, expected = (jax.grad(function)(SCENE.poses).position for function in (least, by_hand))
+    assert expected.any()
+    np.testing.assert_array_equal(ours, expected)
+
+
 def test_bad_arguments():
+    with pytest.raises(TypeError, match="'ignore_base' must be True or False"):
+        wl.scene_distance(MIXED, Q[0], SCENE, ignore_base="yes")
     with pytest.raises(TypeError, match="'robot' must be a Robot"):
         wl.self_distance(SCENE, Q[0])
     with pytest.raises(TypeError, match=r"'scene' must be a Mesh or a Scene(.|\n)*wl.Scene\(\[collider\]\)"):

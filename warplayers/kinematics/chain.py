@@ -1,4 +1,8 @@
-"""A *chain* is the part of a robot's tree that some links depend on, laid out for the kinematics kernels."""
+"""A *chain* is the part of a robot's tree that some links depend on, laid out for the kinematics kernels.
+
+Its *nodes* are those of `robot/tree.py`. In a *folded* chain, fixed joints are merged into their neighbours, which
+cannot be done where `joint_origins` may move them.
+"""
 
 import dataclasses
 import functools
@@ -8,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from warplayers._support.arrays import replaced
 from warplayers._support.transforms import IDENTITY, NO_ROTATION, ZERO, rotate
@@ -22,25 +27,34 @@ Links = str | Iterable[str] | None
 class Nodes(NamedTuple):
     """An array of the kernels' `Node`, with parents first."""
 
-    motion: np.ndarray
-    row: np.ndarray
-    parent_row: np.ndarray
-    q_index: np.ndarray
-    v_index: np.ndarray
-    is_tilted: np.ndarray
-    axis: np.ndarray
-    multiplier: np.ndarray
-    offset: np.ndarray
+    motion: Int[np.ndarray, " N"]
+    row: Int[np.ndarray, " N"]
+    parent_row: Int[np.ndarray, " N"]
+    q_index: Int[np.ndarray, " N"]
+    v_index: Int[np.ndarray, " N"]
+    is_tilted: Bool[np.ndarray, " N"]
+    axis: Float[np.ndarray, "N 3"]
+    multiplier: Float[np.ndarray, " N"]
+    offset: Float[np.ndarray, " N"]
 
 
 class Terms(NamedTuple):
     """An array of the kernels' `Term`."""
 
-    slides: np.ndarray
-    node_row: np.ndarray
-    link_row: np.ndarray
-    column: np.ndarray
-    axis: np.ndarray
+    slides: Bool[np.ndarray, " terms"]
+    node_row: Int[np.ndarray, " terms"]
+    link_row: Int[np.ndarray, " terms"]
+    column: Int[np.ndarray, " terms"]
+    axis: Float[np.ndarray, "terms 3"]
+
+
+class Columns(NamedTuple):
+    """The velocities that move a chain, numbered from zero. Each is a column of a solver's Jacobian."""
+
+    v_index: Int[np.ndarray, " columns"]  # In rising order.
+    q_index: Int[np.ndarray, " columns"]  # For a ball's three, the first entry of its quaternion.
+    motion: Int[np.ndarray, " columns"]  # Of a ball's three, the first is SPHERICAL and the others are FIXED.
+    is_solved: Bool[np.ndarray, " nq"]  # Whether an entry of q has a column.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +65,8 @@ class Chain:
     links: str | tuple[str, ...]
     is_folded: bool
     nodes: Nodes = dataclasses.field(compare=False, repr=False)
-    nominal_origins: np.ndarray = dataclasses.field(compare=False, repr=False)  # (N, 7)
-    joints: np.ndarray = dataclasses.field(compare=False, repr=False)  # (N,) whose origin each node holds, or -1.
+    nominal_origins: Float[np.ndarray, "N 7"] = dataclasses.field(compare=False, repr=False)
+    joints: Int[np.ndarray, " N"] = dataclasses.field(compare=False, repr=False)  # Whose origin each holds, or -1.
 
     @property
     def link_count(self) -> int:
@@ -71,8 +85,8 @@ class Chain:
         """The rows that belong to `links`."""
         return rows[0] if isinstance(self.links, str) else rows[: len(self.links)]
 
-    def origins(self, joint_origins: jax.Array | None, dtype: np.dtype) -> jax.Array:
-        """(N, 7) the nodes' origins, given (J, 7) the joints'."""
+    def origins(self, joint_origins: Float[jax.Array, "J 7"] | None, dtype: np.dtype) -> Float[jax.Array, "N 7"]:
+        """The nodes' origins, given the joints'."""
         nominal = jnp.asarray(self.nominal_origins, dtype)
         held = np.flatnonzero(self.joints >= 0)
         if joint_origins is None or not len(held):
@@ -91,12 +105,35 @@ class Chain:
         return replaced(nominal, held, jnp.concatenate([position, quaternion], axis=1))
 
     @functools.cached_property
+    def columns(self) -> Columns:
+        nodes, is_solved = self.nodes, np.zeros(self.robot.nq, bool)
+        motions: dict[int, int] = {}
+        q_indices: dict[int, int] = {}
+        for node in np.flatnonzero(nodes.motion != Motion.FIXED):
+            motion, q_index, v_index = nodes.motion[node], nodes.q_index[node], nodes.v_index[node]
+            # A column that turns anything is revolute, whatever else mimics it.
+            if v_index not in motions or motion == Motion.REVOLUTE:
+                motions[v_index], q_indices[v_index] = motion, q_index
+            is_solved[q_index] = True
+            if motion == Motion.SPHERICAL:
+                is_solved[q_index : q_index + 4] = True
+                for later in (v_index + 1, v_index + 2):
+                    motions[later], q_indices[later] = Motion.FIXED, q_index
+        v_indices = sorted(motions)
+        return Columns(
+            v_index=np.array(v_indices, np.int32),
+            q_index=np.array([q_indices[index] for index in v_indices], np.int32),
+            motion=np.array([motions[index] for index in v_indices], np.int32),
+            is_solved=is_solved,
+        )
+
+    @functools.cached_property
     def terms(self) -> Terms:
         """The terms of the links' Jacobians."""
         # Each node's own terms are listed once. Only NumPy repeats them, as all a chain's links have N^2 / 2 terms.
         nodes = self.nodes
         is_ball = nodes.motion == Motion.SPHERICAL
-        counts = np.where(is_ball, 3, nodes.motion != Motion.FIXED)
+        counts = np.select([is_ball, nodes.motion == Motion.FIXED], [3, 0], default=1)
         starts = np.cumsum(counts) - counts
         node = np.repeat(np.arange(len(counts)), counts)
         within = np.arange(len(node), dtype=np.int32) - starts[node].astype(np.int32)
@@ -124,13 +161,17 @@ class Chain:
         )
 
 
-def normalise_links(owner: str, robot: Robot, links: Links) -> str | tuple[str, ...]:
-    """Checks `robot` and `links`, and returns a bare name or a tuple of names."""
+def check_robot(owner: str, robot: Robot) -> None:
     if not isinstance(robot, Robot):
         raise TypeError(
             f"{owner}: 'robot' must be a Robot, but is a {type(robot).__name__}.\n"
             "Load one with wl.Robot.from_urdf(path)."
         )
+
+
+def normalise_links(owner: str, robot: Robot, links: Links) -> str | tuple[str, ...]:
+    """Checks `robot` and `links`, and returns a bare name or a tuple of names."""
+    check_robot(owner, robot)
     if links is None:
         return robot.link_names
     if not isinstance(links, Iterable) or isinstance(links, set | frozenset):
@@ -139,7 +180,7 @@ def normalise_links(owner: str, robot: Robot, links: Links) -> str | tuple[str, 
     if not names:
         raise ValueError(f"{owner}: 'links' is empty. Name at least one link, or pass None for all.")
     for name in names:
-        robot._frame(name)
+        robot._frame(name)  # It raises for a name that is unknown.
     return str(links) if isinstance(links, str) else tuple(map(str, names))
 
 
@@ -179,16 +220,16 @@ def build_chain(robot: Robot, links: str | tuple[str, ...], is_folded: bool) -> 
 
 
 @functools.lru_cache(maxsize=256)
-def quaternion_entries(robot: Robot) -> np.ndarray:
-    """(N, 4) where the quaternions of the spherical and floating joints lie in q."""
+def quaternion_entries(robot: Robot) -> Int[np.ndarray, "quaternions 4"]:
+    """Where the quaternions of the spherical and floating joints lie in q."""
     frames = robot._tables.frames
     starts = [frames.q_index[frames.motion == Motion.SPHERICAL], frames.q_index[frames.motion == Motion.FLOATING] + 3]
     return np.concatenate(starts)[:, None] + np.arange(4)
 
 
 @functools.lru_cache(maxsize=256)
-def periodic_entries(robot: Robot) -> np.ndarray:
-    """(nq,) whether a whole turn of an entry of q moves nothing, not even through a joint that mimics it."""
+def periodic_entries(robot: Robot) -> Bool[np.ndarray, " nq"]:
+    """Whether a whole turn of an entry of q moves nothing, not even through a joint that mimics it."""
     frames, entries = robot._tables.frames, np.arange(robot.nq)
     repeats = (frames.motion == Motion.REVOLUTE) & (frames.multiplier == np.round(frames.multiplier))
     return np.isin(entries, frames.q_index[repeats]) & ~np.isin(entries, frames.q_index[~repeats])

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from warplayers._layers.shapes import NAMES, LearnedShapes
 from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax
 from warplayers.geometry import Pose
-from warplayers.kinematics.chain import normalise_links
+from warplayers.kinematics.chain import check_robot
 from warplayers.kinematics.distances import scene_distance, self_distance
 from warplayers.robot import Robot
 from warplayers.shapes import Mesh, Scene
@@ -29,8 +30,8 @@ class Distances(NamedTuple):
         to_self: `(P,)`, between the colliders of each of `robot.collision_pairs`.
     """
 
-    to_scene: jax.Array
-    to_self: jax.Array
+    to_scene: Float[jax.Array, "*batch C"]
+    to_self: Float[jax.Array, "*batch P"]
 
     @property
     def clearance(self) -> jax.Array:
@@ -45,7 +46,7 @@ class CollisionDistanceSpec:
     learn: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        normalise_links(_OWNER, self.robot, None)
+        check_robot(_OWNER, self.robot)
         set_fields(self, learn=normalise_learn(_OWNER, self.learn, NAMES))
         self._shapes.check()
 

@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from warplayers._support.arrays import checked_pose
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose, quaternion_conjugate, quaternion_multiply, quaternion_to_rotation_vector
 
 
-def pose_error(pose: Pose, target: Pose) -> jax.Array:
+def pose_error(pose: Pose, target: Pose) -> Float[jax.Array, "... 6"]:
     """How far `pose` is from `target`, `(..., 6)`. Leading axes broadcast.
 
     The first three entries are `pose.position - target.position`, in metres. The last three are the rotation vector,

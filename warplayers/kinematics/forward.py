@@ -7,17 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Float, Real
 
 from warplayers._support.arrays import shaped
 from warplayers.geometry import Pose
 from warplayers.kinematics.arguments import (
+    Configuration,
+    JointOrigins,
     check_has_mass,
     checked_configuration,
     checked_geometry,
     effective_offsets,
     in_one_precision,
 )
-from warplayers.kinematics.chain import Chain, Links, Terms, build_chain, normalise_links
+from warplayers.kinematics.chain import Chain, Links, Terms, build_chain, check_robot, normalise_links
 from warplayers.kinematics.pose_kernels import center_of_mass_op, pose_op
 from warplayers.kinematics.velocity_kernels import jacobian_op, velocity_op
 from warplayers.robot import Robot
@@ -32,17 +35,17 @@ class Twist(NamedTuple):
         angular: `(..., 3)` in rad/s.
     """
 
-    linear: jax.Array
-    angular: jax.Array
+    linear: Float[jax.Array, "*links 3"]
+    angular: Float[jax.Array, "*links 3"]
 
 
 def forward_kinematics(
     robot: Robot,
-    q: ArrayLike,
+    q: Configuration,
     links: Links = None,
     *,
-    joint_origins: ArrayLike | None = None,
-    joint_offsets: ArrayLike | None = None,
+    joint_origins: JointOrigins | None = None,
+    joint_offsets: Configuration | None = None,
 ) -> Pose:
     """The poses of links in the world.
 
@@ -63,12 +66,12 @@ def forward_kinematics(
 
 def link_jacobian(
     robot: Robot,
-    q: ArrayLike,
+    q: Configuration,
     links: Links = None,
     *,
-    joint_origins: ArrayLike | None = None,
-    joint_offsets: ArrayLike | None = None,
-) -> jax.Array:
+    joint_origins: JointOrigins | None = None,
+    joint_offsets: Configuration | None = None,
+) -> Float[jax.Array, "*links 6 nv"]:
     """The geometric Jacobians of links, `(L, 6, nv)`. The arguments are those of `forward_kinematics`.
 
     Times a velocity `v`, the first three rows give the velocity of the link's origin in m/s and the last three its
@@ -79,12 +82,12 @@ def link_jacobian(
 
 def link_velocity(
     robot: Robot,
-    q: ArrayLike,
-    v: ArrayLike,
+    q: Configuration,
+    v: Real[ArrayLike, " nv"],
     links: Links = None,
     *,
-    joint_origins: ArrayLike | None = None,
-    joint_offsets: ArrayLike | None = None,
+    joint_origins: JointOrigins | None = None,
+    joint_offsets: Configuration | None = None,
 ) -> Twist:
     """The velocities of links: `link_jacobian(...) @ v`, without forming the Jacobians.
 
@@ -100,22 +103,29 @@ def link_velocity(
 
 
 def center_of_mass(
-    robot: Robot, q: ArrayLike, *, joint_origins: ArrayLike | None = None, joint_offsets: ArrayLike | None = None
-) -> jax.Array:
+    robot: Robot,
+    q: Configuration,
+    *,
+    joint_origins: JointOrigins | None = None,
+    joint_offsets: Configuration | None = None,
+) -> Float[jax.Array, "3"]:
     """The centre of mass of all the robot's links, `(3,)` in the world, in metres.
 
     Links that are fixed to the world count too, as in MuJoCo's `subtree_com[0]`; Pinocchio leaves them out. The
     arguments are those of `forward_kinematics`.
     """
     owner = "center_of_mass"
-    names = normalise_links(owner, robot, None)
-    massive = [name for name, mass in zip(names, robot._tables.links.mass, strict=True) if mass > 0]
+    check_robot(owner, robot)
     check_has_mass(owner, robot)
+    massive = [name for name, mass in zip(robot.link_names, robot._tables.links.mass, strict=True) if mass > 0]
     return _center_of_mass(*_checked(owner, robot, q, massive, joint_origins, joint_offsets))
 
 
 def node_poses(
-    chain: Chain, q: jax.Array, joint_origins: jax.Array | None, joint_offsets: jax.Array | None = None
+    chain: Chain,
+    q: Float[jax.Array, " nq"],
+    joint_origins: Float[jax.Array, "J 7"] | None,
+    joint_offsets: Float[jax.Array, " nq"] | None = None,
 ) -> Pose:
     """The poses of all the chain's nodes. The arrays must have one precision."""
     if joint_offsets is not None:
@@ -123,8 +133,8 @@ def node_poses(
     return Pose(**pose_op(q.dtype)(in_precision(chain.nodes, q.dtype), chain.origins(joint_origins, q.dtype), q))
 
 
-def assemble_jacobians(chain: Chain, terms: Terms, columns: int, poses: Pose) -> jax.Array:
-    """(L, 6, columns) from the chain's terms, or from a copy of them whose columns are renumbered."""
+def assemble_jacobians(chain: Chain, terms: Terms, columns: int, poses: Pose) -> Float[jax.Array, "L 6 columns"]:
+    """From the chain's terms, or from a copy of them whose columns are renumbered."""
     dtype = poses.position.dtype
     if not chain.moves:
         return jnp.zeros((chain.link_count, 6, columns), dtype)
@@ -135,10 +145,10 @@ def assemble_jacobians(chain: Chain, terms: Terms, columns: int, poses: Pose) ->
 def _checked(
     owner: str,
     robot: Robot,
-    q: ArrayLike,
+    q: Configuration,
     links: Links,
-    joint_origins: ArrayLike | None,
-    joint_offsets: ArrayLike | None,
+    joint_origins: JointOrigins | None,
+    joint_offsets: Configuration | None,
 ) -> tuple[Chain, jax.Array, jax.Array | None, jax.Array | None]:
     chain = build_chain(robot, normalise_links(owner, robot, links), joint_origins is None)
     geometry = checked_geometry(owner, robot, joint_origins, joint_offsets)
@@ -168,5 +178,6 @@ def _velocities(chain: Chain, *arrays: jax.Array | None) -> Twist:
 def _center_of_mass(chain: Chain, *arrays: jax.Array | None) -> jax.Array:
     poses = node_poses(chain, *in_one_precision(*arrays))
     links, dtype = chain.robot._tables.links, poses.position.dtype
-    share, center = links.mass[links.mass > 0] / links.mass.sum(), links.center_of_mass[links.mass > 0]
+    has_mass = links.mass > 0
+    share, center = links.mass[has_mass] / links.mass.sum(), links.center_of_mass[has_mass]
     return center_of_mass_op(dtype)(share.astype(dtype), center.astype(dtype), poses)[0]

@@ -58,6 +58,19 @@ def quaternion_at(q: wp.array[Any], start: int) -> Any:
 
 
 @wp.func
+def store_unit(q: wp.array[Any], start: int, rotation: Any) -> None:
+    unit = wp.normalize(rotation)
+    for k in range(4):
+        q[start + k] = unit[k]
+
+
+@wp.func
+def copy(source: wp.array[Any], destination: wp.array[Any]) -> None:
+    for i in range(source.shape[0]):
+        destination[i] = source[i]
+
+
+@wp.func
 def vector_part(quaternion: Any) -> Any:
     return wp.vector(quaternion[0], quaternion[1], quaternion[2])
 

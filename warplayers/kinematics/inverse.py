@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, Real
 
 from warplayers._support.arrays import shaped
 from warplayers.geometry import Pose
-from warplayers.kinematics.arguments import checked_configuration, checked_geometry
+from warplayers.kinematics.arguments import Configuration, JointOrigins, checked_configuration, checked_geometry
 from warplayers.kinematics.chain import Links, build_chain, normalise_links
 from warplayers.kinematics.fitting import arguments as fitting_arguments
 from warplayers.kinematics.fitting.arguments import COM_WEIGHT, REST_WEIGHT
@@ -29,11 +30,11 @@ class IKResult(NamedTuple):
         iterations: `()` the number of steps taken, over all attempts.
     """
 
-    q: jax.Array
-    converged: jax.Array
-    position_error: jax.Array
-    rotation_error: jax.Array
-    iterations: jax.Array
+    q: Float[jax.Array, " nq"]
+    converged: Bool[jax.Array, ""]
+    position_error: Float[jax.Array, "*links"]
+    rotation_error: Float[jax.Array, "*links"]
+    iterations: Int[jax.Array, ""]
 
 
 class IKSolution(NamedTuple):
@@ -41,49 +42,49 @@ class IKSolution(NamedTuple):
 
     Attributes:
         q: `(nq,)` finite and within the limits: a solution, or else the nearest that was found, clear if it could be.
-        converged: `()` whether `clearance` is at least the margin, and every link is within the tolerances; or, in a
-            best fit, the optimum was found.
+        converged: `()` whether `clearance` is at least the margin, and every link is within the tolerances. In a best
+            fit, an optimum that is clear is enough, however far the links are from their targets: read the errors.
         position_error: `(L,)` as in `IKResult`, without the weights.
         rotation_error: `(L,)` likewise.
         iterations: `()` likewise.
         clearance: `()` the least signed distance, in metres. It is infinite where nothing can collide.
     """
 
-    q: jax.Array
-    converged: jax.Array
-    position_error: jax.Array
-    rotation_error: jax.Array
-    iterations: jax.Array
-    clearance: jax.Array
+    q: Float[jax.Array, " nq"]
+    converged: Bool[jax.Array, ""]
+    position_error: Float[jax.Array, "*links"]
+    rotation_error: Float[jax.Array, "*links"]
+    iterations: Int[jax.Array, ""]
+    clearance: Float[jax.Array, ""]
 
 
 def inverse_kinematics(
     robot: Robot,
     links: Links,
-    position: ArrayLike,
-    quaternion: ArrayLike | None = None,
-    initial: ArrayLike | None = None,
+    position: Real[ArrayLike, "*links 3"],
+    quaternion: Real[ArrayLike, "*links 4"] | None = None,
+    initial: Configuration | None = None,
     *,
     position_tolerance: float = Settings.position_tolerance,
     rotation_tolerance: float = Settings.rotation_tolerance,
     max_iterations: int = Settings.max_iterations,
     restarts: int = Settings.restarts,
-    joint_origins: ArrayLike | None = None,
-    joint_offsets: ArrayLike | None = None,
+    joint_origins: JointOrigins | None = None,
+    joint_offsets: Configuration | None = None,
     position_weight: ArrayLike | None = None,
     rotation_weight: ArrayLike | None = None,
-    rest: ArrayLike | None = None,
+    rest: Configuration | None = None,
     rest_weight: ArrayLike = REST_WEIGHT,
-    com_target: ArrayLike | None = None,
+    com_target: Real[ArrayLike, "3"] | None = None,
     com_weight: ArrayLike = COM_WEIGHT,
     scene: AnyScene | None = None,
     self_collision: bool = False,
     margin: ArrayLike = 0.0,
     ignore_base: bool = False,
     poses: Pose | None = None,
-    vertices: ArrayLike | None = None,
-    sizes: ArrayLike | None = None,
-    collider_sizes: ArrayLike | None = None,
+    vertices: Real[ArrayLike, "V 3"] | None = None,
+    sizes: Real[ArrayLike, "M 3"] | None = None,
+    collider_sizes: Real[ArrayLike, "C 3"] | None = None,
 ) -> Any:
     """Finds a configuration within the joint limits that puts links at target positions or poses.
 
@@ -91,7 +92,10 @@ def inverse_kinematics(
     With `scene` or `self_collision` the answer keeps clear. Either way it is a local optimum, with ties broken
     towards `initial`, and `q` has that optimum's first derivatives in every array.
 
-    With none of those, the derivative of `q` is the least-norm motion that keeps the links on target, with joints at a
+    A best fit is `converged` once it has found its optimum, even if a target is out of reach. To know whether the
+    targets were met, compare `position_error` and `rotation_error` with your tolerances.
+
+    With targets alone, the derivative of `q` is the least-norm motion that keeps the links on target, with joints at a
     limit held there. Derivatives are zero where the solver did not converge.
 
     Args:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from warplayers._layers import shapes as learned_shapes
 from warplayers._layers.shapes import LearnedShapes
@@ -97,8 +98,9 @@ class InverseKinematicsSpec(_GeometrySpec):
         return super().physical(params) | self._shapes.physical(params)
 
     def apply(self, params: Params, *targets: Any, poses: Any = None, scene: Any = None, **options: Any) -> Any:
-        for name in set(options) & set(self.learn):
-            raise ValueError(f"{self.owner}: '{name}' is given, but the layer learns it. Leave one of the two out.")
+        for name in self.learn:
+            if name in options:
+                raise ValueError(f"{self.owner}: '{name}' is given, but the layer learns it. Leave one of the two out.")
         shapes = self._shapes.collider_arguments(params) | self._shapes.scene_arguments(params, poses, scene)
         arguments: dict[str, Any] = self._options() | options | self._learned(params) | shapes
         return inverse_kinematics(self.robot, self.links, *targets, **arguments)
@@ -108,5 +110,5 @@ class InverseKinematicsSpec(_GeometrySpec):
 
 
 @functools.lru_cache(maxsize=256)
-def _joint_origins(robot: Robot) -> np.ndarray:
+def _joint_origins(robot: Robot) -> Float[np.ndarray, "J 7"]:
     return np.reshape([(*joint.position, *joint.quaternion) for joint in robot.joints], (-1, 7))

@@ -1,21 +1,21 @@
 """A drawing of a robot, with matplotlib."""
 
-import itertools
 from typing import Any
 
 import numpy as np
-from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from warplayers._support.extras import require
 from warplayers.geometry import quaternion_to_matrix
-from warplayers.kinematics.chain import Links, normalise_links
+from warplayers.kinematics.arguments import Configuration
+from warplayers.kinematics.chain import Links, check_robot
 from warplayers.kinematics.forward import forward_kinematics
 from warplayers.robot import Collider, Robot
 
 
 def plot_robot(
     robot: Robot,
-    q: ArrayLike | None = None,
+    q: Configuration | None = None,
     *,
     ax: Any = None,
     frames: Links = (),
@@ -36,7 +36,7 @@ def plot_robot(
         The axes, in metres.
     """
     pyplot = require("matplotlib.pyplot", extra="examples", needed_by="plot_robot")
-    names = normalise_links("plot_robot", robot, None)
+    check_robot("plot_robot", robot)
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise ValueError("plot_robot: 'ax' must be 3-D axes. Make them with figure.add_subplot(projection='3d').")
     q = robot.neutral if q is None else q
@@ -46,7 +46,7 @@ def plot_robot(
         raise ValueError("plot_robot: 'q' must be finite.")
     ax = pyplot.figure().add_subplot(projection="3d") if ax is None else ax
 
-    at = dict(zip(names, positions, strict=True))
+    at = dict(zip(robot.link_names, positions, strict=True))
     gap = np.full(3, np.nan)
     bones = [(at[joint.parent], at[joint.child], gap) for joint in robot.joints if joint.parent is not None]
     if bones:  # An empty line would stretch the view to the unit cube.
@@ -59,7 +59,10 @@ def plot_robot(
                 local = _surface(collider) @ np.asarray(quaternion_to_matrix(collider.quaternion)).T + collider.position
                 ax.plot_surface(*np.moveaxis(local @ rotation.T + position, -1, 0), color=color, alpha=0.2, linewidth=0)
 
-    if frames is None or (frames := [frames] if isinstance(frames, str) else list(frames)):
+    if frames is None:
+        frames = robot.link_names
+    frames = [frames] if isinstance(frames, str) else list(frames)
+    if frames:
         shown = forward_kinematics(robot, q, frames)
         length = 0.1 * (np.ptp(positions, axis=0).max() or 1.0)
         for position, rotation in zip(np.asarray(shown.position), np.asarray(shown.rotation), strict=True):
@@ -74,8 +77,8 @@ def plot_robot(
     return ax
 
 
-def _surface(collider: Collider) -> np.ndarray:
-    """A grid of points (rings, points of a ring, 3) on the shape, in its own frame."""
+def _surface(collider: Collider) -> Float[np.ndarray, "rings around 3"]:
+    """A grid of points on the shape, in its own frame."""
     if collider.shape == "box":
         square = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1), (1, 1)])
         rings = [[(x * scale, y * scale, z) for x, y in square] for scale, z in ((0, -1), (1, -1), (1, 1), (0, 1))]
@@ -86,7 +89,8 @@ def _surface(collider: Collider) -> np.ndarray:
     else:
         radius = 1.0 if collider.shape == "ellipsoid" else collider.size[0]
         half = collider.size[1] / 2 if collider.shape == "capsule" else 0.0
-        caps = itertools.chain(((a, -half) for a in np.linspace(-np.pi / 2, 0, 4)), ((a, half) for a in around[:4]))
-        profile = np.array([(radius * np.cos(angle), radius * np.sin(angle) + z) for angle, z in caps])
+        lower_cap = [(latitude, -half) for latitude in np.linspace(-np.pi / 2, 0, 4)]
+        upper_cap = [(latitude, half) for latitude in np.linspace(0, np.pi / 2, 4)]
+        profile = np.array([(radius * np.cos(angle), radius * np.sin(angle) + z) for angle, z in lower_cap + upper_cap])
     grid = np.array([[(r * np.cos(angle), r * np.sin(angle), z) for angle in around] for r, z in profile])
     return grid * collider.size / 2 if collider.shape == "ellipsoid" else grid

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.custom_rules import keeping_rule
 from warplayers._support.sharding import on_common_mesh
@@ -24,10 +25,10 @@ from warplayers.robot.tables import Motion, in_precision
 class _Problem(NamedTuple):
     """What the solution depends on differentiably."""
 
-    position: jax.Array  # (L, 3)
-    quaternion: jax.Array | None  # (L, 4)
-    joint_origins: jax.Array | None
-    joint_offsets: jax.Array | None
+    position: Float[jax.Array, "L 3"]
+    quaternion: Float[jax.Array, "L 4"] | None
+    joint_origins: Float[jax.Array, "J 7"] | None
+    joint_offsets: Float[jax.Array, " nq"] | None
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -45,7 +46,7 @@ def reach(chain: Chain, settings: Settings, *arrays: jax.Array | None) -> tuple[
     q, converged, iterations = _solve(chain, settings, *jax.lax.stop_gradient((problem, start)), valid)
     if chain.moves:
         q = _differentiable(chain, settings, problem, q, converged)
-    q = jnp.where(_unknowns(chain).solved, q, start)
+    q = jnp.where(chain.columns.is_solved, q, start)
 
     errors = jnp.split(chain.select(_errors(chain, problem, q)), 2, axis=-1)
     distance, angle = (jnp.where(valid, length(error), jnp.inf) for error in errors)
@@ -55,19 +56,21 @@ def reach(chain: Chain, settings: Settings, *arrays: jax.Array | None) -> tuple[
 def _solve(
     chain: Chain, settings: Settings, problem: _Problem, start: jax.Array, valid: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    dtype, unknowns = start.dtype, _unknowns(chain)
+    dtype, columns = start.dtype, chain.columns
     lower, upper = inner_limits(chain.robot, dtype)
     # The kernel knows no offsets: it solves for q + offsets, between limits that are moved to match.
     offsets = problem.joint_offsets
     shift = np.zeros_like(lower) if offsets is None else effective_offsets(chain.robot, offsets)
+    restart_range = np.zeros(chain.robot.nq, dtype)
+    restart_range[columns.q_index[columns.motion == Motion.REVOLUTE]] = math.pi
     model = Model(
         nodes=in_precision(chain.nodes, dtype),
         origins=chain.origins(problem.joint_origins, dtype),
-        terms=in_precision(unknowns.terms, dtype),
-        unknowns={"motion": unknowns.motion, "q_index": unknowns.q_index},
+        terms=in_precision(_terms_in_columns(chain), dtype),
+        unknowns={"motion": columns.motion, "q_index": columns.q_index},
         lower=lower + shift,
         upper=upper + shift,
-        reach=unknowns.reach.astype(dtype),
+        restart_range=restart_range,
     )
     goal = Goal(
         position=problem.position,
@@ -80,6 +83,7 @@ def _solve(
     )
     shifted, converged, iterations = search(model, goal, attempts=settings.restarts + 1)
     q = jnp.clip(shifted - shift, lower, upper)
+    # A joint that the kernel left on a limit must be exactly there, whatever the rounding of the shift.
     q = jnp.where(shifted <= lower + shift, lower, jnp.where(shifted >= upper + shift, upper, q))
     return _nearest_turns(chain.robot, jnp.where(jnp.isfinite(q), q, start), start), converged, iterations
 
@@ -107,48 +111,28 @@ def _differentiable_jvp(
     # At a solution, error(q, problem) = 0. To stay at one, J dv + (d error / d problem) d problem = 0, and the
     # least-norm dv follows from the pseudo-inverse. This rule is itself differentiable, which gives second order.
     problem, _, converged = primals
-    q, unknowns = keeping_rule(functools.partial(_differentiable, chain, settings), *primals), _unknowns(chain)
-    weights = np.array([1.0] * 3 + [settings.rotation_weight] * (0 if problem.quaternion is None else 3), q.dtype)
+    q, columns = keeping_rule(functools.partial(_differentiable, chain, settings), *primals), chain.columns
+    weights = np.ones(3, q.dtype)
+    if problem.quaternion is not None:
+        weights = np.repeat([1.0, settings.rotation_weight], 3).astype(q.dtype)
     _, drift = jax.jvp(lambda problem: _errors(chain, problem, q), (problem,), tangents[:1])
     drift = (drift[:, : len(weights)] * weights[None]).ravel()
 
-    motion, coordinates = unknowns.motion, unknowns.q_index
     lower, upper = inner_limits(chain.robot, q.dtype)
-    free = converged & ((lower < q) & (q < upper))[coordinates]
+    free = converged & ((lower < q) & (q < upper))[columns.q_index]
     poses = node_poses(chain, q, problem.joint_origins, problem.joint_offsets)
-    jacobian = assemble_jacobians(chain, unknowns.terms, len(motion), poses)[:, : len(weights)] * weights[None, :, None]
-    inverse = jnp.linalg.pinv(jnp.where(free[None], jacobian.reshape(-1, len(motion)), 0))
+    jacobian = assemble_jacobians(chain, _terms_in_columns(chain), len(free), poses)
+    jacobian = (jacobian[:, : len(weights)] * weights[None, :, None]).reshape(-1, len(free))
+    inverse = jnp.linalg.pinv(jnp.where(free[None], jacobian, 0))
     dv = -jnp.matmul(inverse, drift, precision="highest")
-    return q, rate_of_q(motion, coordinates, q, dv)
+    return q, rate_of_q(columns, q, dv)
 
 
 def _errors(chain: Chain, problem: _Problem, q: jax.Array) -> jax.Array:
     return link_errors(chain, q, *problem)
 
 
-class _Unknowns(NamedTuple):
-    """The velocities that move the links, numbered from zero. Each is a column of the solver's Jacobian."""
-
-    motion: np.ndarray  # (columns,) as in the kernel's `Unknown`.
-    q_index: np.ndarray  # (columns,)
-    terms: Terms  # The chain's, in these columns.
-    solved: np.ndarray  # (nq,) whether an entry of q is one of them.
-    reach: np.ndarray  # (nq,) how far a restart strays where there is no limit.
-
-
 @functools.lru_cache(maxsize=256)
-def _unknowns(chain: Chain) -> _Unknowns:
-    by_velocity, nodes = {}, chain.nodes
-    solved, reach = np.zeros(chain.robot.nq, bool), np.zeros(chain.robot.nq)
-    for node in np.flatnonzero(nodes.motion != Motion.FIXED):
-        motion, q_index, v_index = nodes.motion[node], nodes.q_index[node], nodes.v_index[node]
-        by_velocity[v_index] = motion, q_index
-        solved[q_index : q_index + (4 if motion == Motion.SPHERICAL else 1)] = True
-        if motion == Motion.REVOLUTE:
-            reach[q_index] = math.pi
-        if motion == Motion.SPHERICAL:
-            by_velocity |= dict.fromkeys((v_index + 1, v_index + 2), (Motion.FIXED, q_index))
-    velocities = sorted(by_velocity)
-    motion, q_index = np.array([by_velocity[v_index] for v_index in velocities], np.int32).reshape(-1, 2).T
-    terms = chain.terms._replace(column=np.searchsorted(velocities, chain.terms.column).astype(np.int32))
-    return _Unknowns(motion, q_index, terms, solved, reach)
+def _terms_in_columns(chain: Chain) -> Terms:
+    """The chain's terms, with its `columns` in place of the entries of v."""
+    return chain.terms._replace(column=np.searchsorted(chain.columns.v_index, chain.terms.column).astype(np.int32))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from warplayers.kinematics.batch_size import call_with_batch_size
 from warplayers.kinematics.chain import Nodes, Terms
@@ -25,7 +26,7 @@ MOST_MATRIX_BYTES = 2**28
 
 
 class Model(NamedTuple):
-    """As the kernel describes it."""
+    """The struct of this name in `solver_kernels.py`."""
 
     nodes: Nodes
     origins: np.ndarray | jax.Array
@@ -33,11 +34,11 @@ class Model(NamedTuple):
     unknowns: dict[str, np.ndarray]
     lower: np.ndarray | jax.Array
     upper: np.ndarray | jax.Array
-    reach: np.ndarray
+    restart_range: np.ndarray
 
 
 class Goal(NamedTuple):
-    """As the kernel describes it."""
+    """The struct of this name in `solver_kernels.py`."""
 
     position: jax.Array
     quaternion: np.ndarray | jax.Array
@@ -49,9 +50,9 @@ class Goal(NamedTuple):
 
 
 class Answer(NamedTuple):
-    q: jax.Array
-    converged: jax.Array
-    iterations: jax.Array
+    q: Float[jax.Array, " nq"]
+    converged: Bool[jax.Array, ""]
+    iterations: Int[jax.Array, ""]
 
 
 def search(model: Model, goal: Goal, attempts: int) -> Answer:

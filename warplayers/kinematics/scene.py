@@ -5,12 +5,13 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jaxtyping import Int
 
 from warplayers._support.arrays import as_jax, precision
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose
-from warplayers.kinematics.arguments import checked_configuration
+from warplayers.kinematics.arguments import Configuration, checked_configuration
+from warplayers.kinematics.chain import check_robot
 from warplayers.kinematics.forward import forward_kinematics
 from warplayers.robot import Robot
 from warplayers.shapes import Collider, Mesh, Scene, Visual, placed
@@ -18,7 +19,12 @@ from warplayers.shapes.placed import RobotScene
 
 
 def robot_scene(
-    robot: Robot, q: ArrayLike, scene: Mesh | Scene | None = None, poses: Pose | None = None, *, colliders: bool = False
+    robot: Robot,
+    q: Configuration,
+    scene: Mesh | Scene | None = None,
+    poses: Pose | None = None,
+    *,
+    colliders: bool = False,
 ) -> RobotScene:
     """A robot in one configuration, for a camera, a lidar or `closest_point`. Gradients reach `q` and `poses`.
 
@@ -32,8 +38,7 @@ def robot_scene(
         colliders: Whether to take the links' colliders. By default it takes their visuals, and the colliders of a link
             that has none. Either way, a mesh counts with its own triangles, and not as a convex hull.
     """
-    if not isinstance(robot, Robot):
-        raise TypeError(f"robot_scene: 'robot' must be a wl.Robot, but is a {type(robot).__name__}.")
+    check_robot("robot_scene", robot)
     q = checked_configuration("robot_scene", "q", robot, q)
     if scene is None and poses is not None:
         raise ValueError(
@@ -59,8 +64,11 @@ def robot_scene(
 
 
 @functools.lru_cache(maxsize=16)
-def _shapes(robot: Robot, surroundings: Mesh | Scene | None, colliders: bool) -> tuple[Scene, np.ndarray]:
-    """Kept, because a scene keeps its tree. Each of the robot's shapes has its pose in its link's frame."""
+def _shapes(robot: Robot, surroundings: Mesh | Scene | None, colliders: bool) -> tuple[Scene, Int[np.ndarray, " M"]]:
+    """The scene, in which the robot's shapes have their poses on their links; and each shape's link, or -1.
+
+    It is cached, because a scene keeps its tree.
+    """
     shapes: list[Mesh | Collider] = []
     links = []
     for index, link in enumerate(robot.links):

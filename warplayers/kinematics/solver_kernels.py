@@ -16,7 +16,7 @@ import numpy as np
 import warp as wp
 
 from warplayers.core import Op, kernel_op
-from warplayers.kinematics.frame_kernels import place_nodes, quaternion_at, term_twist, types_in
+from warplayers.kinematics.frame_kernels import copy, place_nodes, quaternion_at, store_unit, term_twist, types_in
 from warplayers.robot.tables import Motion
 
 # An attempt that is within the tolerances goes on to this fraction of them. It costs about one more iteration, and
@@ -32,7 +32,7 @@ CONVERGED = -1.0
 
 @wp.struct
 class Unknown:
-    """A column of the Jacobian. Of a ball's three, the first is SPHERICAL and the others are FIXED."""
+    """A column of the Jacobian, as in the `Columns` of chain.py."""
 
     motion: int
     q_index: int
@@ -64,7 +64,7 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
         unknowns: wp.array[Unknown]
         lower: wp.array[real]  # For each entry of q, as are the next two.
         upper: wp.array[real]
-        reach: wp.array[real]  # How far a restart strays where there is no limit.
+        restart_range: wp.array[real]  # How far a restart strays where there is no limit.
 
     @wp.struct
     class Goal:
@@ -92,7 +92,7 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
         solution: List[vec3]
         jacobian: Table[vec3]
         factor: Table[mat33]
-        held: List[int]
+        held: List[int]  # For each column, whether it stays at its limit.
         needless: wp.array[int]  # The number of runs after the first that is known to have converged.
 
     @wp.func
@@ -117,17 +117,6 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
         if sine == real(0.0):
             return axis
         return axis * (wp.sign(turn[3]) * real(2.0) * wp.atan2(sine, wp.abs(turn[3])) / sine)
-
-    @wp.func
-    def store_unit(q: wp.array[real], start: int, rotation: quat) -> None:
-        unit = wp.normalize(rotation)
-        for k in range(4):
-            q[start + k] = unit[k]
-
-    @wp.func
-    def copy(source: wp.array[real], destination: wp.array[real]) -> None:
-        for i in range(source.shape[0]):
-            destination[i] = source[i]
 
     @wp.func
     def inverse_cholesky(a: mat33, least: real) -> mat33:
@@ -178,13 +167,14 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
 
     @wp.func
     def project(jacobian: wp.array2d[vec3], column: int, vector: wp.array[vec3]) -> real:
+        """One entry of `J^T vector`."""
         total = real(0.0)
         for i in range(vector.shape[0]):
             total += wp.dot(jacobian[column, i], vector[i])
         return total
 
     @wp.func
-    def scatter(model: Model, attempt: int, q: wp.array[real]) -> None:
+    def random_start(model: Model, attempt: int, q: wp.array[real]) -> None:
         """A random start. It depends on the attempt alone, so an example's result does not depend on its batch."""
         random = wp.rand_init(attempt)
         for column in range(model.unknowns.shape[0]):
@@ -196,8 +186,8 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
             elif unknown.motion != Motion.FIXED:
                 lower, upper = model.lower[start], model.upper[start]
                 if not wp.isfinite(upper - lower):
-                    lower = wp.max(lower, q[start] - model.reach[start])
-                    upper = wp.min(upper, q[start] + model.reach[start])
+                    lower = wp.max(lower, q[start] - model.restart_range[start])
+                    upper = wp.min(upper, q[start] + model.restart_range[start])
                 q[start] = wp.min(lower + real(wp.randf(random)) * (upper - lower), upper)
 
     # The answer does not depend on the order of the atomics, so a user's deterministic mode need not refuse them.
@@ -224,7 +214,7 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
         iteration = int(0)
         cost = real(wp.inf)
         worst = real(wp.inf)  # The largest squared error of a block.
-        caution = real(FIRST_FACTOR / FALL)
+        damping_factor = real(FIRST_FACTOR / FALL)
         slow_iterations = int(0)
         # One loop serves all attempts, so that an example starts again without waiting for the other lanes.
         while run < runs:
@@ -235,7 +225,7 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
             if iteration == 0:
                 copy(goal.initial, trial)
                 if attempt > 0:
-                    scatter(model, attempt, trial)
+                    random_start(model, attempt, trial)
 
             place_nodes(model.nodes, model.origins, trial, poses)
             # `solution` holds the trial's error for now, as `error` is needed again if the trial fails.
@@ -275,11 +265,11 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
                 iteration = 0
                 cost = real(wp.inf)
                 worst = real(wp.inf)
-                caution = real(FIRST_FACTOR / FALL)
+                damping_factor = real(FIRST_FACTOR / FALL)
                 slow_iterations = 0
                 continue
 
-            caution *= wp.where(improved, real(FALL), real(RISE))
+            damping_factor *= wp.where(improved, real(FALL), real(RISE))
             if improved:
                 for i in range(error.shape[0]):
                     error[i] = solution[i]
@@ -299,7 +289,7 @@ def solver_op(dtype: np.dtype, has_thread_axis: bool) -> Op:
                 held[column] = 0
             unsettled = bool(True)
             while unsettled:
-                solve_damped(jacobian, held, error, caution * cost, factor, solution)
+                solve_damped(jacobian, held, error, damping_factor * cost, factor, solution)
                 unsettled = bool(False)
                 for column in range(columns):
                     unknown = model.unknowns[column]

@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.arrays import replaced
 from warplayers.geometry import Pose, normalised, quaternion_multiply
-from warplayers.kinematics.chain import Chain, quaternion_entries
+from warplayers.kinematics.chain import Chain, Columns, quaternion_entries
 from warplayers.kinematics.error import pose_error
 from warplayers.kinematics.forward import node_poses
 from warplayers.robot import Robot
@@ -14,17 +15,24 @@ from warplayers.robot.tables import Motion
 
 
 def link_errors(
-    chain: Chain, q: jax.Array, position: jax.Array, quaternion: jax.Array | None, *geometry: jax.Array | None
-) -> jax.Array:
-    """(L, 6) the errors of the chain's first L links, with zero for rotations that were not asked for."""
+    chain: Chain,
+    q: Float[jax.Array, " nq"],
+    position: Float[jax.Array, "L 3"],
+    quaternion: Float[jax.Array, "L 4"] | None,
+    *geometry: jax.Array | None,
+) -> Float[jax.Array, "L 6"]:
+    """The errors of the chain's first L links, with zero for rotations that were not asked for."""
     poses = Pose(*(part[: len(position)] for part in node_poses(chain, q, *geometry)))
     if quaternion is None:
         return jnp.pad(poses.position - position, ((0, 0), (0, 3)))
     return pose_error(poses, Pose(position, quaternion))
 
 
-def rate_of_q(motion: np.ndarray, q_index: np.ndarray, q: jax.Array, velocity: jax.Array) -> jax.Array:
-    """Each velocity has a motion and an entry of q. Of a ball's three, the first is SPHERICAL and the others FIXED."""
+def rate_of_q(
+    columns: Columns, q: Float[jax.Array, " nq"], velocity: Float[jax.Array, " columns"]
+) -> Float[jax.Array, " nq"]:
+    """How fast each entry of q changes at these velocities."""
+    motion, q_index = columns.motion, columns.q_index
     scalars = np.flatnonzero(np.isin(motion, (Motion.REVOLUTE, Motion.PRISMATIC)))
     balls = np.flatnonzero(motion == Motion.SPHERICAL)
     rate = jnp.zeros_like(q).at[q_index[scalars]].set(velocity[scalars], unique_indices=True)
@@ -35,7 +43,7 @@ def rate_of_q(motion: np.ndarray, q_index: np.ndarray, q: jax.Array, velocity: j
     return rate
 
 
-def inner_limits(robot: Robot, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def inner_limits(robot: Robot, dtype: np.dtype) -> tuple[Float[np.ndarray, " nq"], Float[np.ndarray, " nq"]]:
     """The limits, rounded inwards, so that a result is within them in any precision."""
     with np.errstate(over="ignore"):
         lower, upper = robot.lower_limits.astype(dtype), robot.upper_limits.astype(dtype)
@@ -45,14 +53,15 @@ def inner_limits(robot: Robot, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]
     )
 
 
-def usable_start(robot: Robot, initial: jax.Array | None, dtype: np.dtype) -> jax.Array:
+def usable_start(robot: Robot, initial: Float[jax.Array, " nq"] | None, dtype: np.dtype) -> Float[jax.Array, " nq"]:
     """`initial` within the limits and with unit quaternions, and neutral where it cannot be used."""
     neutral = robot.neutral.astype(dtype)
     q = jnp.asarray(neutral) if initial is None else jnp.where(jnp.isfinite(initial), initial, neutral)
     return within_limits(robot, usable_rotations(robot, q))
 
 
-def usable_rotations(robot: Robot, q: jax.Array) -> jax.Array:
+def usable_rotations(robot: Robot, q: Float[jax.Array, " nq"]) -> Float[jax.Array, " nq"]:
+    """`q` with unit quaternions, and with the neutral one in place of any that is zero or not finite."""
     entries = quaternion_entries(robot)
     if not len(entries):
         return q
@@ -61,7 +70,7 @@ def usable_rotations(robot: Robot, q: jax.Array) -> jax.Array:
     return replaced(q, entries.ravel(), rotations.ravel())
 
 
-def within_limits(robot: Robot, q: jax.Array) -> jax.Array:
+def within_limits(robot: Robot, q: Float[jax.Array, " nq"]) -> Float[jax.Array, " nq"]:
     """Unlike `jnp.clip`, it keeps the whole derivative at a limit."""
     lower, upper = inner_limits(robot, q.dtype)
     return jnp.where(q < lower, lower, jnp.where(q > upper, upper, q))

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Real
 
 from warplayers._support.arguments import warn
 from warplayers._support.arrays import is_traced, real_array, shaped
 from warplayers.collision.tables import checked_collider_sizes
-from warplayers.kinematics.arguments import check_has_mass, checked_vector
+from warplayers.kinematics.arguments import check_has_mass, checked_flag, checked_vector
 from warplayers.kinematics.chain import Chain
-from warplayers.kinematics.distances import robot_colliders, scene_distance
-from warplayers.kinematics.fitting.tables import base_colliders
+from warplayers.kinematics.distances import base_colliders, robot_colliders, scene_distance
 from warplayers.robot import Robot
 from warplayers.shapes import placed
 from warplayers.shapes.placed import Changes, Geometry
@@ -26,22 +26,24 @@ REST_WEIGHT, COM_WEIGHT = 0.01, 1.0
 class Preferences(NamedTuple):
     """What makes it a best fit. A weight has no axis, or one."""
 
-    position_weight: jax.Array
-    rotation_weight: jax.Array
-    rest: jax.Array | None
-    rest_weight: jax.Array
-    com_target: jax.Array | None
-    com_weight: jax.Array
+    position_weight: Real[jax.Array, "*#L"]
+    rotation_weight: Real[jax.Array, "*#L"]
+    rest: Real[jax.Array, " nq"] | None
+    rest_weight: Real[jax.Array, "*#joints"]
+    com_target: Real[jax.Array, "3"] | None
+    com_weight: Real[jax.Array, "*#xyz"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Avoidance:
+    """What it must keep clear of."""
+
     scene: Geometry | None
     self_collision: bool
     ignore_base: bool
-    margin: jax.Array
+    margin: Real[jax.Array, ""]
     changes: Changes
-    collider_sizes: jax.Array | None
+    collider_sizes: Real[jax.Array, "C 3"] | None
 
 
 def checked_preferences(
@@ -88,8 +90,9 @@ def checked_avoidance(
     self_collision = checked_flag(OWNER, "self_collision", self_collision)
     ignore_base = checked_flag(OWNER, "ignore_base", ignore_base)
     if scene is None:
-        for name in (name for name, value in changes._asdict().items() if value is not None):
-            raise ValueError(f"{OWNER}: '{name}' changes the shapes of 'scene', but there is none. Give one.")
+        for name, value in changes._asdict().items():
+            if value is not None:
+                raise ValueError(f"{OWNER}: '{name}' changes the shapes of 'scene', but there is none. Give one.")
         if not self_collision and not ignore_base and _is_default(margin, 0.0) and collider_sizes is None:
             return None
     else:
@@ -122,12 +125,6 @@ def _warn_if_base_collides(
             f"than the margin of {margin:.3g} m, so nothing converges.\n"
             "If the robot stands there, pass ignore_base=True."
         )
-
-
-def checked_flag(owner: str, name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{owner}: '{name}' must be True or False, and not traced, but is {value!r}.")
-    return bool(value)
 
 
 def _is_default(value: Any, default: float) -> bool:

@@ -17,7 +17,9 @@ from warplayers.collision.pairs_kernels import pair_functions
 from warplayers.kinematics.fitting.hessian_kernels import add_entry
 from warplayers.kinematics.fitting.program_kernels import dot
 from warplayers.kinematics.fitting.structs import (
+    LISTED,
     NO_AXIS,
+    SEEN,
     Ball,
     Contacts,
     Entry,
@@ -32,15 +34,15 @@ from warplayers.kinematics.fitting.structs import (
 from warplayers.kinematics.fitting.target_kernels import velocity_at
 from warplayers.kinematics.frame_kernels import rotated
 
-NEAR = 0.005
+NEAR_GAP = 0.005
 """How far beyond the margin a pair becomes a constraint, in metres. A farther one has to spoil a step first."""
 MOST_AGE = 2
-SEEN, LISTED = 0, 1
+"""The steps for which a pair keeps earlier features that do not push."""
 
 
 class ContactFunctions(NamedTuple):
     find_balls: wp.Function
-    survey: wp.Function
+    find_near_pairs: wp.Function
     touch_pair: wp.Function
     axes_of: wp.Function
     list_contacts: wp.Function
@@ -68,7 +70,7 @@ def are_near(first: Ball, second: Ball, limit: real) -> bool:
 
 
 @wp.func
-def see(contacts: Contacts, entry: Entry) -> None:
+def add_seen(contacts: Contacts, entry: Entry) -> None:
     """A full list keeps the deepest. The others still count in the cost, and come in once they are the deepest."""
     count = contacts.counts[SEEN]
     if count < contacts.seen.shape[0]:
@@ -98,7 +100,7 @@ def carry_over(contacts: Contacts, old: Entry, limit: real) -> None:
             limit = wp.min(limit, contact.distance)
     # Features that claim to be nearer than the nearest have turned to face the wrong way.
     if is_new and old.contact.distance >= limit - real(1e-9):
-        see(contacts, old)
+        add_seen(contacts, old)
     elif heir >= 0:
         contacts.seen[heir].push = contacts.seen[heir].push + old.push
 
@@ -207,15 +209,15 @@ def contact_functions(dtype: np.dtype, has_triangles: bool) -> ContactFunctions:
         return touch(a, b, pair.features, world.colliders, world.scene)
 
     @wp.func(inline=False)
-    def look_at(
+    def measure_pair(
         world: World, poses: Poses, collider: int, other: int, clearance: real, overlaps: Overlaps, contacts: Contacts
     ) -> Overlaps:
         a, b = shape_of(world, poses, collider), shape_of(world, poses, other)
-        features, _distance = nearest(a, b, world.colliders, world.scene, clearance + real(NEAR))
+        features, _distance = nearest(a, b, world.colliders, world.scene, clearance + real(NEAR_GAP))
         if features.count == NOTHING:
             return overlaps
         contact = touch(a, b, features, world.colliders, world.scene)
-        see(contacts, Entry(Pair(collider, other, features), contact, real(0.0), 0))
+        add_seen(contacts, Entry(Pair(collider, other, features), contact, real(0.0), 0))
         overlap = wp.max(clearance - contact.distance, real(0.0))
         return Overlaps(overlaps.squares + overlap * overlap, wp.max(overlaps.worst, overlap))
 
@@ -229,9 +231,9 @@ def contact_functions(dtype: np.dtype, has_triangles: bool) -> ContactFunctions:
         return lower_bound(world.scene, shape, ball.center) - ball.radius <= limit
 
     @wp.func
-    def survey(world: World, poses: Poses, clearance: real, contacts: Contacts) -> Overlaps:
-        """Sees the pairs that are near."""
-        count, limit = world.colliders.kinds.shape[0], clearance + real(NEAR)
+    def find_near_pairs(world: World, poses: Poses, clearance: real, contacts: Contacts) -> Overlaps:
+        """Fills `contacts.seen`. The balls round the links, and then those round the colliders, rule most pairs out."""
+        count, limit = world.colliders.kinds.shape[0], clearance + real(NEAR_GAP)
         overlaps = Overlaps()
         contacts.counts[SEEN] = 0
         for link in range(world.bodies.starts.shape[0] - 1):
@@ -247,14 +249,14 @@ def contact_functions(dtype: np.dtype, has_triangles: bool) -> ContactFunctions:
                 if is_near_scene(world, shape, contacts.balls[count + link], limit):
                     for i in range(start, end):
                         if is_near_scene(world, shape, contacts.balls[i], limit):
-                            overlaps = look_at(world, poses, i, ~shape, clearance, overlaps, contacts)
+                            overlaps = measure_pair(world, poses, i, ~shape, clearance, overlaps, contacts)
         for group in range(world.bodies.pair_links.shape[0]):
             links = world.bodies.pair_links[group]
             if are_near(contacts.balls[count + links[0]], contacts.balls[count + links[1]], limit):
                 for index in range(world.bodies.pair_starts[group], world.bodies.pair_starts[group + 1]):
                     pair = world.bodies.pairs[index]
                     if are_near(contacts.balls[pair[0]], contacts.balls[pair[1]], limit):
-                        overlaps = look_at(world, poses, pair[0], pair[1], clearance, overlaps, contacts)
+                        overlaps = measure_pair(world, poses, pair[0], pair[1], clearance, overlaps, contacts)
         return overlaps
 
     @wp.func
@@ -267,11 +269,11 @@ def contact_functions(dtype: np.dtype, has_triangles: bool) -> ContactFunctions:
         contacts: Contacts,
         program: Program,
     ) -> int:
-        """Fills the program's rows from the latest survey, which must be of these poses. Gives their number."""
+        """Fills the program's rows from the pairs last seen, which must be at these poses. Gives their number."""
         for k in range(contacts.counts[LISTED]):
             old = contacts.listed[k]
             old.contact = touch_pair(world, poses, old.pair)
-            carry_over(contacts, old, clearance + real(NEAR))
+            carry_over(contacts, old, clearance + real(NEAR_GAP))
         columns, count = program.step.shape[0], contacts.counts[SEEN]
         contacts.counts[LISTED] = count
         for k in range(count):
@@ -314,4 +316,6 @@ def contact_functions(dtype: np.dtype, has_triangles: bool) -> ContactFunctions:
             gap = touch_pair(world, trial, contacts.listed[k].pair).distance - clearance
             program.gaps[constraint] = gap - dot(program.rows[constraint], program.step)
 
-    return ContactFunctions(find_balls, survey, touch_pair, axes_of, list_contacts, add_contact_curvature, correct_gaps)
+    return ContactFunctions(
+        find_balls, find_near_pairs, touch_pair, axes_of, list_contacts, add_contact_curvature, correct_gaps
+    )

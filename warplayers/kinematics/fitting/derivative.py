@@ -15,10 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float
 
 from warplayers._support.arrays import replaced
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose, quaternion_conjugate, quaternion_multiply, quaternion_to_rotation_vector
+from warplayers.kinematics.chain import Columns
 from warplayers.kinematics.error import pose_error
 from warplayers.kinematics.fitting.problem import Goal
 from warplayers.kinematics.fitting.response_kernels import touch_op
@@ -32,19 +34,19 @@ class Operands(NamedTuple):
     """All that the optimum depends on."""
 
     goal: Goal
-    joint_origins: jax.Array | None
-    joint_offsets: jax.Array | None
+    joint_origins: Float[jax.Array, "J 7"] | None
+    joint_offsets: Float[jax.Array, " nq"] | None
     world: dict[str, Any]
-    margin: jax.Array
+    margin: Float[jax.Array, ""]
 
 
 def linear_motion(
     tables: Tables, has_triangles: bool, operands: Operands, q: jax.Array, response: dict[str, Any]
 ) -> jax.Array:
     """A function of `operands` whose value means nothing, but whose first derivative is that of the optimum `q`."""
-    goal, columns = operands.goal, tables.layout["columns"]
+    goal, columns = operands.goal, tables.chain.columns
     poses = node_poses(tables.chain, q, operands.joint_origins, operands.joint_offsets)
-    efforts = goal.rest.weights[columns["q_index"]] ** 2 * _difference(columns, q, goal.rest.targets)
+    efforts = goal.rest.weights[columns.q_index] ** 2 * _difference(columns, q, goal.rest.targets)
     efforts += response["pulls"] * _difference(columns, q, goal.start)
     if operands.joint_origins is not None or operands.joint_offsets is not None:
         efforts += _efforts_of_held_loads(tables, goal, poses, response)
@@ -57,31 +59,39 @@ def linear_motion(
         dv += _applied(response["to_contact_forces"], force)
         dv += _applied(response["to_contact_torques"], jnp.cross(point - response["points"], force))
         dv += _applied(response["to_gaps"], distance - operands.margin)
-    return rate_of_q(columns["motion"], columns["q_index"], q, dv)
+    return rate_of_q(columns, q, dv)
 
 
-def _applied(response: jax.Array, loads: jax.Array) -> jax.Array:
+def _applied(response: jax.Array, loads: jax.Array) -> Float[jax.Array, " columns"]:
+    """How far the loads move each column. `response` has their shape after its first axis."""
     return jnp.matmul(response.reshape(len(response), loads.size), loads.ravel(), precision="highest")
 
 
-def _difference(columns: dict[str, np.ndarray], q: jax.Array, anchor: jax.Array) -> jax.Array:
+def _difference(
+    columns: Columns, q: Float[jax.Array, " nq"], anchor: Float[jax.Array, " nq"]
+) -> Float[jax.Array, " columns"]:
     """For each column, as the kernels' `difference`."""
-    steps = (q - anchor)[columns["q_index"]]
-    balls = np.flatnonzero(columns["motion"] == Motion.SPHERICAL)
+    steps = (q - anchor)[columns.q_index]
+    balls = np.flatnonzero(columns.motion == Motion.SPHERICAL)
     if not len(balls):
         return steps
-    entries = columns["q_index"][balls, None] + np.arange(4)
+    entries = columns.q_index[balls, None] + np.arange(4)
     turns = quaternion_to_rotation_vector(quaternion_multiply(quaternion_conjugate(anchor[entries]), q[entries]))
     return replaced(steps, (balls[:, None] + np.arange(3)).ravel(), turns.ravel())
 
 
-def _mass_points(tables: Tables, poses: Pose) -> jax.Array:
+def _mass_points(tables: Tables, poses: Pose) -> Float[jax.Array, "masses 3"]:
     own = jax.tree.map(lambda part: part[tables.layout["mass_rows"]], poses)
     return own.apply(tables.mass_centers.astype(poses.position.dtype))
 
 
-def _forces(tables: Tables, goal: Goal, poses: Pose, at_optimum: jax.Array) -> jax.Array:
-    """(blocks, 3). A weight scales the solver's own force, as an error that is found here may be mostly rounding."""
+def _forces(
+    tables: Tables, goal: Goal, poses: Pose, at_optimum: Float[jax.Array, "blocks 3"]
+) -> Float[jax.Array, "blocks 3"]:
+    """A sum that has the derivative of `stiffness * error`, as the product rule gives it.
+
+    The term for a weight scales the solver's own force, as an error that is found here may be mostly rounding.
+    """
     links = jax.tree.map(lambda part: part[: len(goal.position.targets)], poses)
     errors, weights = [links.position - goal.position.targets], [goal.position.weights[:, None].repeat(3, axis=1)]
     if len(goal.rotation.targets):
@@ -98,7 +108,9 @@ def _forces(tables: Tables, goal: Goal, poses: Pose, at_optimum: jax.Array) -> j
     return held * jnp.concatenate(errors) + at_optimum / jnp.where(held == 0, 1, held) * stiffness
 
 
-def _efforts_of_held_loads(tables: Tables, goal: Goal, poses: Pose, response: dict[str, Any]) -> jax.Array:
+def _efforts_of_held_loads(
+    tables: Tables, goal: Goal, poses: Pose, response: dict[str, Any]
+) -> Float[jax.Array, " columns"]:
     """Even forces that stay as they are give other efforts once the joints lie elsewhere."""
     chain, dtype, count = tables.chain, poses.position.dtype, len(goal.position.targets)
     rows, points, forces = [jnp.arange(count)], [poses.position[:count]], [response["forces"][:count]]
@@ -121,4 +133,4 @@ def _efforts_of_held_loads(tables: Tables, goal: Goal, poses: Pose, response: di
     torques = jnp.cross(levers, on_links).sum(axis=1) + jnp.pad(turning, ((0, chain.link_count - len(turning)), (0, 0)))
     wrenches = jnp.concatenate([on_links.sum(axis=1), torques], axis=1)
     jacobians = assemble_jacobians(chain, chain.terms, chain.robot.nv, poses)
-    return jnp.sum(jacobians * wrenches[..., None], axis=(0, 1))[tables.velocities]
+    return jnp.sum(jacobians * wrenches[..., None], axis=(0, 1))[chain.columns.v_index]

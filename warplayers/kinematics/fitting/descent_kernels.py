@@ -12,18 +12,17 @@ import functools
 import numpy as np
 import warp as wp
 
-from warplayers.kinematics.fitting.contact_kernels import LISTED, SEEN, contact_functions, keep_obstacles, keep_pushes
+from warplayers.kinematics.fitting.contact_kernels import contact_functions, keep_obstacles, keep_pushes
 from warplayers.kinematics.fitting.hessian_kernels import correct_gradient, extrapolate, find_hessian
 from warplayers.kinematics.fitting.program_kernels import (
     activate_pushing,
     choose_holds,
-    copy,
-    divide,
     expected_gain,
     factorise,
+    solve_factorised,
     solve_program,
 )
-from warplayers.kinematics.fitting.structs import Layout, Work, real, world_struct
+from warplayers.kinematics.fitting.structs import ALL, LISTED, SEEN, Layout, Work, real, world_struct
 from warplayers.kinematics.fitting.target_kernels import (
     advance,
     find_gradient,
@@ -34,6 +33,7 @@ from warplayers.kinematics.fitting.target_kernels import (
     rest_stiffness,
     stiffness,
 )
+from warplayers.kinematics.frame_kernels import copy
 
 LARGEST_RADIUS = 1.0
 """Of the trust region: the most that a column changes in one step, in radians or metres."""
@@ -45,7 +45,7 @@ BRISK = 0.01
 """While a step gains this share of the merit, the next is Gauss and Newton's. Far from the optimum Newton's own matrix
 is seldom convex, and makes the path erratic."""
 
-NEAR = 0.3
+NEAR_STEP = 0.3
 """A descent that may start near the optimum takes Newton's matrix after any step that is shorter."""
 LIGHT = 0.01
 """Its first damping is only this share of the misfit, most of which may be there to stay."""
@@ -113,7 +113,7 @@ def total_force(stage: Stage, work: Work) -> real:
     force = stage.pull + stage.least_damping
     for block in range(work.curvature.expected.shape[0]):
         force += stiffness(work.problem, block) * wp.length(work.curvature.expected[block])
-    for k in range(work.active.sizes[0]):
+    for k in range(work.active.counts[ALL]):
         force += work.program.pushes[k]
     return force
 
@@ -126,7 +126,7 @@ def damping_for(radius: real, length: real, work: Work) -> real:
     for c in range(step.shape[0]):
         product[c] = scales[c] * step[c]
         square += product[c] * step[c]
-    divide(work.active.factor, product)
+    solve_factorised(work.active.factor, product)
     for c in range(step.shape[0]):
         softness += scales[c] * step[c] * product[c]
     return square / softness * (length / radius - real(1.0))
@@ -158,8 +158,8 @@ def plan_step(layout: Layout, stage: Stage, radius: real, damping: real, work: W
             program.step[c] = program.step[c] * (radius / plan.length)
         plan.length = radius
         plan.is_whole = False
-    plan.gain = expected_gain(program, stage.compliance, active.sizes[0])
-    for k in range(active.sizes[0]):
+    plan.gain = expected_gain(program, stage.compliance, active.counts[ALL])
+    for k in range(active.counts[ALL]):
         if active.holds[k] > real(0.0) and program.pushes[k] == real(0.0):
             plan.is_held_back = True
     return plan
@@ -241,7 +241,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
     """`evaluate` and `descend`."""
     World = world_struct(dtype)
     contacts = contact_functions(dtype, has_triangles)
-    survey, list_contacts = contacts.survey, contacts.list_contacts
+    find_near_pairs, list_contacts = contacts.find_near_pairs, contacts.list_contacts
     add_contact_curvature, correct_gaps = contacts.add_contact_curvature, contacts.correct_gaps
 
     @wp.func(inline=False)
@@ -262,7 +262,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
         outcome.merit += outcome.misfit + outcome.rest_cost
         if wp.static(can_collide):
             if stage.has_contacts:
-                overlaps = survey(world, posture.poses, stage.clearance, work.contacts)
+                overlaps = find_near_pairs(world, posture.poses, stage.clearance, work.contacts)
                 outcome.merit += real(0.5) * overlaps.squares / stage.compliance
                 outcome.overlap = overlaps.worst
         return outcome
@@ -283,10 +283,10 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
             if stage.has_contacts:
                 poses = work.posture.poses
                 count += list_contacts(layout, world, poses, work.slopes, stage.clearance, work.contacts, program)
-        work.active.sizes[0] = count
+        work.active.counts[ALL] = count
 
     @wp.func
-    def curve(layout: Layout, world: World, stage: Stage, is_newton: bool, work: Work) -> None:
+    def find_program_hessian(layout: Layout, world: World, stage: Stage, is_newton: bool, work: Work) -> None:
         if not is_newton:
             forget_errors(work)
         find_hessian(layout, work.problem, work.posture, work.slopes, stage.pull, work.curvature, work.program.hessian)
@@ -335,7 +335,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
             for _plan in range(wp.where(is_first and stage.is_warm, 2, 1)):
                 if is_first and stage.has_conflict:
                     expect_present_errors(work)
-                curve(layout, world, stage, is_newton, work)
+                find_program_hessian(layout, world, stage, is_newton, work)
                 plan = plan_step(layout, stage, radius, damping, work)
             keep_pushes(work.program, False, work.contacts)
             if not wp.isfinite(plan.length + plan.gain):
@@ -344,6 +344,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
                 status = TOO_FAR
                 break
 
+            # After a jump, it starts afresh.
             has_jumped = not stage.is_warm and iterations <= 6 and shift_base(layout, work)
             is_on_ridge = not plan.is_convex and plan.damping > real(1e-4) * plan.force
             if is_on_ridge and plan.length < real(1e-6) and nudges < MOST_NUDGES:
@@ -356,6 +357,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
                 is_cold = True
                 continue
 
+            # The step is taken if it gains a hundredth of what the program expects, give or take the rounding.
             is_last = has_settled(stage, plan, now.merit) and not is_on_ridge and (stage.is_warm or not is_first)
             noise = real(1e-14) * now.merit + real(1e-13) * plan.force + real(1e-24) / stage.compliance + real(1e-28)
             trial = try_step(layout, world, stage, plan, now.merit - real(0.5) * plan.gain + noise, work)
@@ -366,7 +368,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
                 if is_last and is_newton and plan.is_convex:
                     trial.last_step = plan.length
                     trial.last_damping = plan.damping + stage.least_damping
-                is_near = stage.may_be_near and plan.is_convex and plan.length < real(NEAR)
+                is_near = stage.may_be_near and plan.is_convex and plan.length < real(NEAR_STEP)
                 is_newton = stage.is_warm or is_near or gain < real(BRISK) * now.merit
                 now = trial
                 copy(work.trial, work.q)
@@ -374,6 +376,7 @@ def descent_functions(dtype: np.dtype, can_collide: bool, has_triangles: bool) -
             else:
                 keep_obstacles(work.contacts, stage.clearance)
 
+            # The trust region shrinks after a poor step, and grows after a good one.
             if gain + noise < real(0.25) * wp.max(plan.gain, real(0.0)):
                 radius = real(0.4) * plan.length
             elif gain + noise > real(0.5) * plan.gain:

@@ -12,7 +12,6 @@ alone: its *bend*.
 
 import warp as wp
 
-from warplayers.kinematics.fitting.program_kernels import copy
 from warplayers.kinematics.fitting.structs import (
     NO_AXIS,
     Curvature,
@@ -35,6 +34,7 @@ from warplayers.kinematics.fitting.target_kernels import (
     vector_at,
     velocity_at,
 )
+from warplayers.kinematics.frame_kernels import copy
 from warplayers.robot.tables import Motion
 
 

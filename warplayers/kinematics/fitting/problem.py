@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Bool, Float
 
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import normalised
@@ -22,23 +23,22 @@ from warplayers.robot import Robot
 from warplayers.robot.tables import in_precision
 
 
-class Terms(NamedTuple):
-    """Targets of one kind, with a row for each."""
+class Targets(NamedTuple):
+    """Targets of one kind, with a row for each. A stand-in has taken the place of any that is not usable."""
 
-    targets: jax.Array
-    weights: jax.Array
-    is_usable: jax.Array
-
-    is_valid: jax.Array  # () whether all that has a weight is usable.
+    targets: Float[jax.Array, "rows ..."]
+    weights: Float[jax.Array, " rows"]
+    is_usable: Bool[jax.Array, " rows"]
+    is_valid: Bool[jax.Array, ""]  # Whether all that has a weight is usable.
 
 
 class Goal(NamedTuple):
-    position: Terms
-    rotation: Terms
-    center_of_mass: Terms  # A row for each of x, y and z, or none.
-    rest: Terms  # A row for each entry of q.
-    start: jax.Array
-    is_start_usable: jax.Array
+    position: Targets
+    rotation: Targets
+    center_of_mass: Targets  # A row for each of x, y and z, or none.
+    rest: Targets  # A row for each entry of q.
+    start: Float[jax.Array, " nq"]
+    is_start_usable: Bool[jax.Array, ""]
 
     @property
     def mass_weight(self) -> jax.Array:
@@ -67,36 +67,44 @@ def usable_goal(
 ) -> Goal:
     dtype = position.dtype
     one, nothing = jnp.ones((), dtype), jnp.zeros(0, dtype)
-    preferences = preferences or Preferences(one, one * settings.rotation_weight, None, one, None, one)
+    if preferences is None:
+        preferences = Preferences(
+            position_weight=one,
+            rotation_weight=one * settings.rotation_weight,
+            rest=None,
+            rest_weight=one,
+            com_target=None,
+            com_weight=one,
+        )
     position, quaternion = position.reshape(-1, 3), (nothing if quaternion is None else quaternion).reshape(-1, 4)
     com = nothing if preferences.com_target is None else preferences.com_target
-    rotations = _terms(quaternion, preferences.rotation_weight, is_rotation(quaternion))
+    rotations = _targets(quaternion, preferences.rotation_weight, is_rotation(quaternion))
     return Goal(
-        position=_terms(position, preferences.position_weight, jnp.isfinite(jnp.sum(position * position, axis=1))),
+        position=_targets(position, preferences.position_weight, jnp.isfinite(jnp.sum(position * position, axis=1))),
         rotation=rotations._replace(targets=normalised(rotations.targets)),
-        center_of_mass=_terms(com, preferences.com_weight, jnp.isfinite(com * com)),
+        center_of_mass=_targets(com, preferences.com_weight, jnp.isfinite(com * com)),
         rest=_rest(robot, preferences.rest, preferences.rest_weight),
         start=usable_start(robot, preferences.rest if initial is None else initial, dtype),
         is_start_usable=jnp.array(True) if initial is None else _is_usable(robot, initial).all(),
     )
 
 
-def _terms(targets: jax.Array, weights: jax.Array, is_usable: jax.Array, stand_in: Any = 1) -> Terms:
+def _targets(targets: jax.Array, weights: jax.Array, is_usable: jax.Array, stand_in: Any = 1) -> Targets:
     weights = jnp.broadcast_to(weights, is_usable.shape) if len(targets) else jnp.zeros(0, targets.dtype)
     is_valid = ((is_usable & jnp.isfinite(weights)) | (weights == 0)).all()
     usable = jnp.where(is_usable[:, None] if targets.ndim == 2 else is_usable, targets, stand_in)
-    return Terms(usable, jnp.where(jnp.isfinite(weights), weights, 0), is_usable, is_valid)
+    return Targets(usable, jnp.where(jnp.isfinite(weights), weights, 0), is_usable, is_valid)
 
 
-def _rest(robot: Robot, rest: jax.Array | None, weights: jax.Array) -> Terms:
+def _rest(robot: Robot, rest: jax.Array | None, weights: jax.Array) -> Targets:
     neutral = robot.neutral.astype(weights.dtype)
     if rest is None:
-        return _terms(jnp.asarray(neutral), jnp.zeros_like(neutral), jnp.ones(robot.nq, bool))
+        return _targets(jnp.asarray(neutral), jnp.zeros_like(neutral), jnp.ones(robot.nq, bool))
     slices = [robot.q_slice(name) for name in robot.joint_names]
     joint_of = np.repeat(np.arange(len(slices)), [entries.stop - entries.start for entries in slices])
     is_floating = np.array([robot._independent(name).type == "floating" for name in robot.joint_names], bool)
     weights = jnp.where(is_floating, 0, weights)[joint_of]
-    terms = _terms(rest, weights, _is_usable(robot, rest), stand_in=neutral)
+    terms = _targets(rest, weights, _is_usable(robot, rest), stand_in=neutral)
     return terms._replace(targets=usable_rotations(robot, terms.targets))
 
 
@@ -122,7 +130,7 @@ def problem_of(
         "upper": upper,
         "initial": goal.start,
         "rest": goal.rest.targets,
-        "rest_weights": goal.rest.weights[tables.q_indices],
+        "rest_weights": goal.rest.weights[tables.chain.columns.q_index],
         "position": goal.position.targets,
         "quaternion": goal.rotation.targets,
         "center_of_mass": goal.center_of_mass.targets.reshape(-1, 3),

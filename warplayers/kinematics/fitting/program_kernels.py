@@ -11,7 +11,8 @@ were active in the last step are *held* by a further spring. It is slack if they
 
 import warp as wp
 
-from warplayers.kinematics.fitting.structs import ActiveSet, Program, real
+from warplayers.kinematics.fitting.structs import ACTIVE, ALL, ActiveSet, Program, real
+from warplayers.kinematics.frame_kernels import copy
 
 NO_PAIR = -1
 ROUNDING = 1e-14
@@ -29,12 +30,6 @@ def dot(a: wp.array[real], b: wp.array[real]) -> real:
 def add_multiple(total: wp.array[real], factor: real, other: wp.array[real]) -> None:
     for i in range(total.shape[0]):
         total[i] = total[i] + factor * other[i]
-
-
-@wp.func
-def copy(source: wp.array[real], destination: wp.array[real]) -> None:
-    for i in range(source.shape[0]):
-        destination[i] = source[i]
 
 
 @wp.func
@@ -60,14 +55,14 @@ def choose_limit(program: Program, column: int, is_lower: bool) -> None:
 def choose_holds(program: Program, compliance: real, stiffness: real, active: ActiveSet) -> None:
     """Holds the constraints that pushed in the last step, and still touch."""
     columns = program.step.shape[0]
-    for k in range(active.sizes[0]):
+    for k in range(active.counts[ALL]):
         active.holds[k] = real(0.0)
         if program.pushes[k] > real(0.0) and k < columns:
             choose_limit(program, k, program.rows[k, k] > real(0.0))
             active.holds[k] = wp.where(program.gaps[k] == real(0.0), stiffness, real(0.0))
         elif program.pushes[k] > real(0.0):
             overlap = real(0.0)
-            for other in range(columns, active.sizes[0]):
+            for other in range(columns, active.counts[ALL]):
                 if is_one_pair(program, k, other):
                     overlap += compliance * program.pushes[other]
             active.held_gaps[k] = -overlap
@@ -102,7 +97,7 @@ def factorise(program: Program, damping: real, active: ActiveSet) -> real:
         for j in range(i):
             factor[i, j] = program.hessian[i, j]
         factor[i, i] = program.hessian[i, i] + damping * program.scales[i] + active.holds[i]
-    for k in range(columns, active.sizes[0]):
+    for k in range(columns, active.counts[ALL]):
         if active.holds[k] > real(0.0):
             for i in range(columns):
                 share = active.holds[k] * program.rows[k, i]
@@ -123,7 +118,7 @@ def factorise(program: Program, damping: real, active: ActiveSet) -> real:
 
 
 @wp.func(inline=False)
-def divide(factor: wp.array2d[real], x: wp.array[real]) -> None:
+def solve_factorised(factor: wp.array2d[real], x: wp.array[real]) -> None:
     """Multiplies `x` by the inverse of the factorised matrix."""
     for k in range(x.shape[0] - 1, -1, -1):
         value = x[k]
@@ -142,7 +137,7 @@ def divide(factor: wp.array2d[real], x: wp.array[real]) -> None:
 def factorise_coupling(program: Program, compliance: real, start: int, active: ActiveSet) -> None:
     """The rows from `start` on. The diagonal is stored inverted."""
     coupling = active.coupling
-    for i in range(start, active.sizes[1]):
+    for i in range(start, active.counts[ACTIVE]):
         for j in range(i + 1):
             entry = row_times(program, active.constraints[j], active.responses[i])
             if is_one_pair(program, active.constraints[i], active.constraints[j]):
@@ -158,29 +153,29 @@ def factorise_coupling(program: Program, compliance: real, start: int, active: A
 
 @wp.func(inline=False)
 def activate(program: Program, compliance: real, constraint: int, active: ActiveSet) -> None:
-    slot = active.sizes[1]
-    active.sizes[1] = slot + 1
+    slot = active.counts[ACTIVE]
+    active.counts[ACTIVE] = slot + 1
     active.constraints[slot] = constraint
     copy(program.rows[constraint], active.responses[slot])
-    divide(active.factor, active.responses[slot])
+    solve_factorised(active.factor, active.responses[slot])
     factorise_coupling(program, compliance, slot, active)
 
 
 @wp.func
 def release(program: Program, compliance: real, slot: int, active: ActiveSet) -> None:
-    last = active.sizes[1] - 1
+    last = active.counts[ACTIVE] - 1
     program.pushes[active.constraints[slot]] = real(0.0)
     active.constraints[slot] = active.constraints[last]
     copy(active.responses[last], active.responses[slot])
-    active.sizes[1] = last
+    active.counts[ACTIVE] = last
     factorise_coupling(program, compliance, slot, active)
 
 
 @wp.func
 def activate_pushing(program: Program, compliance: real, active: ActiveSet) -> None:
     """A new factor needs new responses. Most of what was active will be again."""
-    active.sizes[1] = 0
-    for k in range(active.sizes[0]):
+    active.counts[ACTIVE] = 0
+    for k in range(active.counts[ALL]):
         if program.pushes[k] > real(0.0):
             activate(program, compliance, k, active)
 
@@ -189,15 +184,15 @@ def activate_pushing(program: Program, compliance: real, active: ActiveSet) -> N
 def find_free_step(program: Program, active: ActiveSet) -> None:
     for c in range(program.step.shape[0]):
         active.free_step[c] = -program.gradient[c]
-    for k in range(active.sizes[0]):
+    for k in range(active.counts[ALL]):
         if active.holds[k] > real(0.0):
             add_multiple(active.free_step, active.holds[k] * (active.held_gaps[k] - program.gaps[k]), program.rows[k])
-    divide(active.factor, active.free_step)
+    solve_factorised(active.factor, active.free_step)
 
 
 @wp.func
 def find_wanted_pushes(program: Program, active: ActiveSet) -> None:
-    count, coupling, wanted = active.sizes[1], active.coupling, active.wanted
+    count, coupling, wanted = active.counts[ACTIVE], active.coupling, active.wanted
     for i in range(count):
         k = active.constraints[i]
         total = -program.gaps[k] - row_times(program, k, active.free_step)
@@ -215,12 +210,12 @@ def find_wanted_pushes(program: Program, active: ActiveSet) -> None:
 def move_pushes(program: Program, active: ActiveSet) -> int:
     """Moves them towards the wanted ones until one is zero, and gives its slot; or all the way, and gives -1."""
     share, blocking = real(1.0), int(-1)
-    for i in range(active.sizes[1]):
+    for i in range(active.counts[ACTIVE]):
         push = program.pushes[active.constraints[i]]
         if active.wanted[i] < real(0.0) and push <= share * (push - active.wanted[i]):
             share = push / (push - active.wanted[i])
             blocking = i
-    for i in range(active.sizes[1]):
+    for i in range(active.counts[ACTIVE]):
         k = active.constraints[i]
         program.pushes[k] = wp.max(program.pushes[k] + share * (active.wanted[i] - program.pushes[k]), real(0.0))
     return blocking
@@ -229,7 +224,7 @@ def move_pushes(program: Program, active: ActiveSet) -> int:
 @wp.func
 def find_step(program: Program, active: ActiveSet) -> None:
     copy(active.free_step, program.step)
-    for i in range(active.sizes[1]):
+    for i in range(active.counts[ACTIVE]):
         add_multiple(program.step, active.wanted[i], active.responses[i])
 
 
@@ -238,13 +233,13 @@ def most_violated(program: Program, compliance: real, active: ActiveSet) -> int:
     """The inactive constraint that the step breaks by most, or -1."""
     columns = program.step.shape[0]
     least, found = real(-ROUNDING), int(-1)
-    for k in range(active.sizes[0]):
+    for k in range(active.counts[ALL]):
         if k < columns:
             gap = wp.min(program.room_below[k] + program.step[k], program.room_above[k] - program.step[k])
         else:
             gap = program.gaps[k] + dot(program.rows[k], program.step)
         if gap < least:
-            for i in range(active.sizes[1]):
+            for i in range(active.counts[ACTIVE]):
                 if active.constraints[i] == k:
                     gap = real(wp.inf)
                 elif is_one_pair(program, k, active.constraints[i]):
@@ -263,7 +258,7 @@ def solve_program(program: Program, compliance: real, active: ActiveSet) -> None
     find_free_step(program, active)
     copy(active.free_step, program.step)
     newest = int(-1)
-    for _change in range(3 * active.sizes[0]):
+    for _change in range(3 * active.counts[ALL]):
         find_wanted_pushes(program, active)
         blocking = move_pushes(program, active)
         if blocking >= 0:

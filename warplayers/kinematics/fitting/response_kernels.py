@@ -13,9 +13,10 @@ from warplayers.collision.pair_types import nodes_struct
 from warplayers.core import Op, kernel_op
 from warplayers.kinematics.fitting.contact_kernels import contact_functions
 from warplayers.kinematics.fitting.hessian_kernels import add_efforts, find_motions, motion_of
-from warplayers.kinematics.fitting.program_kernels import copy, find_free_step, find_step, find_wanted_pushes
-from warplayers.kinematics.fitting.structs import Layout, Pair, Work, real, world_struct
+from warplayers.kinematics.fitting.program_kernels import find_free_step, find_step, find_wanted_pushes
+from warplayers.kinematics.fitting.structs import ACTIVE, ALL, Layout, Pair, Work, real, world_struct
 from warplayers.kinematics.fitting.target_kernels import pull_stiffness, stiffness, velocity_at
+from warplayers.kinematics.frame_kernels import copy
 
 
 @functools.cache
@@ -98,7 +99,7 @@ def record_function(dtype: np.dtype, has_triangles: bool) -> wp.Function:
                 response.to_forces[row, links + link] = vec3(motion.angular)
         if work.problem.center_of_mass.shape[0] > 0:
             response.to_forces[row, response.forces.shape[0] - 1] = vec3(mass_velocity)
-        for slot in range(work.active.sizes[1]):
+        for slot in range(work.active.counts[ACTIVE]):
             k = work.active.constraints[slot] - columns
             if k >= 0:
                 entry = work.contacts.listed[k]
@@ -119,13 +120,13 @@ def record_function(dtype: np.dtype, has_triangles: bool) -> wp.Function:
         columns = program.step.shape[0]
         for block in range(response.forces.shape[0]):
             response.forces[block] = vec3(stiffness(work.problem, block) * work.curvature.expected[block])
-        for k in range(columns, active.sizes[0]):
+        for k in range(columns, active.counts[ALL]):
             if program.pushes[k] > real(0.0):
                 entry = work.contacts.listed[k - columns]
                 response.pairs[k - columns] = entry.pair
                 response.points[k - columns] = vec3(entry.contact.point_b)
                 response.contact_forces[k - columns] = vec3(program.pushes[k] * entry.contact.normal)
-        for k in range(active.sizes[0]):
+        for k in range(active.counts[ALL]):
             program.gaps[k] = real(0.0)
             active.held_gaps[k] = real(0.0)
         drift = work.trial

@@ -1,7 +1,8 @@
-"""The shapes of the fitting kernels' working arrays and results, as functions of their inputs."""
+"""The shapes of the fitting kernels' working arrays and results, as functions of their inputs.
 
-import functools
-import operator
+`room` has the shape `(contacts, responses, 0)`, with one response or none.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -49,54 +50,65 @@ def _of_response(*axes: str) -> Rule:
 
     def shape(layout: Any, given: Any, room: Any) -> tuple[int, ...]:
         lengths = {"columns": _columns(layout), "blocks": _blocks(given), "contacts": room.shape[0]}
-        return tuple(room.shape[1] * lengths[axis] for axis in axes)
+        has_response = room.shape[1] > 0
+        return tuple(lengths[axis] if has_response else 0 for axis in axes)
 
     return shape
 
 
-def _each(prefix: str, rule: Rule, *fields: str) -> dict[str, Rule]:
-    return {f"{prefix}.{field}": rule for field in fields}
+_PROBLEM_FIELDS = (
+    "nodes", "origins", "mass_shares", "mass_centers", "offsets", "lower", "upper", "initial", "rest", "rest_weights",
+    "position", "quaternion", "center_of_mass", "mass_axes", "weights",
+)  # fmt: skip
 
+SOLVER_WORK: dict[str, Rule] = {
+    "work": _columns,  # For every array that is not listed.
+    "work.q": _nq,
+    "work.trial": _nq,
+    "work.best": _nq,
+    **{f"work.problem.{field}": _like_given(field) for field in _PROBLEM_FIELDS},
+    "work.posture.poses.position": _nodes,
+    "work.posture.poses.quaternion": _nodes,
+    "work.posture.errors": _blocks,
+    "work.slopes.center": 1,
+    "work.slopes.twists": _axes,
+    "work.slopes.levers": _links,
+    "work.slopes.forces": _blocks,
+    "work.slopes.wrenches": _axes,
+    "work.curvature.errors": _blocks,
+    "work.curvature.expected": _blocks,
+    "work.curvature.motions": _axes,
+    "work.curvature.loads": _axes,
+    "work.curvature.bends": _axes,
+    "work.program.hessian": lambda layout: (_columns(layout), _columns(layout)),
+    "work.program.rows": lambda layout, room: (_constraints(layout, room), _columns(layout)),
+    "work.program.gaps": _constraints,
+    "work.program.pairs": _constraints,
+    "work.program.pushes": _constraints,
+    "work.active.counts": 2,
+    "work.active.factor": lambda layout: (_columns(layout), _columns(layout)),
+    "work.active.holds": _constraints,
+    "work.active.held_gaps": _constraints,
+    "work.active.constraints": _constraints,
+    "work.active.responses": lambda layout, room: (_constraints(layout, room), _columns(layout)),
+    "work.active.coupling": lambda layout, room: (_constraints(layout, room), _constraints(layout, room)),
+    "work.active.wanted": _constraints,
+    "work.contacts.own_balls": _balls,
+    "work.contacts.balls": _balls,
+    "work.contacts.counts": 2,
+    "work.contacts.seen": lambda room: room.shape[0],
+    "work.contacts.listed": lambda room: 2 * room.shape[0],
+}
 
-def _joined(*parts: dict[str, Rule]) -> dict[str, Rule]:
-    return functools.reduce(operator.or_, parts)
-
-
-_PROBLEM = (
-    *("nodes", "origins", "mass_shares", "mass_centers", "offsets", "lower", "upper", "initial", "rest"),
-    *("rest_weights", "position", "quaternion", "center_of_mass", "mass_axes", "weights"),
-)
-
-# What has no entry of its own has one element for each column.
-_SHARED = _joined(
-    {"work": _columns, "work.q": _nq, "work.posture.errors": _blocks},
-    {f"work.problem.{field}": _like_given(field) for field in _PROBLEM},
-    _each("work.posture.poses", _nodes, "position", "quaternion"),
-    {"work.slopes.center": 1, "work.slopes.levers": _links, "work.slopes.forces": _blocks},
-    _each("work.slopes", _axes, "twists", "wrenches"),
-)
-
-SOLVER_WORK = _joined(
-    _SHARED,
-    _each("work", _nq, "trial", "best"),
-    _each("work.curvature", _blocks, "errors", "expected"),
-    _each("work.curvature", _axes, "motions", "loads", "bends"),
-    _each("work", lambda layout: (_columns(layout),) * 2, "program.hessian", "active.factor"),
-    _each(
-        "work", lambda layout, room: (_constraints(layout, room), _columns(layout)), "program.rows", "active.responses"
-    ),
-    _each("work.program", _constraints, "gaps", "pairs", "pushes"),
-    _each("work.active", _constraints, "holds", "held_gaps", "constraints", "wanted"),
-    {"work.active.coupling": lambda layout, room: (_constraints(layout, room),) * 2},
-    _each("work", 2, "active.sizes", "contacts.counts"),
-    _each("work.contacts", _balls, "own_balls", "balls"),
-    {"work.contacts.seen": lambda room: room.shape[0], "work.contacts.listed": lambda room: 2 * room.shape[0]},
-)
-
-SOLVER_OUTPUTS = _joined(
-    {"found": 1, "found.q": _nq},
-    {"response": _of_response("contacts"), "response.forces": _of_response("blocks")},
-    {"response.pulls": _of_response("columns"), "response.to_efforts": _of_response("columns", "columns")},
-    {"response.to_forces": _of_response("columns", "blocks")},
-    _each("response", _of_response("columns", "contacts"), "to_contact_forces", "to_contact_torques", "to_gaps"),
-)
+SOLVER_OUTPUTS: dict[str, Rule] = {
+    "found": 1,
+    "found.q": _nq,
+    "response": _of_response("contacts"),
+    "response.forces": _of_response("blocks"),
+    "response.pulls": _of_response("columns"),
+    "response.to_efforts": _of_response("columns", "columns"),
+    "response.to_forces": _of_response("columns", "blocks"),
+    "response.to_contact_forces": _of_response("columns", "contacts"),
+    "response.to_contact_torques": _of_response("columns", "contacts"),
+    "response.to_gaps": _of_response("columns", "contacts"),
+}

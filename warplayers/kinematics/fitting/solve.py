@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Real
 
 from warplayers._support.arrays import as_jax, precision
 from warplayers._support.custom_rules import keeping_rule
@@ -19,7 +20,7 @@ from warplayers.kinematics.fitting.arguments import Avoidance, Preferences
 from warplayers.kinematics.fitting.derivative import Operands, linear_motion
 from warplayers.kinematics.fitting.problem import Goal, problem_of, usable_goal
 from warplayers.kinematics.fitting.solver_kernels import solver_op
-from warplayers.kinematics.fitting.tables import Task, base_colliders, build_tables
+from warplayers.kinematics.fitting.tables import Task, build_tables
 from warplayers.kinematics.settings import Settings
 from warplayers.kinematics.targets import length, link_errors, within_limits
 from warplayers.shapes import MeshArrays, placed
@@ -32,15 +33,15 @@ ROOM_FOR_CONTACTS = 24
 class _Request(NamedTuple):
     """The caller's arrays."""
 
-    position: jax.Array
-    quaternion: jax.Array | None
-    initial: jax.Array | None
-    joint_origins: jax.Array | None
-    joint_offsets: jax.Array | None
+    position: Real[jax.Array, "*links 3"]
+    quaternion: Real[jax.Array, "*links 4"] | None
+    initial: Real[jax.Array, " nq"] | None
+    joint_origins: Real[jax.Array, "J 7"] | None
+    joint_offsets: Real[jax.Array, " nq"] | None
     preferences: Preferences | None
-    margin: jax.Array
+    margin: Real[jax.Array, ""]
     changes: Changes
-    collider_sizes: jax.Array | None
+    collider_sizes: Real[jax.Array, "C 3"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,15 @@ def fit(
     avoidance: Avoidance | None,
 ) -> tuple[jax.Array, ...]:
     """The fields of an `IKSolution`."""
-    avoidance = avoidance or Avoidance(None, False, False, as_jax(0.0), Changes(None, None, None), None)
+    if avoidance is None:
+        avoidance = Avoidance(
+            scene=None,
+            self_collision=False,
+            ignore_base=False,
+            margin=as_jax(0.0),
+            changes=Changes(None, None, None),
+            collider_sizes=None,
+        )
     shapes = avoidance.margin, avoidance.changes, avoidance.collider_sizes
     request = _Request(position, quaternion, initial, joint_origins, joint_offsets, preferences, *shapes)
     robot, arrays = chain.robot, None
@@ -102,12 +111,13 @@ def _fit(solver: _Solver, request: _Request, arrays: MeshArrays | None) -> tuple
     scene = None if arrays is None else placed.place(arrays, request.changes, dtype)
     colliders = tables.colliders.struct(dtype, request.collider_sizes if task.can_collide else None)
     is_valid = goal.is_valid & jnp.isfinite(request.margin) & are_sizes_sound(colliders["kinds"], colliders["sizes"])
-    is_valid &= True if scene is None else scene.is_sound
+    if scene is not None:
+        is_valid &= scene.is_sound
 
     world = {"bodies": tables.bodies, "colliders": colliders, "scene": obstacles(scene, dtype)}
     q, converged, iterations = _optimum(solver, Operands(goal, *geometry, world, request.margin), is_valid)
     # A joint that moves nothing which matters has no column, and only `rest` can pull on it.
-    q = jnp.where(tables.is_solved, q, jnp.where(goal.rest.weights != 0, goal.rest.targets, goal.start))
+    q = jnp.where(tables.chain.columns.is_solved, q, jnp.where(goal.rest.weights != 0, goal.rest.targets, goal.start))
     q = jnp.where(is_valid, within_limits(robot, q), goal.start)
 
     distance, angle = _errors(task, goal, q, *geometry)
@@ -133,8 +143,8 @@ def _clearance(task: Task, request: _Request, arrays: MeshArrays | None, q: jax.
     own = {name: getattr(request, name) for name in names}
     distances = []
     if arrays is not None:
-        to_scene = scene_distance(task.robot, q, arrays, **request.changes._asdict(), **own)
-        distances.append(to_scene[np.flatnonzero(~base_colliders(task.robot))] if task.ignore_base else to_scene)
+        changes = request.changes._asdict()
+        distances.append(scene_distance(task.robot, q, arrays, **changes, **own, ignore_base=task.ignore_base))
     if task.has_self_collision:
         distances.append(self_distance(task.robot, q, **own))
     return functools.reduce(jnp.minimum, [each.min(initial=jnp.inf) for each in distances], jnp.array(jnp.inf, q.dtype))
@@ -153,7 +163,8 @@ def _solve(solver: _Solver, operands: Operands, is_valid: jax.Array, *, with_res
         "is_best_fit": solver.is_best_fit,
         "has_start": solver.has_start,
     }
-    contacts = ROOM_FOR_CONTACTS + len(tables.q_indices) if solver.task.can_collide else 0
+    contacts = ROOM_FOR_CONTACTS + len(tables.chain.columns.q_index) if solver.task.can_collide else 0
+    # An array with no data, whose shape sizes those of the kernel without being compiled in.
     room = np.zeros((contacts, int(with_response), 0), np.int32)
     op = solver_op(margin.dtype, solver.task.can_collide, solver.has_triangles)
     found, response = op(tables.layout, problem_of(tables, goal, joint_origins, joint_offsets), world, options, room)

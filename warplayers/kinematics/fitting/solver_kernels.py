@@ -19,7 +19,6 @@ from warplayers.kinematics.fitting.descent_kernels import (
     expect_present_errors,
     forget_forces,
 )
-from warplayers.kinematics.fitting.program_kernels import copy
 from warplayers.kinematics.fitting.response_kernels import record_function, response_struct
 from warplayers.kinematics.fitting.stage_kernels import (
     DONE,
@@ -35,26 +34,33 @@ from warplayers.kinematics.fitting.stage_kernels import (
     needs_no_refinement,
     search_stage,
 )
-from warplayers.kinematics.fitting.structs import Layout, Problem, Work, problem_struct, real, world_struct
+from warplayers.kinematics.fitting.structs import (
+    Layout,
+    Problem,
+    Work,
+    problem_struct,
+    real,
+    world_struct,
+)
 from warplayers.kinematics.fitting.target_kernels import (
     BYSTANDER_MASS,
     is_scalar,
     load_problem,
     measure,
-    store_unit,
 )
-from warplayers.kinematics.frame_kernels import quaternion_at
+from warplayers.kinematics.frame_kernels import copy, quaternion_at, store_unit
 from warplayers.robot.tables import Motion
 
 WARM = 0.5
 """A best fit whose first attempt turns no joint by more than this, in radians, keeps that answer."""
 NEAR_ATTEMPTS = 8
+"""Only from this attempt on does a random start range over all of the limits."""
 BETTER = 0.99
 """The share of the best merit that a later attempt must beat, so that mirror images do not take turns."""
 
 
 @wp.func
-def scatter(layout: Layout, problem: Problem, attempt: int, q: wp.array[real]) -> None:
+def random_start(layout: Layout, problem: Problem, attempt: int, q: wp.array[real]) -> None:
     """A random start. It depends on the attempt alone, so an example's result does not depend on its batch.
 
     The first few stray less from `q`, so that a solution near it is found before one far away.
@@ -160,12 +166,13 @@ def solver_op(dtype: np.dtype, can_collide: bool, has_triangles: bool) -> Op:
         """Gives an infinite merit if it is given up before it has looked at the obstacles."""
         copy(work.problem.initial, work.q)
         if attempt > 0:
-            scatter(layout, work.problem, attempt, work.q)
+            random_start(layout, work.problem, attempt, work.q)
         reached_merit = real(2.0) * scales.tolerance * scales.tolerance * real(work.problem.weights.shape[0])
         hopeless_merit = wp.where(options.is_best_fit, to_beat, reached_merit)
         # The first attempt keeps to its side of the obstacles. The others reach the targets first, which is cheaper.
         has_contacts = bool(wp.static(can_collide) and attempt == 0)
         outcome, is_stiff = Outcome(), bool(False)
+        # The descents are: without contacts; again, if whole turns were taken; on soft contacts; and on stiff ones.
         for _descent in range(4):
             stage = search_stage(scales, has_contacts, hopeless_merit, work)
             if is_stiff:

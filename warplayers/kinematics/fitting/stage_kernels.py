@@ -2,14 +2,14 @@
 # mypy: disable-error-code="return-value, type-var, call-arg"
 """The settings of the solver's descents, made from the problem's own scales.
 
-Attempts have no pull and soft contacts, which makes wide valleys. The refinement goes down a ladder of stages to the
-true pull and stiff contacts, each stage starting near its own optimum.
+Attempts have no pull and soft contacts, which makes wide valleys. The refinement is a continuation: it goes
+down a *ladder* of stages, its *rungs*, to the true pull and stiff contacts, each starting near its own optimum.
 """
 
 import warp as wp
 
 from warplayers.kinematics.fitting.descent_kernels import Outcome, Stage, longest
-from warplayers.kinematics.fitting.program_kernels import divide
+from warplayers.kinematics.fitting.program_kernels import solve_factorised
 from warplayers.kinematics.fitting.structs import Layout, Problem, Work, real
 from warplayers.kinematics.fitting.target_kernels import pull_stiffness, stiffness
 
@@ -133,5 +133,5 @@ def needs_no_refinement(layout: Layout, scales: Scales, best: Outcome, work: Wor
         pull = pull_stiffness(layout, work.problem, c, last_rung.pull + best.last_damping)
         held_back = best.last_damping * work.program.scales[c] * work.program.step[c]
         move[c] = pull * work.posture.from_initial[c] - held_back
-    divide(work.active.factor, move)
+    solve_factorised(work.active.factor, move)
     return longest(move) <= last_rung.least_step

@@ -21,6 +21,10 @@ _WIDE = types_in(np.dtype(np.float64))
 Node, Poses = _WIDE.Node, _WIDE.Poses
 
 NO_AXIS = -1
+ALL, ACTIVE = 0, 1
+"""The entries of `ActiveSet.counts`."""
+SEEN, LISTED = 0, 1
+"""The entries of `Contacts.counts`."""
 
 
 @wp.struct
@@ -165,7 +169,7 @@ class Program:
 class ActiveSet:
     """The work of solving a `Program`."""
 
-    sizes: wp.array[int]  # The number of constraints, and that of active ones.
+    counts: wp.array[int]  # Of all constraints, and of the active ones.
     factor: wp.array2d[real]
     holds: wp.array[real]  # For each constraint, the stiffness of a spring that holds it; or zero.
     held_gaps: wp.array[real]  # For each constraint, the gap at which that spring is slack.
@@ -212,6 +216,8 @@ class Pair:
 
 @wp.struct
 class Entry:
+    """One contact in a list of them."""
+
     pair: Pair
     contact: Contact
     push: real
@@ -220,6 +226,8 @@ class Entry:
 
 @wp.struct
 class Ball:
+    """A bounding sphere."""
+
     center: wp.vec3d
     radius: real
 

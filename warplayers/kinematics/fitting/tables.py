@@ -5,13 +5,14 @@ import functools
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers.collision.tables import ColliderTable, collider_table
 from warplayers.kinematics.chain import Chain, build_chain, periodic_entries
 from warplayers.kinematics.fitting.structs import NO_AXIS
 from warplayers.robot import Robot
 from warplayers.robot.tables import Motion
-from warplayers.robot.tree import WORLD, build_tree
+from warplayers.robot.tree import WORLD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,21 +44,14 @@ class Tables:
     layout: dict[str, Any]
     bodies: dict[str, np.ndarray]
     colliders: ColliderTable
-    mass_shares: np.ndarray
-    mass_centers: np.ndarray
-    velocities: np.ndarray  # For each column, its entry of v.
-    is_solved: np.ndarray  # (nq,) whether an entry has a column.
-
-    @property
-    def q_indices(self) -> np.ndarray:
-        """For each column, its entry of q, or the first of its quaternion's."""
-        return self.layout["columns"]["q_index"]
+    mass_shares: Float[np.ndarray, " masses"]
+    mass_centers: Float[np.ndarray, "masses 3"]
 
 
 @functools.lru_cache(maxsize=64)
 def build_tables(task: Task) -> Tables:
     robot, links = task.robot, task.robot._tables.links
-    massive = np.flatnonzero((links.mass > 0) & task.has_center_of_mass)
+    massive = np.flatnonzero(links.mass > 0) if task.has_center_of_mass else np.zeros(0, int)
     collider_links = robot.collider_links if task.can_collide else np.zeros(0, int)
     others = [robot.link_names[link] for link in np.union1d(massive, collider_links)]
     names = (*task.link_names, *(name for name in others if name not in task.link_names))
@@ -66,10 +60,11 @@ def build_tables(task: Task) -> Tables:
     def rows_of(link_indices: np.ndarray) -> np.ndarray:
         return np.array([names.index(robot.link_names[link]) for link in link_indices], np.int32)
 
-    axes, last_axis, velocities = _axes(chain)
+    axes, last_axis = _axes(chain)
     target_rows = [*range(len(task.link_names)), *rows_of(massive)]
-    columns, is_solved = _columns(chain, velocities, _moving(axes, last_axis[target_rows]))
-    colliders, collider_rows = robot.colliders if task.can_collide else (), rows_of(collider_links)
+    columns = _columns(chain, _moving(axes, last_axis[target_rows]))
+    colliders = robot.colliders if task.can_collide else ()
+    collider_rows = rows_of(collider_links)
     mounts = [(row, each.position, each.quaternion) for row, each in zip(collider_rows, colliders, strict=True)]
     pairs = robot.collision_pairs if task.has_self_collision else np.zeros((0, 2), np.int32)
     return Tables(
@@ -79,13 +74,11 @@ def build_tables(task: Task) -> Tables:
         colliders=collider_table("inverse_kinematics", colliders, mounts),
         mass_shares=links.mass[massive] / (links.mass[massive].sum() or 1.0),
         mass_centers=links.center_of_mass[massive],
-        velocities=velocities,
-        is_solved=is_solved,
     )
 
 
-def _axes(chain: Chain) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-    """The axes, each row's last one, and each column's index in `v`."""
+def _axes(chain: Chain) -> tuple[dict[str, np.ndarray], Int[np.ndarray, " N"]]:
+    """An array of the struct `Axis`, and each row's last axis."""
     nodes, listed = chain.nodes, []
     last_of = {WORLD: NO_AXIS}
     for node, motion in enumerate(nodes.motion):
@@ -94,10 +87,10 @@ def _axes(chain: Chain) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
             listed.append((node, component, nodes.v_index[node] + component, previous))
             previous = len(listed) - 1
         last_of[nodes.row[node]] = previous
-    table = np.array(listed, np.int32).reshape(-1, 4)
-    velocities, column = np.unique(table[:, 2], return_inverse=True)
-    axes = {"node": table[:, 0], "component": table[:, 1], "column": column.astype(np.int32), "previous": table[:, 3]}
-    return axes, np.array([last_of[row] for row in range(len(nodes.row))], np.int32), velocities
+    node_of, component_of, v_index_of, previous_of = np.array(listed, np.int32).reshape(-1, 4).T
+    column_of = np.searchsorted(chain.columns.v_index, v_index_of).astype(np.int32)
+    axes = {"node": node_of, "component": component_of, "column": column_of, "previous": previous_of}
+    return axes, np.array([last_of[row] for row in range(len(nodes.row))], np.int32)
 
 
 def _moving(axes: dict[str, np.ndarray], ends: np.ndarray) -> set[int]:
@@ -110,33 +103,23 @@ def _moving(axes: dict[str, np.ndarray], ends: np.ndarray) -> set[int]:
     return {int(axes["column"][axis]) for axis in found}
 
 
-def _columns(
-    chain: Chain, velocities: np.ndarray, moving_targets: set[int]
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The columns, and which entries of q they have."""
-    robot, nodes = chain.robot, chain.nodes
-    motion, q_index = np.full(len(velocities), Motion.FIXED, np.int32), np.zeros(len(velocities), np.int32)
-    is_solved = np.zeros(robot.nq, bool)
-    for node in np.flatnonzero(nodes.motion != Motion.FIXED):
-        column, start = np.searchsorted(velocities, nodes.v_index[node]), nodes.q_index[node]
-        is_ball = nodes.motion[node] == Motion.SPHERICAL
-        # A column that turns anything is revolute, whatever else mimics it.
-        if motion[column] != Motion.REVOLUTE:
-            motion[column] = nodes.motion[node]
-        q_index[column : column + (3 if is_ball else 1)] = start
-        is_solved[start : start + (4 if is_ball else 1)] = True
+def _columns(chain: Chain, moving_targets: set[int]) -> dict[str, np.ndarray]:
+    """An array of the struct `Column`."""
+    robot, motion, q_index = chain.robot, chain.columns.motion, chain.columns.q_index
     is_unlimited = np.isinf(robot.lower_limits) & np.isinf(robot.upper_limits)
-    columns = {
+    return {
         "motion": motion,
         "q_index": q_index,
         "is_periodic": periodic_entries(robot)[q_index],
         "is_free_shift": (motion == Motion.PRISMATIC) & is_unlimited[q_index],
-        "is_bystander": ~np.isin(np.arange(len(velocities)), list(moving_targets)),
+        "is_bystander": ~np.isin(np.arange(len(motion)), list(moving_targets)),
     }
-    return columns, is_solved
 
 
-def _bodies(collider_links: np.ndarray, last_axes: np.ndarray, pairs: np.ndarray) -> dict[str, np.ndarray]:
+def _bodies(
+    collider_links: Int[np.ndarray, " C"], last_axes: Int[np.ndarray, " C"], pairs: Int[np.ndarray, "P 2"]
+) -> dict[str, np.ndarray]:
+    """The struct `Bodies`. Two colliders with the same last axis cannot move apart."""
     pairs = pairs[last_axes[pairs[:, 0]] != last_axes[pairs[:, 1]]]
     _, starts, link_of = np.unique(collider_links, return_index=True, return_inverse=True)
     pairs = pairs[np.lexsort(link_of[pairs].T[::-1])]
@@ -149,10 +132,3 @@ def _bodies(collider_links: np.ndarray, last_axes: np.ndarray, pairs: np.ndarray
         "pair_starts": np.append(pair_starts, len(pairs)),
     }
     return {name: array.astype(np.int32) for name, array in bodies.items()}
-
-
-@functools.lru_cache(maxsize=64)
-def base_colliders(robot: Robot) -> np.ndarray:
-    """(C,) whether no joint moves a collider."""
-    mounts, frames = build_tree(robot).mounts, robot._tables.links.frame[robot.collider_links]
-    return np.array([mounts[frame].node == WORLD for frame in frames], bool)

@@ -18,7 +18,7 @@ from warplayers.kinematics.fitting.structs import (
     Wrench,
     real,
 )
-from warplayers.kinematics.frame_kernels import place_nodes, quaternion_at, rotated, vector_part
+from warplayers.kinematics.frame_kernels import place_nodes, quaternion_at, rotated, store_unit, vector_part
 from warplayers.robot.tables import Motion
 
 BYSTANDER_MASS = 1e3
@@ -81,13 +81,6 @@ def vector_at(values: wp.array[real], start: int) -> wp.vec3d:
 
 
 @wp.func
-def store_unit(q: wp.array[real], start: int, rotation: wp.quatd) -> None:
-    unit = wp.normalize(rotation)
-    for k in range(4):
-        q[start + k] = unit[k]
-
-
-@wp.func
 def advance(layout: Layout, q: wp.array[real], step: wp.array[real], moved: wp.array[real]) -> None:
     """Sets the entries of `moved` that have a column."""
     for c in range(layout.columns.shape[0]):
@@ -101,7 +94,7 @@ def advance(layout: Layout, q: wp.array[real], step: wp.array[real], moved: wp.a
 
 @wp.func
 def rotation_vector(turn: wp.quatd) -> wp.vec3d:
-    """`turn` may have any length. The series keeps the derivatives finite at zero."""
+    """`turn` may have any length. Near zero, a series takes the place of 0/0."""
     axis, cosine = vector_part(turn), turn[3]
     square = wp.length_sq(axis)
     if square < real(1e-10) * cosine * cosine:
@@ -228,7 +221,7 @@ def take_wrenches(layout: Layout, slopes: Slopes, efforts: wp.array[real]) -> No
 
 @wp.func
 def find_gradient(layout: Layout, problem: Problem, posture: Posture, pull: real, slopes: Slopes) -> None:
-    """That of the cost, and of any forces that were added since `find_twists`."""
+    """Leaves the gradient of the cost in `slopes.gradient`. `find_twists` must have run."""
     blocks = posture.errors.shape[0]
     for block in range(blocks):
         slopes.forces[block] = stiffness(problem, block) * posture.errors[block]
