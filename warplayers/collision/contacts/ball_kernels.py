@@ -2,7 +2,7 @@
 # mypy: disable-error-code="return-value, type-var, call-arg"
 """The contacts of a ball or an ellipsoid with a scene's mesh. They are not differentiated.
 
-They are the places where the distance to the mesh is least nearby. Each triangle offers its closest point. That is
+They are the local minima of the distance to the mesh. Each triangle offers its closest point, a *touch*. That is
 *shadowed* if it lies no higher than the plane that touches the mesh at another, which leaves one point on a flat or a
 convex mesh, however it is cut up. An ellipsoid is first squeezed into a ball, with the mesh, which keeps what touches.
 """
@@ -16,11 +16,10 @@ from warplayers.collision.contacts.point_kernels import ALIKE, SHARES, Point, fe
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,
     Foot,
-    Region,
     Triangle,
     foot_on,
-    in_frame,
     mesh_points_function,
+    region_near,
     triangle_functions,
 )
 from warplayers.collision.convex_kernels import INFINITY, ONE, TINY, ZERO, Shape, unit
@@ -40,6 +39,7 @@ class Touch:
 
 @wp.func
 def squeezing(ball: Shape) -> wp.mat33d:
+    """The matrix that shrinks an ellipsoid to a ball of its least semi-axis."""
     if ball.kind != ELLIPSOID:
         return wp.identity(3, wp.float64)
     half = wp.max(ball.half, wp.vec3d(wp.float64(1e-4) * ball.reach + TINY))
@@ -71,6 +71,7 @@ def is_shadowed(touch: Touch, other: Touch, noise: wp.float64) -> bool:
 
 @wp.func
 def with_touch(touches: wp.array[Touch], count: int, new: Touch, noise: wp.float64) -> int:
+    """Adds it unless a nearer one shadows it, and drops those that it shadows."""
     for index in range(count):
         if new.distance >= touches[index].distance and is_shadowed(new, touches[index], noise):
             return count
@@ -90,6 +91,7 @@ def with_touch(touches: wp.array[Touch], count: int, new: Touch, noise: wp.float
 
 @wp.func
 def has_border(touches: wp.array[Touch], count: int) -> bool:
+    """Whether any lies on an edge or a vertex of its triangle."""
     for index in range(count):
         if touches[index].foot.count < 3:
             return True
@@ -133,7 +135,10 @@ def with_shares(patch: wp.array[Candidate], count: int, limit: wp.float64) -> in
 
 @functools.cache
 def ball_function(real: type) -> wp.Function:
-    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _, corners_of = triangle_functions(real)
+    functions = triangle_functions(real)
+    Meshes, triangle_at, facing = functions.Meshes, functions.triangle_at, functions.facing
+    start_walk, walked, nearest_to = functions.start_walk, functions.walked, functions.nearest_to
+    is_sunk, corners_of = functions.is_sunk, functions.corners_of
     mesh_points = mesh_points_function(real)
 
     @wp.func(inline=False)
@@ -166,11 +171,10 @@ def ball_function(real: type) -> wp.Function:
                 first.foot.corners = triangle.corners
         touches[0] = first
         if not is_inside:
-            local = in_frame(mesh, centre)
-            region, noise = Region(local, local, reach, wp.vec3d(), -ONE), wp.float64(4.0) * triangle.noise
-            if ball.kind != ELLIPSOID:
+            region, noise = region_near(centre, mesh, reach), wp.float64(4.0) * triangle.noise
+            if ball.kind != ELLIPSOID:  # The walk leaves out all that the nearest point shadows.
                 region.normal = -first.direction * mesh.rotation
-                region.height = wp.dot(region.normal, local) - first.distance + noise
+                region.height = wp.dot(region.normal, region.lower) - first.distance + noise
             stack = wp.zeros(CAPACITY, dtype=int)
             # A point on a border may have outlived the neighbour that shadows it, which a second walk finds.
             turn = int(0)
@@ -179,9 +183,8 @@ def ball_function(real: type) -> wp.Function:
                 while walk.face >= 0:
                     is_sound, corners = corners_of(meshes, walk.face)
                     if is_sound:
-                        points = squeezed(
-                            mesh_points(meshes.scene.vertices, mesh, corners), centre - mesh.position, ball, squeeze
-                        )
+                        offsets = mesh_points(meshes.scene.vertices, mesh, corners)
+                        points = squeezed(offsets, centre - mesh.position, ball, squeeze)
                         foot = foot_on(points, corners, wp.vec3d())
                         distance = wp.length(foot.point)
                         touch = Touch(foot, foot.point / distance, distance)
@@ -195,9 +198,8 @@ def ball_function(real: type) -> wp.Function:
         for index in range(count):
             foot, normal = touches[index].foot, touches[index].direction
             feature = feature_of(foot.count, wp.vec3i(), foot.corners, normal, 0, 1.0)
-            point = Point(
-                wp.dot(foot.point, normal) - ball.radius, normal, centre + ball.radius * normal, wp.vec2d(), ONE
-            )
+            gap = wp.dot(foot.point, normal) - ball.radius
+            point = Point(gap, normal, centre + ball.radius * normal, wp.vec2d(), ONE)
             if ball.kind == ELLIPSOID:
                 feature.guess = wp.vec3f(unit(normal * squeeze))
                 on_mesh = mesh_points(meshes.scene.vertices, mesh, foot.corners)

@@ -4,18 +4,9 @@
 
 import warp as wp
 
-from warplayers.collision.contacts.face_kernels import (
-    Face,
-    following,
-)
+from warplayers.collision.contacts.face_kernels import Face, following
 from warplayers.collision.contacts.faces import MOST_CORNERS
-from warplayers.collision.contacts.point_kernels import (
-    Feature,
-    Point,
-    corner_points,
-    feature_of,
-    point_between,
-)
+from warplayers.collision.contacts.point_kernels import Feature, Point, corner_points, feature_of, point_between
 from warplayers.collision.convex_kernels import Hulls, Shape
 
 MOST_POINTS = 2 * MOST_CORNERS + 4
@@ -59,6 +50,14 @@ def added(
     return count + 1
 
 
+@wp.func(inline=True)
+def move_to_end(patch: wp.array[Candidate], index: int, count: int) -> None:
+    """Swaps a point with the last, so that it can be the rival of the one that is added next."""
+    last = patch[count - 1]
+    patch[count - 1] = patch[index]
+    patch[index] = last
+
+
 @wp.func
 def vertex_on(pair: Pair, is_of_a: bool, vertex: int, others: wp.vec3i, rules: int, factor: float) -> Feature:
     """A vertex of one shape, and an edge or a face of the other. An edge has its first corner last too."""
@@ -70,9 +69,11 @@ def vertex_on(pair: Pair, is_of_a: bool, vertex: int, others: wp.vec3i, rules: i
 
 @wp.func
 def edge_of(face: Face, index: int) -> wp.vec3i:
+    """The edge that leaves this corner, as `vertex_on` and `crossing` take it."""
     return wp.vec3i(face.corners[index], face.corners[following(index, face.count)], face.corners[index])
 
 
 @wp.func
 def crossing(pair: Pair, edge_a: wp.vec3i, edge_b: wp.vec3i, rules: int) -> Feature:
+    """An edge of each shape. The feature's first edge is a's, and its second is b's."""
     return feature_of(3, edge_a, wp.vec3i(edge_b[0], edge_b[0], edge_b[1]), pair.normal, rules, 1.0)

@@ -24,12 +24,7 @@ from warplayers.collision.contacts.face_kernels import (
     spanning_corners,
 )
 from warplayers.collision.contacts.faces import MOST_CORNERS
-from warplayers.collision.contacts.point_kernels import (
-    LEVEL,
-    TILTED,
-    TURNS,
-    Point,
-)
+from warplayers.collision.contacts.point_kernels import LEVEL, TILTED, TURNS, Point
 from warplayers.collision.convex_kernels import ONE, ZERO, Hulls, Shape, perpendicular
 
 SLACK = wp.float64(1e-9)
@@ -43,6 +38,8 @@ outline = wp.types.matrix((MOST_CORNERS, 2), wp.float64)
 
 @wp.struct
 class View:
+    """A plane on to which the faces are projected."""
+
     origin: wp.vec3d
     first: wp.vec3d  # Its two axes.
     second: wp.vec3d
@@ -54,7 +51,7 @@ class Polygon:
 
     face: Face
     view: View
-    places: outline
+    points: outline
 
 
 @wp.func
@@ -72,10 +69,10 @@ def flattened(view: View, point: wp.vec3d) -> wp.vec2d:
 @wp.func(inline=False)
 def outline_of(shape: Shape, hulls: Hulls, face: Face, direction: wp.vec3d, view: View) -> outline:
     """Of the face that is farthest along `direction`."""
-    places = outline()
+    points = outline()
     for index in range(face.count):
-        places[index] = flattened(view, core_point(shape, hulls, face.corners[index], direction))
-    return places
+        points[index] = flattened(view, core_point(shape, hulls, face.corners[index], direction))
+    return points
 
 
 @wp.func
@@ -85,18 +82,18 @@ def polygon_of(pair: Pair, shape: Shape, hulls: Hulls, face: Face, outward: wp.v
 
 
 @wp.func
-def leftness(start: wp.vec2d, end: wp.vec2d, place: wp.vec2d) -> wp.float64:
+def leftness(start: wp.vec2d, end: wp.vec2d, point: wp.vec2d) -> wp.float64:
     """Positive on the inner side of a polygon's edge."""
     edge = end - start
-    return edge[0] * (place[1] - start[1]) - edge[1] * (place[0] - start[0])
+    return edge[0] * (point[1] - start[1]) - edge[1] * (point[0] - start[0])
 
 
 @wp.func
 def is_within(polygon: Polygon, point: wp.vec3d, slack: wp.float64) -> bool:
-    place = flattened(polygon.view, point)
+    seen = flattened(polygon.view, point)
     for index in range(polygon.face.count):
-        tail, head = polygon.places[index], polygon.places[following(index, polygon.face.count)]
-        if leftness(tail, head, place) < -slack * wp.length_sq(head - tail):
+        tail, head = polygon.points[index], polygon.points[following(index, polygon.face.count)]
+        if leftness(tail, head, seen) < -slack * wp.length_sq(head - tail):
             return False
     return True
 
@@ -108,17 +105,18 @@ def is_on_edges(point: Point, slack: wp.float64) -> bool:
 
 @wp.func
 def with_overlap(pair: Pair, hulls: Hulls, polygon_a: Polygon, face_b: Face, patch: wp.array[Candidate]) -> int:
-    """Cuts a's polygon by each edge of b's.
+    """Cuts a's polygon by each edge of b's, as Sutherland and Hodgman do.
 
     Each corner of what is left knows the edge that leaves it: an edge of a, or the complement of one of b. Rounding can
     move the corners between edges that coincide, but the exterior angles still add up.
     """
+    # Each cut reads one half of these arrays, and writes the other.
     room = 2 * MOST_CORNERS
-    places = wp.zeros(wp.static(4 * MOST_CORNERS), dtype=wp.vec2d)
+    points = wp.zeros(wp.static(4 * MOST_CORNERS), dtype=wp.vec2d)
     edges = wp.zeros(wp.static(4 * MOST_CORNERS), dtype=int)
     face_a, other = polygon_a.face, outline_of(pair.b, hulls, face_b, -pair.normal, polygon_a.view)
     for index in range(face_a.count):
-        places[index] = polygon_a.places[index]
+        points[index] = polygon_a.points[index]
         edges[index] = index
     start, size = int(0), int(face_a.count)
     for cut in range(face_b.count):
@@ -126,14 +124,14 @@ def with_overlap(pair: Pair, hulls: Hulls, polygon_a: Polygon, face_b: Face, pat
         tail, head = other[following(cut, face_b.count)], other[cut]
         target, kept = room - start, int(0)
         for index in range(size):
-            here, there = places[start + index], places[start + following(index, size)]
+            here, there = points[start + index], points[start + following(index, size)]
             height, next_height = leftness(tail, head, here), leftness(tail, head, there)
             if height >= ZERO and kept < room:
-                places[target + kept] = here
+                points[target + kept] = here
                 edges[target + kept] = edges[start + index]
                 kept += 1
             if (height >= ZERO) != (next_height >= ZERO) and kept < room:
-                places[target + kept] = here + (there - here) * (height / (height - next_height))
+                points[target + kept] = here + (there - here) * (height / (height - next_height))
                 edges[target + kept] = wp.where(height >= ZERO, ~cut, edges[start + index])
                 kept += 1
         start = target
@@ -143,23 +141,14 @@ def with_overlap(pair: Pair, hulls: Hulls, polygon_a: Polygon, face_b: Face, pat
     for index in range(size):
         arriving, leaving = edges[start + index], edges[start + following(index, size)]
         if arriving >= 0 and leaving >= 0:
-            feature = vertex_on(
-                pair, True, face_a.corners[leaving], spanning_corners(face_b), face_a.rules, face_a.weights[leaving]
-            )
+            corner, weight = face_a.corners[leaving], face_a.weights[leaving]
+            feature = vertex_on(pair, True, corner, spanning_corners(face_b), face_a.rules, weight)
         elif arriving < 0 and leaving < 0:
-            feature = vertex_on(
-                pair,
-                False,
-                face_b.corners[~arriving],
-                spanning_corners(face_a),
-                face_b.rules,
-                face_b.weights[~arriving],
-            )
+            corner, weight = face_b.corners[~arriving], face_b.weights[~arriving]
+            feature = vertex_on(pair, False, corner, spanning_corners(face_a), face_b.rules, weight)
         else:
-            back = edge_of(face_b, ~wp.min(arriving, leaving))
-            feature = crossing(
-                pair, edge_of(face_a, wp.max(arriving, leaving)), wp.vec3i(back[1], back[0], back[1]), TURNS
-            )
+            edge_a, back = edge_of(face_a, wp.max(arriving, leaving)), edge_of(face_b, ~wp.min(arriving, leaving))
+            feature = crossing(pair, edge_a, wp.vec3i(back[1], back[0], back[1]), TURNS)
         if added(pair, hulls, feature, LEAST_COSINE, patch, count) > count:
             count += int(feature.rules != TURNS or is_on_edges(patch[count].point, wp.float64(0.02)))
     return count
@@ -174,10 +163,11 @@ def with_segment_on_face(
         ends = outline_of(pair.a, hulls, segment, pair.normal, polygon.view)
     else:
         ends = outline_of(pair.b, hulls, segment, -pair.normal, polygon.view)
-    face, places = polygon.face, polygon.places
+    face, points = polygon.face, polygon.points
+    # What is left of the segment, from 0 to 1, and the face's edge that has cut off each of its ends.
     span, cuts = wp.vec2d(ZERO, ONE), wp.vec2i(-1, -1)
     for index in range(face.count):
-        tail, head = places[index], places[following(index, face.count)]
+        tail, head = points[index], points[following(index, face.count)]
         slack = SLACK * wp.length_sq(head - tail)
         first, last = leftness(tail, head, ends[0]) + slack, leftness(tail, head, ends[segment.count - 1]) + slack
         if first < ZERO and last < ZERO:
@@ -190,9 +180,8 @@ def with_segment_on_face(
             cuts[1] = index
     count = int(start)
     for end in range(wp.where(span[0] <= span[1], segment.count, 0)):
-        feature = vertex_on(
-            pair, is_of_a, segment.corners[end], spanning_corners(face), segment.rules, segment.weights[end]
-        )
+        corner, weight = segment.corners[end], segment.weights[end]
+        feature = vertex_on(pair, is_of_a, corner, spanning_corners(face), segment.rules, weight)
         if cuts[end] >= 0:
             own, other = edge_of(segment, 0), edge_of(face, cuts[end])
             feature = crossing(pair, wp.where(is_of_a, own, other), wp.where(is_of_a, other, own), 0)

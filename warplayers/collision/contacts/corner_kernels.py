@@ -18,7 +18,10 @@ from warplayers.collision.convex_kernels import ZERO, Shape, across, unit
 MOST_OFFERS = 40
 
 SAME = wp.float64(1.0 - 1e-6)
-"""The cosine between the normals of one plane. A corner that rolls touches each other plane at another place."""
+"""The cosine between the normals of one plane. A corner that rolls touches each other plane at another point."""
+
+ANY_ANGLE = wp.float64(-2.0)
+"""Below every cosine."""
 
 GENTLE = wp.float64(0.05)
 """The bend, in radians, below which the planes go on over a ridge. A wheel is then out by `radius * bend**2 / 8`."""
@@ -29,6 +32,8 @@ SHALLOW = wp.float64(0.02)
 
 @wp.struct
 class Offer:
+    """The contact of one corner with the plane of one triangle."""
+
     candidate: Candidate
     face: int
     is_over: bool  # Whether the corner is straight over or under the triangle.
@@ -38,6 +43,7 @@ class Offer:
 
 @wp.func
 def is_rival(offer: Offer, other: Offer, cosine: wp.float64) -> bool:
+    """Whether they are for one corner, with normals that are closer than this."""
     is_same_corner = offer.candidate.feature.a[0] == other.candidate.feature.a[0]
     return is_same_corner and wp.dot(offer.candidate.point.normal, other.candidate.point.normal) > cosine
 
@@ -50,24 +56,26 @@ def with_offer(
     foot = foot_on(triangle.points, triangle.corners, candidate.point.on_a)
     new = Offer(candidate, face, foot.count == 3, foot.point, wp.length(foot.point - candidate.point.on_a))
     cosine = wp.where(new.is_over and is_rolling(shape, candidate.feature.a[0]), SAME, ALIKE)
-    place, farthest = int(count), int(0)
+    slot, farthest = int(count), int(0)
     for index in range(count):
         farthest = wp.where(offers[index].distance > offers[farthest].distance, index, farthest)
         if offers[index].is_over == new.is_over and is_rival(new, offers[index], cosine):
-            place = index
-    place = wp.where(place == MOST_OFFERS, farthest, place)
-    if place < count:
-        lead = offers[place].distance - new.distance
+            slot = index
+    slot = wp.where(slot == MOST_OFFERS, farthest, slot)
+    if slot < count:
+        lead = offers[slot].distance - new.distance
         is_tie = wp.abs(lead) <= wp.float64(1e-6) * triangle.noise
-        if wp.where(is_tie, candidate.point.distance >= offers[place].candidate.point.distance, lead < ZERO):
+        if wp.where(is_tie, candidate.point.distance >= offers[slot].candidate.point.distance, lead < ZERO):
             return count
-    offers[place] = new
-    return wp.max(count, place + 1)
+    offers[slot] = new
+    return wp.max(count, slot + 1)
 
 
 @functools.cache
 def corner_function(real: type) -> wp.Function:
-    Meshes, triangle_at, facing, _, _, nearest_to, is_sunk, _, bend_at, _ = triangle_functions(real)
+    functions = triangle_functions(real)
+    Meshes, triangle_at, facing = functions.Meshes, functions.triangle_at, functions.facing
+    nearest_to, is_sunk, bend_at = functions.nearest_to, functions.is_sunk, functions.bend_at
 
     @wp.func
     def is_outdone(shape: Shape, mesh: Shape, meshes: Meshes, offer: Offer, other: Offer) -> bool:
@@ -92,9 +100,8 @@ def corner_function(real: type) -> wp.Function:
             triangle = triangle_at(meshes, mesh, offer.face)
             bend = bend_at(meshes, mesh, triangle, -point.normal, offer.foot, unit(aside), shape.reach)
             # Over a gentle ridge, a corner or a rim that rolls is over neither side.
-            span = wp.max(point.distance, ZERO) + wp.where(
-                is_rolling(shape, offer.candidate.feature.a[0]), shape.half[0], ZERO
-            )
+            rolling_radius = wp.where(is_rolling(shape, offer.candidate.feature.a[0]), shape.half[0], ZERO)
+            span = wp.max(point.distance, ZERO) + rolling_radius
             if bend >= ZERO and bend < GENTLE and wp.length(aside) <= bend * span + wp.float64(16.0) * triangle.noise:
                 return True
             if bend > ZERO:
@@ -123,17 +130,17 @@ def corner_function(real: type) -> wp.Function:
         for index in range(count):
             is_open = bool(True)
             for other in range(count):
-                if is_open and other != index and is_rival(offers[index], offers[other], wp.float64(-2.0)):
+                if is_open and other != index and is_rival(offers[index], offers[other], ANY_ANGLE):
                     is_open = not is_outdone(shape, mesh, meshes, offers[index], offers[other])
             if is_open and is_taken(shape, mesh, meshes, offers[index]):
-                place = int(taken)
-                if taken == MOST_POINTS:
-                    place = int(0)
+                slot = int(taken)
+                if taken == MOST_POINTS:  # A full patch gives up its farthest point for a nearer one.
+                    slot = int(0)
                     for each in range(1, taken):
-                        place = wp.where(patch[each].point.distance > patch[place].point.distance, each, place)
-                if place == taken or offers[index].candidate.point.distance < patch[place].point.distance:
-                    patch[place] = offers[index].candidate
-                taken = wp.max(taken, place + 1)
+                        slot = wp.where(patch[each].point.distance > patch[slot].point.distance, each, slot)
+                if slot == taken or offers[index].candidate.point.distance < patch[slot].point.distance:
+                    patch[slot] = offers[index].candidate
+                taken = wp.max(taken, slot + 1)
         return taken
 
     return corner_patch

@@ -88,7 +88,8 @@ def extreme_point(shape: Shape, hulls: Hulls, direction: wp.vec3d) -> tuple[int,
 
 @wp.func
 def box_corners(axis: int, is_upper: bool) -> wp.vec4i:
-    first, second = 1 << (axis + 1) % 3, 1 << (axis + 2) % 3
+    """Of one face, anticlockwise as seen from outside."""
+    first, second = 1 << ((axis + 1) % 3), 1 << ((axis + 2) % 3)
     if is_upper:
         return wp.vec4i(0, first, first + second, second) + wp.vec4i(1 << axis)
     return wp.vec4i(0, second, first + second, first)
@@ -122,9 +123,9 @@ def hull_face(hulls: Hulls, faces: Faces, index: int, direction: wp.vec3d) -> Fa
         start = faces.starts[best]
         face.number = best
         face.count = faces.starts[best + 1] - start
-        for place in range(face.count):
-            face.corners[place] = faces.corners[start + place]
-            face.weights[place] = faces.weights[start + place]
+        for corner in range(face.count):
+            face.corners[corner] = faces.corners[start + corner]
+            face.weights[corner] = faces.weights[start + corner]
     return face
 
 
@@ -145,7 +146,7 @@ def extreme_face(shape: Shape, hulls: Hulls, faces: Faces, direction: wp.vec3d) 
         face = Face(MOST_CORNERS, corner_row(), weight_row(4.0 / float(MOST_CORNERS)), LEVEL, -1)
         for index in range(MOST_CORNERS):
             angle = wp.where(is_top, index, MOST_CORNERS - 1 - index) * (ANGLE_STEPS // MOST_CORNERS)
-            face.corners[index] = angle << ANGLE_SHIFT | wp.where(is_top, TOP, 0) | ON_RIM
+            face.corners[index] = (angle << ANGLE_SHIFT) | wp.where(is_top, TOP, 0) | ON_RIM
     elif shape.kind == CYLINDER or shape.kind == CAPSULE:
         face.count = 2
         face.corners[1] = TOP
@@ -170,6 +171,7 @@ def neighbours_of(
     """
     local, least = direction * shape.rotation, height - wp.dot(direction, shape.position)
     found, visited = Neighbours(0, neighbour_row(-1)), int(-face.count)
+    # A breadth-first search along the edges. While `visited` is negative it counts through the face's own corners.
     while visited < found.count:
         vertex = wp.where(visited < 0, face.corners[wp.max(~visited, 0)], found.vertices[wp.max(visited, 0)])
         visited += 1
@@ -199,4 +201,5 @@ def spanning_corners(face: Face) -> wp.vec3i:
 
 @wp.func
 def following(index: int, count: int) -> int:
+    """The next index round a polygon."""
     return wp.where(index + 1 == count, 0, index + 1)

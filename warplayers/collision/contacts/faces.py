@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.spatial import ConvexHull, QhullError
 
 from warplayers.collision.hulls import hull_of
@@ -22,14 +23,29 @@ _LEAST_COSINE = math.cos(0.05)
 """Between the normals of a face's triangles."""
 
 
+_Points = Float[np.ndarray, "V 3"]
+_Normal = Float[np.ndarray, "3"]
+
+
 class HullFaces(NamedTuple):
-    normals: np.ndarray  # (F, 3)
-    counts: np.ndarray  # (F,) how many corners each has
-    corners: np.ndarray  # Vertices, one face after another, anticlockwise as seen from outside.
-    weights: np.ndarray  # Of each of those: its vertex's, unless the face has lost corners.
-    vertex_weights: np.ndarray  # (V,) the exterior angle in the vertex's largest face, in right angles, and at most 1
-    at_vertices: np.ndarray  # (N, 2) a vertex and a face that it lies on, in the order of the vertices
-    edges: np.ndarray  # (N, 2) likewise, a vertex and one that is next to it round a face
+    normals: Float[np.ndarray, "F 3"]
+    counts: Int[np.ndarray, " F"]  # How many corners each has.
+    corners: Int[np.ndarray, " corners"]  # Vertices, one face after another, anticlockwise as seen from outside.
+    weights: Float[np.ndarray, " corners"]  # Its vertex's, unless the face has lost corners.
+    vertex_weights: Float[np.ndarray, " V"]  # The exterior angle in its largest face, in right angles and at most 1.
+    at_vertices: Int[np.ndarray, "_ 2"]  # A vertex and a face that it lies on, in the order of the vertices.
+    edges: Int[np.ndarray, "_ 2"]  # Likewise, a vertex and one that is next to it round a face.
+
+
+_NO_FACES = HullFaces(
+    normals=np.zeros((0, 3)),
+    counts=np.zeros(0, int),
+    corners=np.zeros(0, int),
+    weights=np.zeros(0),
+    vertex_weights=np.zeros(0),
+    at_vertices=np.zeros((0, 2), int),
+    edges=np.zeros((0, 2), int),
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,24 +68,28 @@ def faces_of(mesh: Mesh) -> HullFaces:
 
     at_vertices = sorted((vertex, face) for face, (_, members, _) in enumerate(parts) for vertex in members)
     normals = np.array([normal for normal, _, _ in parts]).reshape(-1, 3)
-    edges = np.column_stack([_joined(outlines), _joined([[*outline[1:], outline[0]] for outline in outlines])])
+    edges = np.column_stack([_joined(outlines), _next_corners(outlines)])
     edges = np.unique(np.concatenate([edges, edges[:, ::-1]]), axis=0)
     return HullFaces(
         normals, counts, _joined(short), weights, vertex_weights, np.array(at_vertices).reshape(-1, 2), edges
     )
 
 
-def largest_outlines(points: np.ndarray, count: int) -> np.ndarray:
+def largest_outlines(points: _Points, count: int) -> Int[np.ndarray, " corners"]:
     """The corners of that many of the largest faces of the points' hull."""
     parts = itertools.islice(_flat_parts(points), count)
     return _joined([_shortened(points, _outline(points, *part)) for part in parts])
 
 
-def _joined(outlines: list[list[int]]) -> np.ndarray:
+def _joined(outlines: list[list[int]]) -> Int[np.ndarray, " corners"]:
     return np.array([vertex for outline in outlines for vertex in outline], np.int64)
 
 
-def _flat_parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+def _next_corners(outlines: list[list[int]]) -> Int[np.ndarray, " corners"]:
+    return _joined([[*outline[1:], outline[0]] for outline in outlines])
+
+
+def _flat_parts(points: _Points) -> Iterator[tuple[_Normal, list[int]]]:
     """The normal and the vertices of each. Parts grow from the largest triangles, and a triangle stays in order."""
     try:
         solid = ConvexHull(points)
@@ -82,14 +102,14 @@ def _flat_parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
     areas = np.cross(b - a, c - a)
     is_outward = np.sum(areas * solid.equations[:, :3], axis=1) >= 0
     triangles = np.where(is_outward[:, None], solid.simplices, solid.simplices[:, ::-1]).tolist()
-    planes, neighbours, places = solid.equations.tolist(), solid.neighbors.tolist(), points.tolist()
+    planes, neighbours, coordinates = solid.equations.tolist(), solid.neighbors.tolist(), points.tolist()
 
     def lies_in(triangle: int, plane: list[float]) -> bool:
         x, y, z, offset = plane
         own = planes[triangle]
         if x * own[0] + y * own[1] + z * own[2] < _LEAST_COSINE:
             return False
-        corners = (places[vertex] for vertex in triangles[triangle])
+        corners = (coordinates[vertex] for vertex in triangles[triangle])
         return all(x * p[0] + y * p[1] + z * p[2] + offset >= -tolerance for p in corners)
 
     is_taken = [False] * len(triangles)
@@ -97,7 +117,7 @@ def _flat_parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
         if is_taken[seed]:
             continue
         is_taken[seed], part = True, [seed]
-        for triangle in part:
+        for triangle in part:  # It grows on the way.
             for neighbour in neighbours[triangle]:
                 if not is_taken[neighbour] and lies_in(neighbour, planes[seed]):
                     is_taken[neighbour] = True
@@ -105,17 +125,17 @@ def _flat_parts(points: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
         yield solid.equations[seed, :3], list(dict.fromkeys(vertex for each in part for vertex in triangles[each]))
 
 
-def _outline(points: np.ndarray, normal: np.ndarray, vertices: list[int]) -> list[int]:
-    """The convex polygon round these vertices."""
+def _outline(points: _Points, normal: _Normal, vertices: list[int]) -> list[int]:
+    """The convex polygon round these vertices, by Andrew's monotone chain."""
     if len(vertices) == 3 and len(points) > 3:
         return vertices
     # Leaving out the normal's largest coordinate projects the polygon.
     axis = int(np.abs(normal).argmax())
     axes = [(axis + 1) % 3, (axis + 2) % 3] if normal[axis] > 0 else [(axis + 2) % 3, (axis + 1) % 3]
-    places = dict(zip(vertices, points[vertices][:, axes].tolist(), strict=True))
+    coordinates = dict(zip(vertices, points[vertices][:, axes].tolist(), strict=True))
 
     def area(first: int, second: int, third: int) -> float:
-        (ax, ay), (bx, by), (cx, cy) = places[first], places[second], places[third]
+        (ax, ay), (bx, by), (cx, cy) = coordinates[first], coordinates[second], coordinates[third]
         return (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
 
     def chain(ordered: list[int]) -> list[int]:
@@ -126,11 +146,11 @@ def _outline(points: np.ndarray, normal: np.ndarray, vertices: list[int]) -> lis
             kept.append(vertex)
         return kept[:-1]
 
-    from_left = sorted(vertices, key=lambda vertex: places[vertex])
+    from_left = sorted(vertices, key=lambda vertex: coordinates[vertex])
     return chain(from_left) + chain(from_left[::-1])
 
 
-def _shortened(points: np.ndarray, outline: list[int]) -> list[int]:
+def _shortened(points: _Points, outline: list[int]) -> list[int]:
     """Less the corners that add the least area, while there are too many or one is nearly straight."""
     kept = list(outline)
     while len(kept) > 3:
@@ -143,11 +163,11 @@ def _shortened(points: np.ndarray, outline: list[int]) -> list[int]:
     return kept
 
 
-def _right_angles(points: np.ndarray, outlines: list[list[int]]) -> np.ndarray:
+def _right_angles(points: _Points, outlines: list[list[int]]) -> Float[np.ndarray, " corners"]:
     """The exterior angle at each corner, one outline after another, in right angles and at most 1."""
     corners = points[_joined(outlines)]
     arriving = corners - points[_joined([[outline[-1], *outline[:-1]] for outline in outlines])]
-    leaving = points[_joined([[*outline[1:], outline[0]] for outline in outlines])] - corners
+    leaving = points[_next_corners(outlines)] - corners
     angles = np.arctan2(np.linalg.norm(np.cross(arriving, leaving), axis=1), np.sum(arriving * leaving, axis=1))
     return np.minimum(angles / (np.pi / 2), 1.0)
 
@@ -164,8 +184,7 @@ def face_tables(meshes: Sequence[Mesh]) -> dict[str, np.ndarray]:
             )
         )
         vertex_count, face_count = vertex_count + len(hull_of(mesh).vertices), face_count + len(own.counts)
-    nothing = (np.zeros((0, 3)), *np.zeros((4, 0)), *np.zeros((2, 0, 2)))
-    faces = HullFaces(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+    faces = HullFaces(*map(np.concatenate, zip(_NO_FACES, *parts, strict=True)))
     return {
         "vertex_starts": np.searchsorted(faces.at_vertices[:, 0], np.arange(vertex_count + 1)).astype(np.int32),
         "at_vertices": faces.at_vertices[:, 1].astype(np.int32),

@@ -12,13 +12,13 @@ from warplayers.collision.contacts.corner_kernels import MOST_OFFERS, Offer, cor
 from warplayers.collision.contacts.face_kernels import Faces, extreme_point
 from warplayers.collision.contacts.list_kernels import Encounter, listed
 from warplayers.collision.contacts.patch_kernels import patch_on_plane
-from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, axis_of, excess_share, words
+from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, axis_of, excess_share, sphere_at, words
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS, Mark, ridge_function, ridge_patch
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,
     Triangle,
+    quantised,
     region_round,
-    stepped,
     triangle_functions,
 )
 from warplayers.collision.convex_kernels import INFINITY, ONE, ZERO, Hulls, Shape
@@ -44,15 +44,13 @@ def with_offers(
     offers: wp.array[Offer],
     start: int,
 ) -> int:
-    count = int(start)
-    for index in range(
-        patch_on_plane(pair, hulls, faces, triangle.corners, wp.dot(pair.normal, triangle.points[0]), patch)
-    ):
+    """Adds the corners' contacts with the triangle's plane to `offers`. `patch` is room to work in."""
+    count, height = int(start), wp.dot(pair.normal, triangle.points[0])
+    for index in range(patch_on_plane(pair, hulls, faces, triangle.corners, height, patch)):
         candidate = patch[index]
         if candidate.feature.rules == DEEPEST:  # Its rival may not be taken.
-            candidate.feature.factor = stepped(
-                excess_share(pair.a, pair.a, candidate.point.distance, patch[index - 1].point.distance)
-            )
+            excess = excess_share(pair.a, pair.a, candidate.point.distance, patch[index - 1].point.distance)
+            candidate.feature.factor = quantised(excess)
             candidate.feature.rules = 0
             candidate.feature.rivals = wp.vec2i()
         count = with_offer(pair.a, triangle, face, candidate, offers, count)
@@ -62,7 +60,10 @@ def with_offers(
 @functools.cache
 def mesh_function(real: type, has_corners: bool) -> wp.Function:
     """Without `has_corners` it compiles sooner, and serves only spheres and ellipsoids."""
-    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _, _ = triangle_functions(real)
+    functions = triangle_functions(real)
+    Meshes, triangle_at, facing = functions.Meshes, functions.triangle_at, functions.facing
+    start_walk, walked, nearest_to = functions.start_walk, functions.walked, functions.nearest_to
+    is_sunk = functions.is_sunk
     ball_patch, corner_patch, with_ridge = ball_function(real), corner_function(real), ridge_function(real)
 
     @wp.func
@@ -79,9 +80,8 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
         triangle = triangle_at(meshes, mesh, nearest_to(meshes, mesh, shape.centre, INFINITY))
         if triangle.normal == wp.vec3d():
             return 0
-        inward = facing(meshes, mesh, triangle, shape.centre) * wp.where(
-            meshes.sides[mesh.index] == ORIENTED, -ONE, ONE
-        )
+        sign = wp.where(meshes.sides[mesh.index] == ORIENTED, -ONE, ONE)
+        inward = facing(meshes, mesh, triangle, shape.centre) * sign
         height = wp.dot(inward, triangle.points[0])
         return patch_on_plane(Pair(shape, mesh, inward, limit, limit), hulls, faces, triangle.corners, height, patch)
 
@@ -99,6 +99,7 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
         records: wp.array[words],
         start: int,
     ) -> int:
+        """Lists the contacts of the shape's corners, and then those of the mesh's ridges."""
         offers, marks = wp.zeros(MOST_OFFERS, dtype=Offer), wp.zeros(wp.static(MOST_MARKS + 1), dtype=Mark)
         offer_count, mark_count = int(0), int(0)
         region, stack = region_round(bound, mesh, limit), wp.zeros(CAPACITY, dtype=int)
@@ -109,9 +110,8 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
                 break
             triangle = triangle_at(meshes, mesh, walk.face)
             outward = facing(meshes, mesh, triangle, shape.centre)
-            local = (
-                triangle.points - wp.matrix_from_rows(bound.position, bound.position, bound.position)
-            ) * bound.rotation
+            offsets = triangle.points - wp.matrix_from_rows(bound.position, bound.position, bound.position)
+            local = offsets * bound.rotation
             is_behind = wp.dot(outward, shape.centre - triangle.points[0]) < ZERO
             if is_behind or outward == wp.vec3d() or misses(bound, local[0], local[1], local[2], limit):
                 continue
@@ -119,16 +119,8 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
             if wp.dot(outward, lowest - triangle.points[0]) - shape.radius > limit:
                 continue
             if shape.kind != CAPSULE:
-                offer_count = with_offers(
-                    Pair(shape, mesh, -outward, limit, limit),
-                    hulls,
-                    faces,
-                    triangle,
-                    walk.face,
-                    patch,
-                    offers,
-                    offer_count,
-                )
+                pair = Pair(shape, mesh, -outward, limit, limit)
+                offer_count = with_offers(pair, hulls, faces, triangle, walk.face, patch, offers, offer_count)
             side = int(0)
             while side < 3:
                 if not misses(bound, local[side], local[side], local[(side + 1) % 3], limit):
@@ -160,12 +152,11 @@ def mesh_function(real: type, has_corners: bool) -> wp.Function:
             return listed(encounter, patch, ball_patch(shape, mesh, meshes, limit, patch), records, total)
         if wp.static(has_corners):
             if is_sunk(meshes, mesh, shape.centre):
-                return listed(
-                    encounter, patch, way_out(shape, mesh, meshes, hulls, faces, limit, patch), records, total
-                )
+                found = way_out(shape, mesh, meshes, hulls, faces, limit, patch)
+                return listed(encounter, patch, found, records, total)
             for end in range(wp.where(shape.kind == CAPSULE, 2, 0)):
                 centre = shape.position + axis_of(shape, 2) * wp.where(end == 0, -shape.half[2], shape.half[2])
-                ball = Shape(SPHERE, 0, wp.vec3d(), shape.radius, centre, shape.rotation, centre, shape.radius)
+                ball = sphere_at(centre, shape.radius, shape.rotation)
                 count = ball_patch(ball, mesh, meshes, limit, patch)
                 for index in range(count):
                     patch[index].feature.a = wp.vec3i(end * TOP)

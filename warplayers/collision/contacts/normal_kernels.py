@@ -62,7 +62,7 @@ def corner_number(shape: Shape, corner: wp.vec3f) -> int:
         return int(corner[0] > 0.0) + 2 * int(corner[1] > 0.0) + end
     if shape.kind == CYLINDER and (corner[0] != 0.0 or corner[1] != 0.0):
         angle = int(wp.round(wp.atan2(wp.float64(corner[1]), wp.float64(corner[0])) / ANGLE_STEP))
-        return (angle & (ANGLE_STEPS - 1)) << ANGLE_SHIFT | end | ON_RIM
+        return ((angle & (ANGLE_STEPS - 1)) << ANGLE_SHIFT) | end | ON_RIM
     return wp.where(shape.kind == CAPSULE or shape.kind == CYLINDER, end, 0)
 
 
@@ -80,17 +80,16 @@ def nearest_of_any(a: Shape, b: Shape, hulls: Hulls, guess: wp.vec3d, limit: wp.
     if found.count <= 0:
         return Nearest(wp.float64(wp.inf), guess, Feature())
     # An ellipsoid's corner always rolls here, so the normal is held where rolling has failed.
-    is_stuck = (a.kind == ELLIPSOID and not found.a[0] == wp.vec3f()) or (
-        b.kind == ELLIPSOID and not found.b[0] == wp.vec3f()
-    )
-    rules = wp.where(found.is_held != 0 or is_stuck, HELD, 0)
+    is_a_stuck = a.kind == ELLIPSOID and not found.a[0] == wp.vec3f()
+    is_b_stuck = b.kind == ELLIPSOID and not found.b[0] == wp.vec3f()
+    rules = wp.where(found.is_held != 0 or is_a_stuck or is_b_stuck, HELD, 0)
     normal = unit(wp.vec3d(found.guess))
     corners_a, corners_b = corner_numbers(a, found.a, found.count), corner_numbers(b, found.b, found.count)
     return Nearest(distance, normal, feature_of(found.count, corners_a, corners_b, normal, rules, 1.0))
 
 
 @wp.func
-def places_on_segments(gap: wp.vec3d, first: wp.vec3d, second: wp.vec3d) -> wp.vec2d:
+def nearest_on_segments(gap: wp.vec3d, first: wp.vec3d, second: wp.vec3d) -> wp.vec2d:
     """Where two segments are nearest, each from 0 to 1. `gap` leads from the first one's start to the second's."""
     aa, ab, bb = wp.dot(first, first) + TINY, wp.dot(first, second), wp.dot(second, second) + TINY
     ag, bg = wp.dot(first, gap), wp.dot(second, gap)
@@ -100,15 +99,15 @@ def places_on_segments(gap: wp.vec3d, first: wp.vec3d, second: wp.vec3d) -> wp.v
 
 
 @wp.func
-def on_segments(places: wp.vec2d, ends_a: wp.vec2i, ends_b: wp.vec2i, normal: wp.vec3d) -> Feature:
-    """The feature at these places on two segments, whose ends are these corners."""
-    a = wp.vec3i(wp.where(places[0] >= ONE, ends_a[1], ends_a[0]))
-    b = wp.vec3i(wp.where(places[1] >= ONE, ends_b[1], ends_b[0]))
+def on_segments(along: wp.vec2d, ends_a: wp.vec2i, ends_b: wp.vec2i, normal: wp.vec3d) -> Feature:
+    """The feature at these shares of two segments, whose ends are these corners."""
+    a = wp.vec3i(wp.where(along[0] >= ONE, ends_a[1], ends_a[0]))
+    b = wp.vec3i(wp.where(along[1] >= ONE, ends_b[1], ends_b[0]))
     count = int(1)
-    if places[0] > ZERO and places[0] < ONE:
+    if along[0] > ZERO and along[0] < ONE:
         a[count] = ends_a[1]
         count += 1
-    if places[1] > ZERO and places[1] < ONE:
+    if along[1] > ZERO and along[1] < ONE:
         b[count] = ends_b[1]
         count += 1
     return feature_of(count, a, b, normal, 0, 1.0)
@@ -119,21 +118,21 @@ def nearest_of_capsules(a: Shape, b: Shape) -> Nearest:
     """A sphere is a capsule of no length."""
     half_a, half_b = a.half[2] * axis_of(a, 2), b.half[2] * axis_of(b, 2)
     gap = b.position - half_b - a.position + half_a
-    places = places_on_segments(gap, half_a + half_a, half_b + half_b)
-    offset = gap + places[1] * (half_b + half_b) - places[0] * (half_a + half_a)
+    along = nearest_on_segments(gap, half_a + half_a, half_b + half_b)
+    offset = gap + along[1] * (half_b + half_b) - along[0] * (half_a + half_a)
     length = wp.length(offset)
     is_held = length <= wp.float64(1e-12) * (a.reach + b.reach)
     normal = offset / wp.max(length, TINY)
     if is_held:
         normal = unit_or(wp.cross(half_a, half_b), perpendicular(axis_of(b, 2)))
-    feature = on_segments(places, wp.vec2i(0, TOP), wp.vec2i(0, TOP), normal)
+    feature = on_segments(along, wp.vec2i(0, TOP), wp.vec2i(0, TOP), normal)
     feature.rules = wp.where(is_held, HELD, 0)
     return Nearest(length - a.radius - b.radius, normal, feature)
 
 
 @wp.func
 def parting_of_boxes(a: Shape, b: Shape, limit: wp.float64) -> Nearest:
-    """The best of the 15 axes that can part two boxes."""
+    """The separating axis test: the best of the 15 axes that can part two boxes."""
     turn = wp.transpose(a.rotation) * b.rotation
     offset = (b.position - a.position) * a.rotation
     spread = wp.matrix_from_rows(wp.abs(turn[0]), wp.abs(turn[1]), wp.abs(turn[2]))
@@ -167,30 +166,29 @@ def parting_of_boxes(a: Shape, b: Shape, limit: wp.float64) -> Nearest:
 def over_box_face(a: Shape, box: Shape, hulls: Hulls, limit: wp.float64) -> Nearest:
     """The best of the box's faces. It has a feature only if no other normal can be better."""
     offset = (a.centre - box.position) * box.rotation
-    best, best_axis, best_corner, best_place = wp.float64(-wp.inf), int(0), int(0), wp.vec3d()
+    best, best_axis, best_corner, best_local = wp.float64(-wp.inf), int(0), int(0), wp.vec3d()
     axis = int(0)
     while axis < 3 and best <= limit:
         side = side_of(offset[axis])
         corner, point = extreme_point(a, hulls, -side * axis_of(box, axis))
-        place = (point - box.position) * box.rotation
-        gap = side * place[axis] - box.half[axis] - a.radius
+        local = (point - box.position) * box.rotation
+        gap = side * local[axis] - box.half[axis] - a.radius
         if gap > best:
             best = gap
             best_axis = axis
             best_corner = corner
-            best_place = place
+            best_local = local
         axis += 1
     nearest = Nearest(best, -side_of(offset[best_axis]) * axis_of(box, best_axis), Feature())
     # A corner that has sunk in must be nearest to this face too. A round surface need only be over it.
-    excess, sunk = wp.abs(best_place) - box.half, wp.min(best + a.radius, ZERO)
+    excess, sunk = wp.abs(best_local) - box.half, wp.min(best + a.radius, ZERO)
     if a.kind == ELLIPSOID and best > -SHALLOW * wp.min(a.half):
         sunk = ZERO
     if best <= limit and wp.max(excess[(best_axis + 1) % 3], excess[(best_axis + 2) % 3]) <= sunk:
         if best + a.radius > -box.half[best_axis]:
             face = box_corners(best_axis, offset[best_axis] >= ZERO)
-            nearest.feature = feature_of(
-                3, wp.vec3i(best_corner), wp.vec3i(face[0], face[1], face[2]), nearest.normal, 0, 1.0
-            )
+            on_box = wp.vec3i(face[0], face[1], face[2])
+            nearest.feature = feature_of(3, wp.vec3i(best_corner), on_box, nearest.normal, 0, 1.0)
     return nearest
 
 
@@ -208,7 +206,7 @@ def on_box_border(a: Shape, box: Shape, hulls: Hulls, over_face: Nearest, limit:
     normal pulls, or fixes one on which the point has gone past the end.
     """
     normal, sides = wp.vec3d(over_face.normal), wp.vec3d()
-    place = (a.position + rolled_part(a, 0, normal) - box.position) * box.rotation
+    local = (a.position + rolled_part(a, 0, normal) - box.position) * box.rotation
     pushes = -normal * box.rotation
     sides[int(wp.argmax(wp.abs(pushes)))] = side_of(pushes[int(wp.argmax(wp.abs(pushes)))])
     slack = wp.float64(1e-9) * (a.reach + box.reach)
@@ -218,8 +216,8 @@ def on_box_border(a: Shape, box: Shape, hulls: Hulls, over_face: Nearest, limit:
         rounds += 1
         corner, free, free_count = int(0), int(0), int(0)
         for axis in range(3):
-            if sides[axis] == ZERO and wp.abs(place[axis]) > box.half[axis]:
-                sides[axis] = side_of(place[axis])
+            if sides[axis] == ZERO and wp.abs(local[axis]) > box.half[axis]:
+                sides[axis] = side_of(local[axis])
             elif sides[axis] * pushes[axis] < wp.float64(-1e-9):
                 sides[axis] = ZERO
             corner |= int(sides[axis] > ZERO) << axis
@@ -238,12 +236,12 @@ def on_box_border(a: Shape, box: Shape, hulls: Hulls, over_face: Nearest, limit:
         point = point_between(a, box, feature, wp.mat33d(), corner_points(box, hulls, feature.b))
         normal = point.normal
         pushes = -normal * box.rotation
-        place = (point.on_a + point.distance * normal - box.position) * box.rotation
+        local = (point.on_a + point.distance * normal - box.position) * box.rotation
         gap = gap_from_box(point.on_a, normal, box)
         if gap > limit:
             return Nearest(gap, normal, Feature())
         is_best = gap >= wp.max(point.distance, over_face.distance) - slack and gap > -SHALLOW * wp.min(a.half)
-        if is_best and wp.max(wp.abs(place) - box.half) <= slack:
+        if is_best and wp.max(wp.abs(local) - box.half) <= slack:
             feature.guess = wp.vec3f(normal)
             return Nearest(gap, normal, feature)
     return over_face

@@ -3,7 +3,7 @@
 """The *patch* of two convex shapes: the few points that carry the force between them. It is not differentiated.
 
 Each shape offers the face that it turns towards the other. Seen along the pair's normal, two faces overlap in a
-polygon, whose corners are the points. Where a shape is round, the points are its ends and the nearest places between.
+polygon, whose corners are the points. Where a shape is round, the points are its ends and the nearest points between.
 """
 
 import warp as wp
@@ -16,6 +16,7 @@ from warplayers.collision.contacts.candidate_kernels import (
     added,
     crossing,
     edge_of,
+    move_to_end,
     vertex_on,
 )
 from warplayers.collision.contacts.clip_kernels import (
@@ -45,6 +46,7 @@ from warplayers.collision.contacts.point_kernels import (
     Point,
     axis_of,
     excess_share,
+    sphere_at,
 )
 from warplayers.collision.convex_kernels import HULL, ONE, ZERO, Hulls, Shape
 from warplayers.shapes.kernel_types import BOX, CAPSULE, ELLIPSOID, PLANE, SPHERE
@@ -90,8 +92,7 @@ def with_capsule(pair: Pair, hulls: Hulls, face: Face, gap: wp.float64, patch: w
     while end < 2:
         offset = wp.where(end == 0, -half, half)
         if gap + wp.abs(wp.dot(half, pair.normal)) - wp.dot(offset, pair.normal) <= pair.limit:
-            centre = pair.a.position + offset
-            ball = Shape(SPHERE, 0, wp.vec3d(), pair.a.radius, centre, pair.a.rotation, centre, pair.a.radius)
+            ball = sphere_at(pair.a.position + offset, pair.a.radius, pair.a.rotation)
             nearest = nearest_features(ball, pair.b, hulls, wp.vec3d(), pair.limit)
             if nearest.distance <= pair.limit:
                 nearest.feature.a = wp.vec3i(end * TOP)
@@ -110,9 +111,7 @@ def with_deepest(pair: Pair, hulls: Hulls, nearest: Nearest, patch: wp.array[Can
         rival = wp.where(patch[index].point.distance < patch[rival].point.distance, index, rival)
     if excess_share(pair.a, pair.b, nearest.distance, patch[rival].point.distance) < LEAST_WEIGHT:
         return count
-    last = patch[count - 1]
-    patch[count - 1] = patch[rival]
-    patch[rival] = last
+    move_to_end(patch, rival, count)
     feature = nearest.feature
     feature.rules = feature.rules | DEEPEST
     feature.rivals = wp.vec2i(1, 0)
@@ -121,6 +120,7 @@ def with_deepest(pair: Pair, hulls: Hulls, nearest: Nearest, patch: wp.array[Can
 
 @wp.func(inline=False)
 def patch_of_faces(pair: Pair, hulls: Hulls, faces: Faces, nearest: Nearest, patch: wp.array[Candidate]) -> int:
+    """Fills `patch` from the faces that the shapes turn towards each other, and gives its count."""
     count = int(0)
     is_smooth = pair.a.kind == SPHERE or pair.a.kind == ELLIPSOID or pair.b.kind == ELLIPSOID
     # A vertex that is nearest to an edge across a gap is seen right on that, so rounding would decide their overlap.
@@ -177,6 +177,7 @@ def patch_on_plane(
     near = Neighbours()
     if a.kind == HULL:
         near = neighbours_of(a, hulls, faces, face, pair.normal, height - pair.likely)
+    # First come the face's corners, then a hull's vertices beside them, and last the lowest point if it was not met.
     last_index = face.count + near.count
     for index in range(last_index + 1):
         feature = vertex_on(pair, True, lowest, corners_b, wp.where(face.rules == LEVEL, TILTED, 0), 1.0)
@@ -195,9 +196,7 @@ def patch_on_plane(
         if index == last_index and face.rules != LEVEL and count > 0:
             if excess_share(a, a, point.distance, patch[rival].point.distance) < LEAST_WEIGHT:
                 break
-            last = patch[count - 1]
-            patch[count - 1] = patch[rival]
-            patch[rival] = last
+            move_to_end(patch, rival, count)
             feature.rules = DEEPEST
             feature.rivals = wp.vec2i(1, 0)
         if rival < 0 or point.distance < patch[wp.max(rival, 0)].point.distance:
@@ -224,9 +223,8 @@ def convex_patch(
     """
     if b.kind == PLANE:
         normal = -axis_of(b, 2)
-        return patch_on_plane(
-            Pair(a, b, normal, limit, likely), hulls, faces, wp.vec3i(0, 1, 2), wp.dot(normal, b.position), patch
-        )
+        height = wp.dot(normal, b.position)
+        return patch_on_plane(Pair(a, b, normal, limit, likely), hulls, faces, wp.vec3i(0, 1, 2), height, patch)
     if a.kind == BOX:
         parting = parting_of_boxes(a, b, limit)
         if parting.distance > limit:

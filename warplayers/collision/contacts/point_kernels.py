@@ -1,6 +1,6 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
 # mypy: disable-error-code="return-value, type-var, call-arg"
-"""One contact point: the features that it lies between, and its place, normal and weight, which are differentiable.
+"""One contact point: the features that it lies between, and its position, normal and weight, which are differentiable.
 
 A point lies between a vertex and a face, two edges, a vertex and an edge, or two vertices, and has the normal of those
 features. As in `collision/touch_kernels.py`, they are up to three pairs of corners. Here a *corner* is one integer:
@@ -35,12 +35,13 @@ from warplayers.collision.convex_kernels import (
     unit,
 )
 from warplayers.collision.touch_kernels import bulge, rolled_normal
-from warplayers.shapes.kernel_types import CYLINDER, ELLIPSOID
+from warplayers.shapes.kernel_types import CYLINDER, ELLIPSOID, SPHERE
 
 TOP, ON_RIM = 4, 1
 ANGLE_SHIFT, ANGLE_STEPS = 3, 2**27
 ANGLE_STEP = wp.float64(2 * math.pi / ANGLE_STEPS)
 
+# The rules, which are the bits of `Feature.rules`.
 HELD = 1
 """The normal is the guess, because the features do not settle it."""
 SWAPPED = 2
@@ -68,6 +69,7 @@ ALIKE = wp.float64(math.cos(math.radians(20)))
 """The cosine between normals beyond which points share no weight."""
 
 words = wp.types.vector(12, wp.int32)
+"""A listed point: its row, the small fields of its feature in one integer, and then the bits of the other fields."""
 
 
 @wp.struct
@@ -86,21 +88,20 @@ class Point:
     distance: wp.float64
     normal: wp.vec3d  # From a to b.
     on_a: wp.vec3d
-    along: wp.vec2d  # Its place on the features' two edges, from 0 to 1.
+    along: wp.vec2d  # How far it lies along the features' two edges, from 0 to 1.
     weight: wp.float64  # Before the rules that need rivals.
 
 
 @wp.func
 def packed(row: int, feature: Feature) -> words:
     a, b, guess = feature.a, feature.b, wp.cast(feature.guess, wp.vec3i)
-    small = feature.count | feature.rules << 2 | feature.rivals[0] << 16 | feature.rivals[1] << 24
+    small = feature.count | (feature.rules << 2) | (feature.rivals[0] << 16) | (feature.rivals[1] << 24)
     factor = wp.cast(feature.factor, wp.int32)
     return words(row, small, a[0], a[1], a[2], b[0], b[1], b[2], guess[0], guess[1], guess[2], factor)
 
 
 @wp.func
 def unpacked(record: words) -> Feature:
-    """The row is the first word."""
     small = record[1]
     return Feature(
         small & 3,
@@ -109,7 +110,7 @@ def unpacked(record: words) -> Feature:
         wp.vec3i(record[5], record[6], record[7]),
         wp.cast(wp.vec3i(record[8], record[9], record[10]), wp.vec3f),
         wp.cast(record[11], wp.float32),
-        wp.vec2i(small >> 16 & 0xFF, small >> 24),
+        wp.vec2i((small >> 16) & 0xFF, small >> 24),
     )
 
 
@@ -123,9 +124,14 @@ def axis_of(shape: Shape, axis: int) -> wp.vec3d:
     return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
 
 
+@wp.func(inline=True)
+def sphere_at(centre: wp.vec3d, radius: wp.float64, rotation: wp.mat33d) -> Shape:
+    return Shape(SPHERE, 0, wp.vec3d(), radius, centre, rotation, centre, radius)
+
+
 @wp.func
 def sign_of_bit(corner: int, bit: int) -> wp.float64:
-    return wp.where(corner & bit != 0, ONE, -ONE)
+    return wp.where((corner & bit) != 0, ONE, -ONE)
 
 
 @wp.func
@@ -133,15 +139,15 @@ def corner_point(shape: Shape, hulls: Hulls, corner: int) -> wp.vec3d:
     """From the shape's position, along the world's axes, and without what rolling adds. It is not for meshes."""
     if shape.kind == HULL:
         return shape.rotation * hull_vertex(hulls, corner)
-    place = wp.vec3d(sign_of_bit(corner, 1), sign_of_bit(corner, 2), sign_of_bit(corner, TOP))
+    on_unit_shape = wp.vec3d(sign_of_bit(corner, 1), sign_of_bit(corner, 2), sign_of_bit(corner, TOP))
     if shape.kind == ELLIPSOID:
-        place = wp.vec3d()
-    elif shape.kind == CYLINDER and corner & ON_RIM == 0:
-        place = wp.vec3d(ZERO, ZERO, place[2])
+        on_unit_shape = wp.vec3d()
+    elif shape.kind == CYLINDER and (corner & ON_RIM) == 0:
+        on_unit_shape = wp.vec3d(ZERO, ZERO, on_unit_shape[2])
     elif shape.kind == CYLINDER:
         angle = ANGLE_STEP * wp.float64(corner >> ANGLE_SHIFT)
-        place = wp.vec3d(wp.cos(angle), wp.sin(angle), place[2])
-    return shape.rotation * wp.cw_mul(shape.half, place)
+        on_unit_shape = wp.vec3d(wp.cos(angle), wp.sin(angle), on_unit_shape[2])
+    return shape.rotation * wp.cw_mul(shape.half, on_unit_shape)
 
 
 @wp.func(inline=False)
@@ -157,11 +163,11 @@ def corner_points(shape: Shape, hulls: Hulls, corners: wp.vec3i) -> wp.mat33d:
 
 @wp.func
 def is_rolling(shape: Shape, corner: int) -> bool:
-    return shape.kind == ELLIPSOID or (shape.kind == CYLINDER and corner & ON_RIM == 0)
+    return shape.kind == ELLIPSOID or (shape.kind == CYLINDER and (corner & ON_RIM) == 0)
 
 
 @wp.func
-def rolling_mark(shape: Shape, corner: int) -> wp.vec3f:
+def rolling_flag(shape: Shape, corner: int) -> wp.vec3f:
     """A corner for `bulge` and `rolled_normal`, which only ask whether it rolls."""
     return wp.vec3f(wp.where(is_rolling(shape, corner), 0.0, 1.0), 0.0, 0.0)
 
@@ -187,11 +193,13 @@ def ramp(x: wp.float64) -> wp.float64:
 
 @wp.func
 def round_radius(shape: Shape) -> wp.float64:
+    """Of a sphere, a capsule or a cylinder. The others have none."""
     return wp.where(shape.kind == CYLINDER, shape.half[0], shape.radius)
 
 
 @wp.func
 def inside_share(along: wp.float64, edge: wp.vec3d, zone: wp.float64) -> wp.float64:
+    """The rules INSIDE_FIRST and INSIDE_SECOND."""
     return ramp(wp.min(along, ONE - along) * wp.length(edge) / zone)
 
 
@@ -199,20 +207,20 @@ def inside_share(along: wp.float64, edge: wp.vec3d, zone: wp.float64) -> wp.floa
 def faded(a: Shape, b: Shape, feature: Feature, point: Point, first: wp.vec3d, second: wp.vec3d) -> wp.float64:
     """What the rules leave of a weight of 1. `first` and `second` are the features' edges."""
     rules, weight = feature.rules, wp.float64(1.0)
-    if rules & (TURNS | CROSSES) != 0:
+    if (rules & (TURNS | CROSSES)) != 0:
         area = wp.length(wp.cross(first, second))
         weight = ramp(area / (PARALLEL * wp.length(first) * wp.length(second) + TINY))
-        if rules & TURNS != 0 and weight > ZERO:
+        if (rules & TURNS) != 0 and weight > ZERO:
             weight *= wp.atan2(area, -wp.dot(first, second)) * wp.float64(2.0 / math.pi)
     zone = END_ZONE * (round_radius(a) + round_radius(b)) + wp.float64(1e-12)
-    if rules & INSIDE_FIRST != 0:
+    if (rules & INSIDE_FIRST) != 0:
         weight *= inside_share(point.along[0], first, zone)
-    if rules & INSIDE_SECOND != 0:
+    if (rules & INSIDE_SECOND) != 0:
         weight *= inside_share(point.along[1], second, zone)
-    if rules & (LEVEL | TILTED) != 0:
+    if (rules & (LEVEL | TILTED)) != 0:
         local = point.normal * wp.where(feature.a[0] == feature.a[1], a.rotation, b.rotation)
         tilted = ramp((local[0] * local[0] + local[1] * local[1]) / (PARALLEL * PARALLEL))
-        weight *= wp.where(rules & TILTED != 0, tilted, ONE - tilted)
+        weight *= wp.where((rules & TILTED) != 0, tilted, ONE - tilted)
     return weight
 
 
@@ -225,17 +233,18 @@ def point_between(a: Shape, b: Shape, feature: Feature, on_a: wp.mat33d, on_b: w
     area, guess = area_vector(first, second), wp.vec3d(feature.guess)
     is_plane = wp.dot(area, area) > wp.float64(1e-24) * wp.dot(first, first) * wp.dot(second, second) + TINY
 
-    normal, along = wp.vec3d(), wp.vec2d()
+    # Two edges settle the normal. With fewer it lies along the offset, across the edge that there may be.
+    normal = wp.vec3d()
     if is_plane:
         normal = area * (side_of(wp.dot(area, guess)) / wp.length(area))
     else:
         normal = unit(across(guess, first))
-        if feature.rules & HELD == 0:
+        if (feature.rules & HELD) == 0:
             if is_rolling(a, feature.a[0]) or is_rolling(b, feature.b[0]):
-                marks = Features()
-                marks.a[0] = rolling_mark(a, feature.a[0])
-                marks.b[0] = rolling_mark(b, feature.b[0])
-                normal, _has_converged = rolled_normal(a, b, marks, gap, first, normal)
+                flags = Features()
+                flags.a[0] = rolling_flag(a, feature.a[0])
+                flags.b[0] = rolling_flag(b, feature.b[0])
+                normal, _has_converged = rolled_normal(a, b, flags, gap, first, normal)
             else:
                 aside = across(across(gap, first), first)
                 if wp.dot(aside, aside) > wp.float64(1e-24) * wp.dot(gap, gap) + TINY:
@@ -249,10 +258,10 @@ def point_between(a: Shape, b: Shape, feature: Feature, on_a: wp.mat33d, on_b: w
     along_first = -wp.dot(offset + along_second * second, first) / (wp.dot(first, first) + TINY)
     along = wp.vec2d(along_first, along_second)
 
-    place = on_a[0] + along_first * (on_a[1] - on_a[0]) + along_second * (on_a[2] - on_a[0])
-    place += a.position + rolled_a + a.radius * normal
-    point = Point(wp.dot(normal, offset) - a.radius - b.radius, normal, place, along, wp.float64(feature.factor))
-    if feature.rules & (TURNS | CROSSES | INSIDE_FIRST | INSIDE_SECOND | LEVEL | TILTED) != 0:
+    position = on_a[0] + along_first * (on_a[1] - on_a[0]) + along_second * (on_a[2] - on_a[0])
+    position += a.position + rolled_a + a.radius * normal
+    point = Point(wp.dot(normal, offset) - a.radius - b.radius, normal, position, along, wp.float64(feature.factor))
+    if (feature.rules & (TURNS | CROSSES | INSIDE_FIRST | INSIDE_SECOND | LEVEL | TILTED)) != 0:
         point.weight = point.weight * faded(a, b, feature, point, first, second)
     return point
 
@@ -261,8 +270,8 @@ def point_between(a: Shape, b: Shape, feature: Feature, on_a: wp.mat33d, on_b: w
 def point_on_plane(a: Shape, plane: Shape, hulls: Hulls, feature: Feature) -> Point:
     """`point_between` for the most common case, which has no rule that fades."""
     normal = -unit(wp.cross(axis_of(plane, 0), axis_of(plane, 1)))
-    place = a.position + corner_point(a, hulls, feature.a[0]) + rolled_part(a, feature.a[0], normal) + a.radius * normal
-    return Point(wp.dot(normal, plane.position - place), normal, place, wp.vec2d(), wp.float64(feature.factor))
+    on_a = a.position + corner_point(a, hulls, feature.a[0]) + rolled_part(a, feature.a[0], normal) + a.radius * normal
+    return Point(wp.dot(normal, plane.position - on_a), normal, on_a, wp.vec2d(), wp.float64(feature.factor))
 
 
 @wp.func

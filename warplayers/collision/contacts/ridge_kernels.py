@@ -25,7 +25,7 @@ from warplayers.collision.contacts.point_kernels import (
     excess_share,
     feature_of,
 )
-from warplayers.collision.contacts.triangle_kernels import Triangle, stepped, triangle_functions
+from warplayers.collision.contacts.triangle_kernels import Triangle, quantised, triangle_functions
 from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape, across, perpendicular, side_of, unit
 from warplayers.shapes.kernel_types import BOX, CAPSULE
 
@@ -74,6 +74,7 @@ def nearest_to_ridge(shape: Shape, ridge: Shape, hulls: Hulls, limit: wp.float64
 
 @wp.func
 def is_at_end(feature: Feature) -> bool:
+    """Whether it has only one vertex of the ridge."""
     return feature.b[1] == feature.b[0] and feature.b[2] == feature.b[0]
 
 
@@ -100,7 +101,7 @@ def merged(old: Mark, new: Mark) -> Mark:
 @wp.func
 def factor_of(mark: Mark) -> float:
     """A vertex in the middle of a straight ridge is no corner of the overlap."""
-    return mark.candidate.feature.factor * wp.where(mark.is_corner and mark.goes_on, stepped(mark.widest), 1.0)
+    return mark.candidate.feature.factor * wp.where(mark.is_corner and mark.goes_on, quantised(mark.widest), 1.0)
 
 
 @wp.func(inline=False)
@@ -117,10 +118,8 @@ def with_mark(shape: Shape, new: Mark, marks: wp.array[Mark], count: int) -> int
     for first in range(count):
         for second in range(first + 1, count + 1):
             one, other = marks[first].candidate.point, marks[second].candidate.point
-            apart = (
-                wp.length_sq(one.on_a - other.on_a)
-                + wp.length_sq(one.normal - other.normal) * shape.reach * shape.reach
-            )
+            turned = wp.length_sq(one.normal - other.normal) * shape.reach * shape.reach
+            apart = wp.length_sq(one.on_a - other.on_a) + turned
             if apart < least:
                 least = apart
                 kept = wp.where(one.distance <= other.distance, first, second)
@@ -173,9 +172,9 @@ def mark_of(
     elif -wp.dot(point.normal, outward) > FACING:
         mark.sides = int(side_of(wp.dot(wp.cross(direction, point.normal), onward)))
     feature.factor = sharpness
-    if feature.rules & DEEPEST != 0:  # Its rival may not be kept.
+    if (feature.rules & DEEPEST) != 0:  # Its rival may not be kept.
         excess = excess_share(pair.a, pair.b, point.distance, patch[index - 1].point.distance)
-        feature.factor = sharpness * stepped(excess)
+        feature.factor = sharpness * quantised(excess)
         feature.rules = feature.rules & ~DEEPEST
         feature.rivals = wp.vec2i()
     for row in range(3):
@@ -186,13 +185,14 @@ def mark_of(
 
 @wp.func
 def comes_first(first: wp.vec3d, second: wp.vec3d) -> bool:
-    """An order of places, by which the triangles on both sides give a ridge the same direction."""
+    """An order of points, by which the triangles on both sides give a ridge the same direction."""
     return wp.dot(second - first, wp.vec3d(wp.float64(0.8191725), wp.float64(0.6710436), wp.float64(0.5497005))) > ZERO
 
 
 @functools.cache
 def ridge_function(real: type) -> wp.Function:
-    Meshes, _, _, _, _, _, is_sunk, is_exposed, bend_at, _ = triangle_functions(real)
+    functions = triangle_functions(real)
+    Meshes, is_sunk, is_exposed, bend_at = functions.Meshes, functions.is_sunk, functions.is_exposed, functions.bend_at
 
     @wp.func
     def beside_capsule(
@@ -237,7 +237,7 @@ def ridge_function(real: type) -> wp.Function:
         ridge = as_capsule(triangle.points[ends[0]], triangle.points[ends[1]])
         direction = axis_of(ridge, 2)
         onward = unit(across(ridge.position - triangle.points[(side + 2) % 3], direction))
-        sharpness = stepped(bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / SHARP)
+        sharpness = quantised(bend_at(meshes, mesh, triangle, outward, ridge.position, onward, shape.reach) / SHARP)
         if sharpness == 0.0:
             return start
         nearest = nearest_to_ridge(shape, ridge, hulls, limit)

@@ -17,10 +17,16 @@ from warplayers.collision.contacts.face_kernels import Faces, extreme_face, extr
 from warplayers.collision.contacts.list_kernels import Encounter, listed
 from warplayers.collision.contacts.normal_kernels import nearest_features
 from warplayers.collision.contacts.patch_kernels import patch_on_plane
-from warplayers.collision.contacts.point_kernels import DEEPEST, axis_of, words
-from warplayers.collision.contacts.triangle_kernels import Region, foot_on, in_frame, region_round, triangle_functions
+from warplayers.collision.contacts.point_kernels import DEEPEST, axis_of, sphere_at, words
+from warplayers.collision.contacts.triangle_kernels import (
+    foot_on,
+    in_frame,
+    region_near,
+    region_round,
+    triangle_functions,
+)
 from warplayers.collision.convex_kernels import HULL, INFINITY, ONE, ZERO, Hulls, Shape, perpendicular, side_of, unit
-from warplayers.shapes.kernel_types import BOX, CYLINDER, MESH, PLANE, SPHERE
+from warplayers.shapes.kernel_types import BOX, CYLINDER, MESH, PLANE
 from warplayers.shapes.search_kernels import CAPACITY
 
 MOST_TILES = 64
@@ -73,13 +79,17 @@ class Footing:
     cost: wp.float64  # The least wins.
 
 
+@wp.func(inline=True)
+def no_footing() -> Footing:
+    return Footing(-1, wp.vec3i(), INFINITY)
+
+
 @wp.func
 def hull_face_towards(
     shape: Shape, hulls: Hulls, faces: Faces, point: wp.vec3d, limit: wp.float64
 ) -> tuple[wp.vec3d, wp.float64, wp.float64]:
     """Of the faces at the closest point's corner, that which `point` is highest above."""
-    dot = Shape(SPHERE, 0, wp.vec3d(), ZERO, point, shape.rotation, point, ZERO)
-    nearest = nearest_features(dot, shape, hulls, wp.vec3d(), limit)
+    nearest = nearest_features(sphere_at(point, ZERO, shape.rotation), shape, hulls, wp.vec3d(), limit)
     if not nearest.distance <= limit:
         return wp.vec3d(), ZERO, INFINITY
     vertex, up = nearest.feature.b[0], wp.vec3d()
@@ -138,7 +148,7 @@ def convex_footing(floor: Floor, shape: Shape, hulls: Hulls, faces: Faces, point
     lift = wp.float64(4.0) * floor.leeway
     up, height, distance = convex_face_towards(shape, hulls, faces, point + lift * floor.up, lift + lift)
     if distance == INFINITY or wp.dot(up, floor.up) < LEVEL_COSINE:
-        return Footing(-1, wp.vec3i(), INFINITY)
+        return no_footing()
     rise, corners = height - wp.dot(up, point), wp.vec3i(0, 1, 2)
     if shape.kind != PLANE:
         corners = spanning_corners(extreme_face(shape, hulls, faces, up))
@@ -148,7 +158,10 @@ def convex_footing(floor: Floor, shape: Shape, hulls: Hulls, faces: Faces, point
 
 @functools.cache
 def floors_function(real: type, has_triangles: bool) -> wp.Function:
-    Meshes, triangle_at, facing, start_walk, walked, nearest_to, is_sunk, _, _, _ = triangle_functions(real)
+    functions = triangle_functions(real)
+    Meshes, triangle_at, facing = functions.Meshes, functions.triangle_at, functions.facing
+    start_walk, walked, nearest_to = functions.start_walk, functions.walked, functions.nearest_to
+    is_sunk = functions.is_sunk
 
     @wp.func
     def mesh_face_towards(
@@ -160,8 +173,7 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
             return wp.vec3d(), ZERO, INFINITY
         foot, up = foot_on(triangle.points, triangle.corners, point), facing(meshes, mesh, triangle, point)
         if foot.count < 3:
-            local, stack = in_frame(mesh, foot.point), wp.zeros(CAPACITY, dtype=int)
-            region = Region(local, local, triangle.noise, wp.vec3d(), -ONE)
+            region, stack = region_near(foot.point, mesh, triangle.noise), wp.zeros(CAPACITY, dtype=int)
             walk = walked(meshes, region, stack, start_walk(meshes, mesh, stack))
             while walk.face >= 0:
                 other = triangle_at(meshes, mesh, walk.face)
@@ -192,21 +204,21 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
 
     @wp.func
     def level_of(meshes: Meshes, hulls: Hulls, floor: Floor, shape: Shape, bound: Shape, limit: wp.float64) -> int:
+        """ABOVE, IN_FLOOR or BELOW. Of a mesh, only the part near the bound counts."""
         lower, upper = floor.height - FLUSH * floor.leeway, floor.height + FLUSH * floor.leeway
         if shape.kind != MESH:
             top = convex_top(shape, hulls, floor.up, bound.position)
             return wp.where(top <= upper, wp.where(top < lower, BELOW, IN_FLOOR), ABOVE)
         if wp.static(has_triangles):
-            if not reaches_above(meshes, shape, bound, limit, floor.up, upper) and not is_sunk(
-                meshes, shape, bound.position
-            ):
+            is_above = reaches_above(meshes, shape, bound, limit, floor.up, upper)
+            if not is_above and not is_sunk(meshes, shape, bound.position):
                 return wp.where(reaches_above(meshes, shape, bound, limit, floor.up, lower), IN_FLOOR, BELOW)
         return ABOVE
 
     @wp.func
     def mesh_footing(meshes: Meshes, floor: Floor, mesh: Shape, point: wp.vec3d) -> Footing:
-        local, stack = in_frame(mesh, point), wp.zeros(CAPACITY, dtype=int)
-        region, best = Region(local, local, floor.leeway, wp.vec3d(), -ONE), Footing(-1, wp.vec3i(), INFINITY)
+        region, stack = region_near(point, mesh, floor.leeway), wp.zeros(CAPACITY, dtype=int)
+        best = no_footing()
         walk = walked(meshes, region, stack, start_walk(meshes, mesh, stack))
         while walk.face >= 0:
             triangle = triangle_at(meshes, mesh, walk.face)
@@ -221,9 +233,10 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
 
     @wp.func(inline=False)
     def footing_at(
-        meshes: Meshes, hulls: Hulls, faces: Faces, floor: Floor, tiles: wp.array[Tile], count: int, place: wp.vec3d
+        meshes: Meshes, hulls: Hulls, faces: Faces, floor: Floor, tiles: wp.array[Tile], count: int, near: wp.vec3d
     ) -> Footing:
-        point, best = place + (floor.height - wp.dot(floor.up, place)) * floor.up, Footing(-1, wp.vec3i(), INFINITY)
+        """The best of the tiles' footings for the point of the floor's plane that is under `near`."""
+        point, best = near + (floor.height - wp.dot(floor.up, near)) * floor.up, no_footing()
         for index in range(count):
             if tiles[index].level == IN_FLOOR:
                 shape = tiles[index].shape
@@ -250,7 +263,7 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
         aside, turn = (depth + floor.leeway) * perpendicular(floor.up), int(0)
         while turn < 4:
             if footing_at(meshes, hulls, faces, floor, tiles, count, point + aside).tile < 0:
-                return Footing(-1, wp.vec3i(), INFINITY)
+                return no_footing()
             aside = wp.cross(floor.up, aside)
             turn += 1
         return footing_at(meshes, hulls, faces, floor, tiles, count, point)
@@ -330,9 +343,8 @@ def floors_function(real: type, has_triangles: bool) -> wp.Function:
             reach = shape.reach + tiles[index].margin + travel
             up, height, distance = face_towards(meshes, hulls, faces, tiles[index].shape, shape.centre, reach)
             tiles[index].floor = Floor(up, height, leeway)
-            tiles[index].distance = wp.where(
-                distance <= reach and wp.dot(up, shape.centre) > height, distance, INFINITY
-            )
+            can_be_floor = distance <= reach and wp.dot(up, shape.centre) > height
+            tiles[index].distance = wp.where(can_be_floor, distance, INFINITY)
         total = int(start)
         while True:
             first = int(0)

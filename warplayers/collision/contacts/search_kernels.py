@@ -34,13 +34,14 @@ SINGLY, TILES, LAST_TILES = range(3)
 together, as they may make a floor."""
 
 _ORDER = (SPHERE, CAPSULE, ELLIPSOID, CYLINDER, HULL, BOX, PLANE, MESH)
-_RANKS = sum(rank << 3 * kind for rank, kind in enumerate(_ORDER))
+_RANKS = sum(rank << (3 * kind) for rank, kind in enumerate(_ORDER))
+"""Three bits for each kind, as a kernel cannot index a tuple."""
 
 
 @wp.func
 def rank_of(shape: Shape) -> int:
     """The rounder shape of a pair is a, and the flatter b."""
-    return _RANKS >> 3 * shape.kind & 7
+    return (_RANKS >> (3 * shape.kind)) & 7
 
 
 @functools.cache
@@ -70,6 +71,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
 
     @wp.func
     def twist_of(world: World, number: int) -> tuple[wp.vec3d, wp.vec3d]:
+        """A shape's velocity at the world's origin, and its spin. The scene's shapes are at rest."""
         if number >= world.shapes.nodes.shape[0]:
             return wp.vec3d(), wp.vec3d()
         node = world.shapes.nodes[number]
@@ -93,10 +95,8 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         `hint` is a guess of the normal, or zero. With a scene's shape, `bound` is the collider's.
         """
         numbers = numbers_in(world.shapes, row)
-        first, second = (
-            placed_shape(world.shapes, world.nodes, numbers[0]),
-            placed_shape(world.shapes, world.nodes, numbers[1]),
-        )
+        first = placed_shape(world.shapes, world.nodes, numbers[0])
+        second = placed_shape(world.shapes, world.nodes, numbers[1])
         is_swapped = rank_of(first) > rank_of(second)
         a, b = wp.where(is_swapped, second, first), wp.where(is_swapped, first, second)
         linear_a, angular_a = twist_of(world, wp.where(is_swapped, numbers[1], numbers[0]))
@@ -105,6 +105,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         encounter = Encounter(row, rules, margin, wp.float64(dt), linear_a - linear_b, angular_a - angular_b, buried_in)
         speed = greatest_approach(encounter, a, b)
         limit = margin + encounter.dt * (speed + wp.float64(SPARE_SPEED))
+        # A plane has no contact with a plane or a mesh, nor has any shape whose pose or velocity is not finite.
         if a.kind == PLANE or not limit + wp.abs(wp.dot(a.position, b.position)) < INFINITY:
             return start
         if wp.static(triangles != NO_TRIANGLES):
@@ -139,7 +140,8 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
             numbers = numbers_in(world.shapes, rows[index])
             tiles[index].row = rows[index]
             tiles[index].rules = wp.where(numbers[0] == number, 0, SWAPPED)
-            tiles[index].shape = placed_shape(world.shapes, world.nodes, numbers[0] + numbers[1] - number)
+            other = numbers[0] + numbers[1] - number
+            tiles[index].shape = placed_shape(world.shapes, world.nodes, other)
             tiles[index].margin = wp.float64(world.shapes.margins[rows[index]])
         shape = placed_shape(world.shapes, world.nodes, number)
         linear, angular = twist_of(world, number)
@@ -148,19 +150,9 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         if travel + shape.reach < INFINITY:
             box = as_box(bound, shape.reach)
             total = with_floors(
-                encounter,
-                shape,
-                box,
-                world.meshes,
-                world.shapes.hulls,
-                world.faces,
-                travel,
-                tiles,
-                count,
-                patch,
-                records,
-                total,
-            )
+                encounter, shape, box, world.meshes, world.shapes.hulls, world.faces, travel, tiles, count, patch,
+                records, total,
+            )  # fmt: skip
         for index in range(count):
             if not tiles[index].is_listed:
                 row, buried_in = rows[index], tiles[index].buried_in
@@ -190,6 +182,7 @@ def search_op(real: type, triangles: int) -> Callable[..., Any]:
         rows: wp.array[int],
         count: wp.array[int],
     ) -> None:
+        """`room` only gives the list its length."""
         place_bounds(bounds, world.nodes, world.velocities, dt, placed)
         patch, total = wp.zeros(MOST_POINTS, dtype=Candidate), int(0)
         tile_rows, tile_count = wp.zeros(MOST_TILES, dtype=int), int(0)

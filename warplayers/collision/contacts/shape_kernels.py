@@ -1,6 +1,6 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
 # mypy: disable-error-code="return-value, type-var, call-arg"
-"""The structs in which the contact kernels take the shapes, and the functions that place those in the world.
+"""The structs in which the contact kernels take the shapes, and the functions that rest those in the world.
 
 A shape's *number* is its index among the C colliders, or C plus its index in the scene. The ground is the scene's last.
 """
@@ -55,14 +55,15 @@ def shape_functions(real: type) -> ShapeFunctions:
 
     @wp.func
     def numbers_in(shapes: Shapes, row: int) -> wp.vec2i:
+        """The row's two shapes. After the pairs of colliders, each collider has a row for each shape of the scene."""
         if row < shapes.pairs.shape[0]:
             return shapes.pairs[row]
-        place, width = row - shapes.pairs.shape[0], shapes.scene.kinds.shape[0]
-        return wp.vec2i(place // width, shapes.nodes.shape[0] + place % width)
+        rest, width = row - shapes.pairs.shape[0], shapes.scene.kinds.shape[0]
+        return wp.vec2i(rest // width, shapes.nodes.shape[0] + rest % width)
 
     @wp.func(inline=True)
     def placed_shape(shapes: Shapes, nodes: Nodes, number: int) -> Shape:
-        """A collider's mesh gives a HULL, and a scene's a MESH, whose `index` is its place in the scene."""
+        """A collider's mesh gives a HULL, and a scene's a MESH, whose `index` counts within the scene."""
         index = number - shapes.nodes.shape[0]
         if index >= 0:
             kind, size = shapes.scene.kinds[index], shapes.scene.sizes[index]

@@ -25,4 +25,5 @@ def slots_function(real: type, size: int, points: int) -> wp.Function:
 
 @wp.func
 def lowest_bit(bits: int) -> int:
+    """Its number. `bits & -bits` is that power of two alone, and as a float32 it has the number in its exponent."""
     return (wp.cast(float(bits & -bits), wp.int32) >> 23) - 127

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from warplayers._support.transforms import NO_ROTATION, ZERO
@@ -31,15 +32,15 @@ _UNUSED = Collider("sphere", (0.0,))
 class ContactTables:
     """The dicts are the kernels' structs, in float64.
 
-    A *row* is a pair's index, or `P + c * (M + 1) + m` for collider `c` and the scene's shape `m`. A *slot* is a place
+    A *row* is a pair's index, or `P + c * (M + 1) + m` for collider `c` and the scene's shape `m`. A *slot* is an index
     among the colliders that can touch anything.
 
     Attributes:
         shapes: `Shapes`, without the scene.
         faces: `Faces`.
         used: Each slot's collider.
-        bounds: `(slots, 17)`, as `bound_kernels.py` has them, less what the collider's size adds.
-        size_gains: `(slots, 17, 3)`, what each number of the size adds.
+        bounds: As `bound_kernels.py` has them, less what the collider's size adds.
+        size_gains: What each number of the size adds.
         partners: Each entry has a slot, a block of slots or the complement of a block of the scene's shapes, a bit for
             each in that block that it may touch, and a role. It has their rows too.
         scene_count: M.
@@ -49,9 +50,9 @@ class ContactTables:
 
     shapes: dict[str, Any]
     faces: dict[str, np.ndarray]
-    used: np.ndarray
-    bounds: np.ndarray
-    size_gains: np.ndarray
+    used: Int[np.ndarray, " slots"]
+    bounds: Float[np.ndarray, "slots 17"]
+    size_gains: Float[np.ndarray, "slots 17 3"]
     partners: dict[str, np.ndarray]
     scene_count: int
     has_corners: bool
@@ -94,7 +95,8 @@ def contact_tables(
         _simplified(owner, each) if wanted else _UNUSED for each, wanted in zip(colliders, is_used, strict=True)
     ]
     table = collider_table(owner, colliders, [(node, ZERO, NO_ROTATION) for node in nodes])
-    if len(moving_planes := np.flatnonzero((table.kinds == PLANE) & (nodes != 0))):
+    moving_planes = np.flatnonzero((table.kinds == PLANE) & (nodes != 0))
+    if len(moving_planes):
         raise ValueError(
             f"{owner}: collider {moving_planes[0]} is a plane on a link that moves, but a plane has no end.\n"
             "Replace it with a box."
@@ -122,7 +124,7 @@ def contact_tables(
         faces=face_tables([meshes[index] for index in range(len(meshes))]),
         used=used.astype(np.int32),
         bounds=np.column_stack([bounds, margins[used]]),
-        size_gains=np.pad(size_gains, ((0, 0), (12, 1), (0, 0))),
+        size_gains=np.pad(size_gains, ((0, 0), (12, 1), (0, 0))),  # Axes, centre and margin gain nothing.
         partners=_partners(np.cumsum(is_used) - 1, nodes, pairs, touches),
         scene_count=touches.shape[1] - 1,
         has_corners=not np.isin(table.kinds[touches[:, :-1].any(axis=1)], (SPHERE, ELLIPSOID, PLANE)).all(),
@@ -135,8 +137,11 @@ def _simplified(owner: str, collider: Collider) -> Collider:
 
 
 def _bounds(
-    kinds: np.ndarray, meshes: Sequence[Mesh | None], positions: np.ndarray, rotations: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    kinds: Int[np.ndarray, " slots"],
+    meshes: Sequence[Mesh | None],
+    positions: Float[np.ndarray, "slots 3"],
+    rotations: Float[np.ndarray, "slots 3 3"],
+) -> tuple[Float[np.ndarray, "slots 16"], Float[np.ndarray, "slots 4 3"]]:
     """The axes, centres and extents side by side; and the gains of the extents, which end with the radius."""
     gains = np.zeros((len(KINDS), 4, 3))
     gains[[SPHERE, CAPSULE], 3, 0] = 1.0
@@ -153,7 +158,9 @@ def _bounds(
     return np.column_stack([axes.reshape(-1, 9), centres, extents]), gains[kinds]
 
 
-def _box_round(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _box_round(
+    points: Float[np.ndarray, "V 3"],
+) -> tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
     """The centre, the axes as rows, and the half extents: along the points' own axes or their principal ones."""
     offsets = points - points.mean(axis=0)
     choices = np.eye(3), np.linalg.eigh(offsets.T @ offsets)[1].T
@@ -162,7 +169,13 @@ def _box_round(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (lower + upper) / 2 @ axes, axes, (upper - lower) / 2
 
 
-def _partners(slots: np.ndarray, nodes: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> dict[str, np.ndarray]:
+def _partners(
+    slots: Int[np.ndarray, " C"],
+    nodes: Int[np.ndarray, " C"],
+    pairs: Int[np.ndarray, "P 2"],
+    touches: Bool[np.ndarray, "C M+1"],
+) -> dict[str, np.ndarray]:
+    """The struct `Partners`. The rows of one slot, with one role and with partners in one block, make an entry."""
     colliders, shapes = np.nonzero(touches)
     # The collider that moves comes first, or else the one with the lower number.
     is_fixed = nodes[pairs] == 0
@@ -170,37 +183,39 @@ def _partners(slots: np.ndarray, nodes: np.ndarray, pairs: np.ndarray, touches: 
     own = np.concatenate([ordered[:, 0], slots[colliders]])
     roles = np.concatenate([np.where(is_fixed.sum(axis=1) == 1, TILES, SINGLY), np.full(len(shapes), TILES)])
     blocks = np.concatenate([ordered[:, 1] // BLOCK, ~(shapes // BLOCK)])
-    places = np.concatenate([ordered[:, 1], shapes]) % BLOCK
+    columns = np.concatenate([ordered[:, 1], shapes]) % BLOCK
     rows = np.concatenate([np.arange(len(pairs)), len(pairs) + colliders * touches.shape[1] + shapes])
 
     # A pair that is given again needs an entry of its own.
-    order = np.lexsort((places, blocks, roles, own))
-    own, roles, blocks, places, rows = (array[order] for array in (own, roles, blocks, places, rows))
-    is_new = np.diff(np.stack([own, roles, blocks, places]), prepend=-1).any(axis=0)
-    repeats = np.arange(len(rows)) - np.maximum.accumulate(np.where(is_new, np.arange(len(rows)), 0))
+    order = np.lexsort((columns, blocks, roles, own))
+    own, roles, blocks, columns, rows = (array[order] for array in (own, roles, blocks, columns, rows))
+    is_new = np.diff(np.stack([own, roles, blocks, columns]), prepend=-1).any(axis=0)
+    first_of_equals = np.maximum.accumulate(np.where(is_new, np.arange(len(rows)), 0))
+    repeats = np.arange(len(rows)) - first_of_equals
 
     keys, entry = np.unique(np.stack([own, roles, blocks, repeats], axis=1), axis=0, return_inverse=True)
-    is_last = (keys[:, 1] == TILES) & (np.diff(keys[:, 0], append=-1) != 0)
-    bits, table = np.bincount(entry.ravel(), 1 << places, len(keys)), np.zeros((len(keys), BLOCK), np.int32)
-    entries = np.column_stack([keys[:, 0], keys[:, 2], bits, np.where(is_last, LAST_TILES, keys[:, 1])]).astype(
-        np.int32
-    )
-    table[entry.ravel(), places] = rows
-    return {"entries": entries, "rows": table}
+    entry_slots, entry_roles, entry_blocks, _ = keys.T
+    is_last = (entry_roles == TILES) & (np.diff(entry_slots, append=-1) != 0)
+    bits = np.bincount(entry.ravel(), weights=1 << columns, minlength=len(keys))
+    entries = np.column_stack([entry_slots, entry_blocks, bits, np.where(is_last, LAST_TILES, entry_roles)])
+    table = np.zeros((len(keys), BLOCK), np.int32)
+    table[entry.ravel(), columns] = rows
+    return {"entries": entries.astype(np.int32), "rows": table}
 
 
-def _most_contacts(kinds: np.ndarray, pairs: np.ndarray, touches: np.ndarray) -> int:
+def _most_contacts(
+    kinds: Int[np.ndarray, " C"], pairs: Int[np.ndarray, "P 2"], touches: Bool[np.ndarray, "C M+1"]
+) -> int:
     most_on_plane = MOST_CORNERS + MOST_NEIGHBOURS + 1
     is_smooth = np.isin(kinds, (SPHERE, ELLIPSOID))
     on_plane = np.select(
         [is_smooth, kinds == CAPSULE, kinds == BOX, kinds == CYLINDER], [1, 2, 4, MOST_CORNERS + 1], most_on_plane
     )
-    on_mesh = np.where(is_smooth, MOST_TOUCHES, MOST_POINTS + MOST_MARKS)
+    on_mesh = np.select([is_smooth, kinds == PLANE], [MOST_TOUCHES, most_on_plane], MOST_POINTS + MOST_MARKS)
     first, second = kinds[pairs].T
     between = np.select(
         [is_smooth[pairs].any(axis=1), first == PLANE, second == PLANE, (first == BOX) & (second == BOX)],
         [1, on_plane[pairs[:, 1]], on_plane[pairs[:, 0]], 9],
         MOST_POINTS,
     )
-    on_mesh = np.where(kinds == PLANE, most_on_plane, on_mesh)
     return int(between.sum() + on_plane @ touches[:, -1] + on_mesh @ touches[:, :-1].sum(axis=1))

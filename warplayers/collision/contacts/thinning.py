@@ -7,6 +7,7 @@ be a contact point.
 import functools
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import ConvexHull, QhullError
 
 from warplayers.collision.contacts.faces import largest_outlines
@@ -41,12 +42,16 @@ def thinned(mesh: Mesh) -> Mesh:
     return Mesh(points[is_kept], [])
 
 
-def _farthest_outside(points: np.ndarray, is_kept: np.ndarray, loss: float) -> np.ndarray:
+def _farthest_outside(
+    points: Float[np.ndarray, "V 3"], is_kept: Bool[np.ndarray, " V"], loss: float
+) -> Int[np.ndarray, " outside"]:
     """For each face of the kept points' hull, the farthest of the points that lie most above it, if over `loss`."""
     planes, left = ConvexHull(points[is_kept]).equations, np.flatnonzero(~is_kept)
     faces, heights = np.zeros(len(left), int), np.zeros(len(left))
+    # In blocks, so that the heights of all points over all faces need not fit in memory.
     for block in np.array_split(np.arange(len(left)), 1 + len(left) * len(planes) // 2**22):
         above = points[left[block]] @ planes[:, :3].T + planes[:, 3]
         faces[block], heights[block] = above.argmax(axis=1), above.max(axis=1)
     order = np.argsort(-heights, kind="stable")[: np.count_nonzero(heights > loss)]
-    return left[order[np.unique(faces[order], return_index=True)[1]]]
+    _, first_of_each_face = np.unique(faces[order], return_index=True)
+    return left[order[first_of_each_face]]

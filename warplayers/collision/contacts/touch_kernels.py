@@ -33,7 +33,9 @@ from warplayers.shapes.kernel_types import MESH, PLANE
 @functools.cache
 def touch_op(real: type) -> Callable[..., Any]:
     vec3 = wp.types.vector(3, real)
-    Shapes, Nodes, _, numbers_in, placed_shape = shape_functions(real)
+    functions = shape_functions(real)
+    Shapes, Nodes = functions.Shapes, functions.Nodes
+    numbers_in, placed_shape = functions.numbers_in, functions.placed_shape
     mesh_points = mesh_points_function(real)
 
     @wp.struct
@@ -63,12 +65,12 @@ def touch_op(real: type) -> Callable[..., Any]:
         listed = wp.min(count[0], records.shape[0])
         for i in range(listed):
             row, feature = records[i][0], unpacked(records[i])
-            numbers, is_swapped = numbers_in(shapes, row), feature.rules & SWAPPED != 0
+            numbers, is_swapped = numbers_in(shapes, row), (feature.rules & SWAPPED) != 0
             a = placed_shape(shapes, nodes, wp.where(is_swapped, numbers[1], numbers[0]))
             b = placed_shape(shapes, nodes, wp.where(is_swapped, numbers[0], numbers[1]))
             if b.kind == MESH:
                 b.reach = a.reach
-            if b.kind == PLANE and feature.rules & (LEVEL | TILTED) == 0:
+            if b.kind == PLANE and (feature.rules & (LEVEL | TILTED)) == 0:
                 point = point_on_plane(a, b, shapes.hulls, feature)
             else:
                 point = point_of(a, b, shapes.hulls, vertices, feature)
@@ -77,12 +79,13 @@ def touch_op(real: type) -> Callable[..., Any]:
             for j in range(i - feature.rivals[0], wp.min(i + feature.rivals[1] + 1, listed)):
                 if j != i:
                     rival = point_of(a, b, shapes.hulls, vertices, unpacked(records[j]))
-                    if feature.rules & DEEPEST != 0:
+                    if (feature.rules & DEEPEST) != 0:
                         claims += excess_share(a, b, point.distance, rival.distance)
                     else:
                         claims += claim_against(point, rival)
-            share = wp.where(feature.rules & DEEPEST != 0, claims, ONE / (ONE + claims))
+            share = wp.where((feature.rules & DEEPEST) != 0, claims, ONE / (ONE + claims))
 
+            # The point lies midway between two colliders, and on the collider where that meets the scene.
             towards_b = wp.where(row < shapes.pairs.shape[0], HALF, wp.where(is_swapped, ONE, ZERO))
             contacts.point[i] = vec3(point.on_a + towards_b * point.distance * point.normal)
             contacts.normal[i] = vec3(wp.where(is_swapped, point.normal, -point.normal))

@@ -3,7 +3,7 @@
 """What the contacts with a scene's mesh ask of its triangles. Only `mesh_points` is differentiated.
 
 Nothing here needs to know which triangles share an edge. A *probe*, which is a search for the closest point from just
-off the surface, tells what lies round a place, so an unwelded mesh is as smooth as a welded one.
+off the surface, tells what lies round a point, so an unwelded mesh is as smooth as a welded one.
 """
 
 import functools
@@ -82,9 +82,8 @@ def foot_on(points: wp.mat33d, corners: wp.vec3i, point: wp.vec3d) -> Foot:
             square = wp.length_sq(offset - along * edge)
             if square < least:
                 least = square
-                foot = Foot(
-                    points[start] + along * edge, 1, wp.vec3i(wp.where(along < ONE, corners[start], corners[end]))
-                )
+                corner = wp.where(along < ONE, corners[start], corners[end])
+                foot = Foot(points[start] + along * edge, 1, wp.vec3i(corner))
                 if along > ZERO and along < ONE:
                     foot.count = 2
                     foot.corners[1] = corners[end]
@@ -98,6 +97,13 @@ def in_frame(mesh: Shape, point: wp.vec3d) -> wp.vec3d:
     return (point - mesh.position) * mesh.rotation
 
 
+@wp.func(inline=True)
+def region_near(point: wp.vec3d, mesh: Shape, radius: wp.float64) -> Region:
+    """All that is within `radius` of a point in the world."""
+    local = in_frame(mesh, point)
+    return Region(local, local, radius, wp.vec3d(), -ONE)
+
+
 @wp.func
 def region_round(bound: Shape, mesh: Shape, limit: wp.float64) -> Region:
     """All that is within `limit` of a box with a radius."""
@@ -107,7 +113,7 @@ def region_round(bound: Shape, mesh: Shape, limit: wp.float64) -> Region:
 
 
 @wp.func
-def stepped(weight: wp.float64) -> float:
+def quantised(weight: wp.float64) -> float:
     """Rounded to one of a few values up to 1, so that it is a constant of the differentiable op."""
     if weight < wp.float64(1e-4):
         return 0.0
@@ -215,10 +221,12 @@ def triangle_functions(real: type) -> TriangleFunctions:
             elif child >= 0 and child < nodes and top <= CAPACITY - WIDTH:
                 near = node_slots(wp.cast(tree.box_bits[child], boxes), lower, upper, radius, normal, height)
                 children = tree.children[child]
+                # Every child is written to the stack, but only one that is near moves its top.
                 for slot in range(WIDTH):
                     stack[top] = children[slot]
-                    top += near >> slot & 1
+                    top += (near >> slot) & 1
         face = tree.leaf_faces[leaf, lowest_bit(slots)]
+        # A negative face would end the walk. In its place comes one that `corners_of` refuses.
         return Walk(wp.where(face < 0, meshes.scene.faces.shape[0], face), leaf, slots & (slots - 1), top, visits)
 
     @wp.func(inline=False)
@@ -230,6 +238,7 @@ def triangle_functions(real: type) -> TriangleFunctions:
 
     @wp.func(inline=False)
     def is_sunk(meshes: Meshes, mesh: Shape, point: wp.vec3d) -> bool:
+        """Whether a point in the world is inside the mesh."""
         local, solids = in_frame(mesh, point), meshes.scene.solids
         if meshes.sides[mesh.index] == SHEET or mesh_bound(meshes.scene, mesh.index, local) >= ZERO:
             return False
@@ -238,6 +247,7 @@ def triangle_functions(real: type) -> TriangleFunctions:
 
     @wp.func
     def probe_length(triangle: Triangle, size: wp.float64) -> wp.float64:
+        """Small beside the triangle and beside a shape of this size, but well above the rounding."""
         points = triangle.points
         sides = wp.vec3d(
             wp.length_sq(points[1] - points[0]),
