@@ -10,11 +10,13 @@ _OF_THE_BUILD = {"fast_math", "fuse_fp", "mode", "optimization_level", "cpu_comp
 _OF_THE_BUILD |= {"lineinfo", "cuda_output", "compile_time_trace", "default_grid_stride"}
 """A module's options that pass to the one which we build."""
 _OF_THE_TRANSLATION = {"max_unroll", "enable_mathdx_gemm", "enable_mathdx_solver", "enable_mathdx_fft"}
+"""Warp applies these itself, as it translates the kernel."""
 _OF_THE_LAUNCH = {"launch_bounds", "cuda_max_registers", "enable_cuda_smem_spilling", "grid_stride"}
 """A kernel's options that pass to the one which we launch on CUDA."""
 _WITHOUT_BEARING = {"enable_backward", "block_dim", "strip_hash", "deterministic_max_records"}
 """They concern Warp's own adjoint, launch, file names and buffers, of which an op uses none."""
 _ONLY_AS = {"cluster_dim": 1, "entry_point_abi": "warp"}
+"""These are refused unless they have this value."""
 _KNOWN = {"deterministic", *_OF_THE_BUILD, *_OF_THE_TRANSLATION, *_OF_THE_LAUNCH, *_WITHOUT_BEARING, *_ONLY_AS}
 
 
@@ -56,11 +58,11 @@ def of(op_name: str, kernel: wp.Kernel) -> BuildOptions:
     """As they are now. Every eager call asks, and they seldom change."""
     resolved = kernel.module.resolve_options(wp.config) | kernel.options
     if kernel not in _latest or _latest[kernel][0] != resolved:
-        _latest[kernel] = resolved, _sorted(op_name, kernel, resolved)
+        _latest[kernel] = resolved, _classified(op_name, kernel, resolved)
     return _latest[kernel][1]
 
 
-def _sorted(op_name: str, kernel: wp.Kernel, resolved: Mapping[str, Any]) -> BuildOptions:
+def _classified(op_name: str, kernel: wp.Kernel, resolved: Mapping[str, Any]) -> BuildOptions:
     given = {**kernel.module.options, **kernel.options}
     for name, value in given.items():
         if name not in _KNOWN or _ONLY_AS.get(name, value) != value:

@@ -20,7 +20,7 @@ from warplayers.core.variant import Call, FunctionVariant, KernelVariant
 
 warp_p = Primitive("warp_kernel")
 with_handles_p = Primitive("warp_kernel_with_handles")
-"""The same, but for one more rule."""
+"""The same, for an op that takes Warp's own objects. It also has a rule for `jax.checkpoint`."""
 
 
 def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array]]:
@@ -32,6 +32,7 @@ def apply(call: Call, inputs: Sequence[jax.Array]) -> list[tuple[Leaf, jax.Array
 
 
 def _bind(call: Call, batch: Shape, operands: Operands, results: Mapping[int, Shape]) -> dict[int, Any]:
+    """The derivative that these operands ask for. `results` has the leading axes of each leaf that is wanted."""
     cotangent = None if operands.cotangent is None else tuple(operands.cotangent)
     derivative = Derivative(call, batch, tuple(map(tuple, operands.directions)), cotangent, tuple(results.items()))
     primitive = with_handles_p if call.variant.handles else warp_p
@@ -68,6 +69,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, derivative: Derivat
     values = _bind(call, derivative.batch, operands, dict(derivative.results))
     results = {leaf: levels for leaf, levels in derivative.results if variant.leaves[leaf].is_float}
 
+    # The product rule. A change of the point adds a direction, and a change in a linear place is put into that place.
     terms = []
     direction = {leaf: dx for leaf, dx in _nonzero(changes.inputs).items() if variant.leaves[leaf].is_differentiable}
     if direction and results:
@@ -96,17 +98,20 @@ def _without(directions: tuple[dict[int, Any], ...], place: int) -> tuple[dict[i
 
 
 def _transpose(cotangents: Sequence[Any], *flat: Any, derivative: Derivative) -> list[Any]:
+    """The cotangents fill the place that was open, and the place whose operands are unknown becomes the open one."""
     variant, operands = derivative.call.variant, derivative.split(flat)
     given = _nonzero({leaf: cotangent for (leaf, _), cotangent in zip(derivative.results, cotangents, strict=True)})
     if not derivative.order:
-        return list(map(_transposed_call(derivative, operands, given).get, operands.inputs))
+        gradients = _transposed_call(derivative, operands, given)
+        return [gradients.get(leaf) for leaf in operands.inputs]
     unknown = [{leaf: x.aval for leaf, x in group.items() if ad.is_undefined_primal(x)} for group in operands.linear]
-    if sum(map(bool, unknown)) != 1 or any(map(ad.is_undefined_primal, operands.inputs.values())):
+    unknown_places = [place for place, group in enumerate(unknown) if group]
+    if len(unknown_places) != 1 or any(map(ad.is_undefined_primal, operands.inputs.values())):
         raise NotImplementedError(
             f"{variant.name}: JAX asks for the transpose of its derivative with respect to the point at which that is "
             "taken. Use jax.vjp to transpose it."
         )
-    place = next(place for place, group in enumerate(unknown) if group)
+    (place,) = unknown_places
     results = {leaf: aval.shape[: len(derivative.batch)] for leaf, aval in unknown[place].items()}
 
     found: dict[int, Any] = {}
@@ -114,15 +119,16 @@ def _transpose(cotangents: Sequence[Any], *flat: Any, derivative: Derivative) ->
         others = _without(operands.directions, place)
         if operands.cotangent is None:
             swapped = operands._replace(directions=others, cotangent=given)
-        elif place == len(operands.directions):
+        elif place == len(operands.directions):  # It is the cotangent's.
             swapped = operands._replace(directions=(*others, given), cotangent=None)
         else:
             swapped = operands._replace(directions=(*others, given))
         if swapped.cotangent is not None:
             _check_adjoint(derivative.call, tuple(results), tuple(swapped.cotangent))
         found = _bind(derivative.call, derivative.batch, swapped, results)
-    groups = [dict.fromkeys(group) for group in (operands.inputs, operands.residuals, *operands.linear)]
-    groups[2 + place] |= found
+    linear = [dict.fromkeys(group) for group in operands.linear]
+    linear[place] |= found
+    groups = (dict.fromkeys(operands.inputs), dict.fromkeys(operands.residuals), *linear)
     return [cotangent for group in groups for cotangent in group.values()]
 
 

@@ -16,10 +16,9 @@ from warplayers.core.passes import first_additions, forward, index_arithmetic, l
 from warplayers.core.recipes import Recipe, Slot
 
 LOG, STATUS = Slot(-1, ("<log>",), "scratch"), Slot(-1, ("<status>",), "fill")
-"""The buffers that a GPU may need besides the op's own."""
+"""A GPU may need these besides the op's own buffers: the undo log, and a flag for each example that has failed."""
 WORKSPACE = Slot(-1, ("<workspace>",), "scratch")
 """Where examples in lanes keep their interleaved arrays."""
-
 
 Launcher: TypeAlias = Literal["cpu", "cuda", "callback"]
 """One of our two handlers, or `wp.launch` from Python. Only the CPU's can grow a log and raise a fault as an error."""
@@ -57,6 +56,11 @@ class Way:
     """Off the CPU's handler: no array is too short for a constant index, or for a thread's own."""
 
 
+def buffer_name(recipe: Recipe, slot: Slot) -> lanes.BufferName:
+    """What code in lanes calls it. To a hand-written `backward`, a gradient is an argument like any other."""
+    return lanes.BufferName(slot.path, slot.is_gradient and recipe.request is not None)
+
+
 def _finished(unit: ir.Unit, depth: int, stored: frozenset[Slot]) -> ir.Unit:
     """After the passes that depend on how it is launched."""
     unit = index_arithmetic.unwrapped(first_additions.as_stores(unit, [slot.path for slot in stored]))
@@ -73,6 +77,8 @@ def vectorised_of(recipe: Recipe, depth: int, stored: frozenset[Slot], layout: l
 
 
 class Program:
+    """`depth` is how deeply its dual numbers nest. Two programs with one `key` compile to the same code."""
+
     def __init__(self, recipe: Recipe, depth: int, way: Way) -> None:
         self.recipe, self.depth, self.way = recipe, depth, way
         self.variant, self.translation = recipe.variant, recipe.translation
@@ -82,24 +88,32 @@ class Program:
         self.code = self._code(None, self.cpu_block_dim)
         self.vectorised = vectorised_of(recipe, depth, way.stored, way.lanes.layout) if way.lanes else None
         self.has_examples_in_lanes = way.lanes is not None and way.lanes.layout.axis is None
-        self.slots = recipe.slots + ((WORKSPACE,) if self.has_examples_in_lanes else ())
-        if way.launcher != "cpu":
-            ruled_out = self.translation.faults_of_short_arrays if way.has_long_arrays else frozenset()
-            has_guards = not ruled_out.issuperset(self.code.unit.messages)
-            can_be_stale = self.variant.handles and recipe.is_derivative
-            can_fail = self.code.log or has_guards or can_be_stale or self.variant.grids
-            self.slots += (LOG,) if self.code.log else ()
-            self.slots += (STATUS,) if can_fail else ()
+        self.slots = (*recipe.slots, *self._own_slots())
+        # An adjoint takes about three times the work, and so does each level of dual numbers.
         self.cost = cost.work(self.translation.unit) * 3**depth * (3 if self.is_adjoint else 1)
         self._cpu_source = self._source(self.code)
         identity = (self._cpu_source, self.translation.options.identity, wp.__version__, self.variant.block_dim)
         self.key = hashlib.sha256(repr(identity).encode()).hexdigest()
 
+    def _own_slots(self) -> Iterator[Slot]:
+        if self.has_examples_in_lanes:
+            yield WORKSPACE
+        if self.way.launcher == "cpu":
+            return
+        if self.code.log:
+            yield LOG
+        ruled_out = self.translation.faults_of_short_arrays if self.way.has_long_arrays else frozenset()
+        has_guards = not ruled_out.issuperset(self.code.unit.messages)
+        can_be_stale = self.variant.handles and self.recipe.is_derivative
+        if self.code.log or has_guards or can_be_stale or self.variant.grids:
+            yield STATUS
+
     @property
     def symbol(self) -> str:
         """What a GPU's profiler calls it."""
         label = re.sub(r"\W", "", self.translation.unit.kernel.label, flags=re.ASCII)
-        return "_".join(["wl", label[:40], *(["adjoint"] if self.is_adjoint else []), *["dual"] * self.depth, "kernel"])
+        adjoint = "_adjoint" if self.is_adjoint else ""
+        return f"wl_{label[:40]}{adjoint}{'_dual' * self.depth}_kernel"
 
     @property
     def name(self) -> str:
@@ -107,11 +121,15 @@ class Program:
         return f"warplayers_{label[:40]}_{self.key[:16]}"
 
     def frame_bytes(self, block_dim: int) -> int:
+        """The stack that one thread's variables take."""
         unit = self.code.unit
-        roots = [unit.kernel, *([unit.functions[self.code.rehearsal]] if self.code.rehearsal else [])]
+        roots = [unit.kernel]
+        if self.code.rehearsal:
+            roots.append(unit.functions[self.code.rehearsal])
         return sum(cost.frame_bytes(unit, root, 2**self.depth, block_dim) for root in roots)
 
     def too_large(self, frame: int, limit: int, where: str) -> str:
+        """The message for a frame that is over the limit."""
         what = "its adjoint" if self.is_adjoint else "it"
         over = " over dual numbers" if self.depth else ""
         return (
@@ -189,10 +207,11 @@ class Program:
 
     def is_interleaved(self, slot: Slot) -> bool:
         """Whether the examples in lanes work on a copy of it, in the workspace."""
-        if (code := self.vectorised) is None:
+        code = self.vectorised
+        if code is None:
             return False
         copied = (argument.buffers for array, argument in code.arguments.items() if array in code.forms.interleaved)
-        return [lanes.BufferName(slot.path, slot.is_gradient and self.is_adjoint)] in copied
+        return [buffer_name(self.recipe, slot)] in copied
 
     def module(self) -> Any:
         return warp_internals.SourceModule(self.name, self.source, self.translation.options.module)
@@ -209,12 +228,12 @@ class Program:
         except Exception as error:
             unit = self.translation.unit
             snippets = {function.location: None for function in unit.functions.values() if function.snippet}
-            places = "".join(f"\n  {location}" for location in snippets or [unit.kernel.location])
+            locations = "".join(f"\n  {location}" for location in snippets or [unit.kernel.location])
             what = "the kernel's adjoint" if self.is_adjoint else "the kernel"
             over = " over dual numbers, which forward mode needs" if self.depth else ""
             hint = "Look first at its native snippets" if snippets else "It is defined at"
             raise ValueError(
-                f"{self.variant.name}: {what} does not compile{over} ({error}). {hint}:{places}"
+                f"{self.variant.name}: {what} does not compile{over} ({error}). {hint}:{locations}"
             ) from error
 
 

@@ -10,7 +10,7 @@ import warp as wp
 from warplayers.core.grids.table import HEADER_WORDS
 from warplayers.core.op import Op, kernel_op
 
-# The places of the fields of `GridHeader`, in include/hash_grid.h.
+# The offsets, in words, of the fields of `GridHeader`, in include/hash_grid.h.
 POINTS, LAST_BUCKET, IS_DOUBLE, STRIDE_Y, STRIDE_Z, WIDEST, REALS = range(7)
 
 _POINTS_IN_A_BOX = 64
@@ -44,7 +44,7 @@ def layout_ops(dtype: np.dtype) -> LayoutOps:
         upper[box] = most
 
     @wp.func
-    def put_real(header: wp.array[int], number: int, value: real):  # type: ignore[no-untyped-def]
+    def put_real(header: wp.array[int], number: int, value: real) -> None:
         for part in range(words):
             header[REALS + number * words + part] = wp.cast(value, bits)[part]
 

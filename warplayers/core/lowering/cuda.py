@@ -62,6 +62,7 @@ def _function(symbol: str, result: Any, *parameters: Any) -> Any:
 
 
 def _target(*, can_be_captured: bool) -> str:
+    """XLA may capture calls of one of the two in a CUDA graph."""
     return xla.target_of(_HEADER) + ("" if can_be_captured else "_uncaptured")
 
 
@@ -95,9 +96,17 @@ class _Handler:
             not_loaded = handles.elsewhere(variant.name, handle.name, handle.value, "another GPU")
         loaded = (_Loaded * len(gpus))(*(self._load(program, each) for each in gpus))
         streams = [each.warps_stream() for each in gpus]
-        texts = gpu.title(program).encode(errors="replace"), not_loaded.encode(errors="replace")
-        entry = _Entry(key, ctypes.pointer(self.cuda.calls), *texts, xla.handles_of(program), loaded, len(gpus))
+        entry = _Entry(
+            key=key,
+            driver=ctypes.pointer(self.cuda.calls),
+            name=gpu.title(program).encode(errors="replace"),
+            not_loaded=not_loaded.encode(errors="replace"),
+            handles=xla.handles_of(program),
+            loaded=loaded,
+            loaded_count=len(gpus),
+        )
         _function("wl_register", None, ctypes.c_void_p)(ctypes.addressof(entry))
+        # The handler has only their addresses, so they are kept alive here.
         self.entries[key] = entry, [handle.value for handle in variant.handles], streams
 
     def _load(self, program: Program, on: Gpu) -> _Loaded:
@@ -115,7 +124,8 @@ class _Handler:
                 raise RuntimeError(f"{gpu.title(program)}: CUDA could not load it on {on.in_jax}. {call} gave {error}.")
 
         def attribute(which: int) -> int:
-            check("cuFuncGetAttribute", value := ctypes.c_int(), which, kernel)
+            value = ctypes.c_int()
+            check("cuFuncGetAttribute", value, which, kernel)
             return value.value
 
         check("cuCtxPushCurrent_v2", on.context)
@@ -126,9 +136,18 @@ class _Handler:
                 check("cuFuncSetAttribute", kernel, driver.MOST_DYNAMIC_SHARED_BYTES, shared_bytes)
         finally:
             check("cuCtxPopCurrent_v2", ctypes.c_void_p())
-        waits = (on.warps_stream().cuda_stream, on.event.cuda_event) if program.variant.handles else (None, None)
-        figures = registers, most_threads, shared_bytes, on.multiprocessors
-        return _Loaded(on.context, kernel, self.clearing[on], *waits, *figures)
+        loaded = _Loaded(
+            context=on.context,
+            kernel=kernel,
+            clearing=self.clearing[on],
+            registers=registers,
+            most_threads=most_threads,
+            shared_bytes=shared_bytes,
+            multiprocessors=on.multiprocessors,
+        )
+        if program.variant.handles:  # Its launches wait until Warp has finished building those.
+            loaded.warps_stream, loaded.event = on.warps_stream().cuda_stream, on.event.cuda_event
+        return loaded
 
 
 _handler = functools.cache(_Handler)
@@ -152,15 +171,23 @@ def _plan(launch: Launch) -> np.ndarray:
     """Operands and results are numbered in the order of the buffers."""
     program, operands, results = launch.program, 0, 0
     per_example = gpu.threads_per_example(launch)
-    head = xla.key_of(program), len(launch.buffers) + len(program.variant.handles), gpu.fixed_block_size(program)
-    grid = launch.grid(program.translation.threads_per_index)
-    plan = bytes(_PlanHead(*head, launch.examples * per_example, per_example, grid))
+    head = _PlanHead(
+        key=xla.key_of(program),
+        slot_count=len(launch.buffers) + len(program.variant.handles),
+        block_size=gpu.fixed_block_size(program),
+        threads=launch.examples * per_example,
+        per_example=per_example,
+        grid=launch.grid(program.translation.threads_per_index),
+    )
+    plan = bytes(head)
     for buffer in launch.buffers:
         origin, number = (xla.OPERAND, operands) if buffer.slot.use == "read" else (xla.RESULT, results)
         if buffer.slot.use == "absent" or not buffer.bytes:
             origin = xla.PLAN
-        operands += buffer.slot.use in ("read", "update")
-        results += buffer.slot.use in ("update", "fill", "scratch")
+        if buffer.is_operand:
+            operands += 1
+        if buffer.is_result:
+            results += 1
         clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) else 0
         plan += bytes(_SlotPlan(xla.Source(launch.slot(buffer), origin, number), clear_bytes))
     for number in range(len(program.variant.handles)):
@@ -178,8 +205,8 @@ def launch(launch: Launch, arrays: Mapping[Slot, jax.Array]) -> dict[Slot, jax.A
     """Takes an array for each `read` and `update` slot, and returns one for each `update` and `fill` slot."""
     gpu.accept(launch, "cuda")
     _register(launch.program)
-    given = [buffer.slot for buffer in launch.buffers if buffer.slot.use in ("read", "update")]
-    written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
+    given = [buffer.slot for buffer in launch.buffers if buffer.is_operand]
+    written = [buffer for buffer in launch.buffers if buffer.is_result]
     aliases = {given.index(buffer.slot): i for i, buffer in enumerate(written) if buffer.slot.use == "update"}
     target = _target(can_be_captured=not launch.program.variant.handles)
     call = jax.ffi.ffi_call(target, [buffer.type for buffer in written], input_output_aliases=aliases)
@@ -192,9 +219,8 @@ def launch_directly(launch: Launch, addresses: Sequence[int], on: Gpu) -> None:
     _register(launch.program)
     plan, message = _plan(launch), ctypes.create_string_buffer(MESSAGE_BYTES)
     pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-    _function("wl_launch", None, *[ctypes.c_void_p] * 4)(
-        plan.ctypes.data, pointers, on.warps_stream().cuda_stream, message
-    )
+    run = _function("wl_launch", None, *[ctypes.c_void_p] * 4)
+    run(plan.ctypes.data, pointers, on.warps_stream().cuda_stream, message)
     if message.value:
         raise RuntimeError(message.value.decode(errors="replace"))
 

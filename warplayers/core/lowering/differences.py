@@ -10,8 +10,11 @@ from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-Terms = Callable[[np.ndarray], np.ndarray]
+Point = Float[np.ndarray, "*input"]
+"""The value of one input; or a gradient or a direction there."""
+Terms = Callable[[Point], Float[np.ndarray, " terms"]]
 """Gives the terms of a sum, in float64. The gradient is that of the sum."""
 
 _ALLOWED = 0.02
@@ -27,6 +30,8 @@ class Verdict(NamedTuple):
 
 
 class _Slopes(NamedTuple):
+    """Along one direction: what the gradient claims, and what a central difference with one step measures."""
+
     claimed: float
     measured: float
     size: float
@@ -44,7 +49,7 @@ class _Slopes(NamedTuple):
         return abs(self.claimed - self.measured) > _ALLOWED * self.size + self.kink + self.rounding
 
 
-def judged(terms: Terms, point: np.ndarray, gradient: np.ndarray, random: np.random.Generator) -> Verdict:
+def judged(terms: Terms, point: Point, gradient: Point, random: np.random.Generator) -> Verdict:
     sizes = np.abs(np.nan_to_num(point.astype(np.float64), nan=0.0, posinf=0.0, neginf=0.0))
     direction = random.standard_normal(point.shape) * np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)
     # Along the gradient's signs, the slopes of many inputs add up and rise above the rounding.
@@ -54,12 +59,13 @@ def judged(terms: Terms, point: np.ndarray, gradient: np.ndarray, random: np.ran
         return _along(terms, point, gradient, uphill) if verdict.outcome == "unclear" else verdict
 
 
-def _along(terms: Terms, point: np.ndarray, gradient: np.ndarray, direction: np.ndarray) -> Verdict:
+def _along(terms: Terms, point: Point, gradient: Point, direction: Point) -> Verdict:
     verdict, is_flat = Verdict("unclear"), not gradient.any()
-    for larger, smaller in itertools.pairwise(_ladder(terms, point, gradient, direction)):
+    for larger, smaller in itertools.pairwise(_at_shrinking_steps(terms, point, gradient, direction)):
         if larger.agree and smaller.agree:
             return Verdict("right")
         is_flat &= not smaller.disagree
+        # A mismatch counts only if the measured slope has settled, and changes far less than the mismatch itself.
         is_steady = abs(larger.measured - smaller.measured) <= 0.25 * abs(smaller.claimed - smaller.measured)
         is_steady &= abs(larger.measured - smaller.measured) <= 0.1 * abs(smaller.measured)
         if larger.disagree and smaller.disagree and is_steady:
@@ -67,7 +73,7 @@ def _along(terms: Terms, point: np.ndarray, gradient: np.ndarray, direction: np.
     return Verdict("flat") if is_flat and verdict.outcome == "unclear" else verdict
 
 
-def _ladder(terms: Terms, point: np.ndarray, gradient: np.ndarray, direction: np.ndarray) -> Iterator[_Slopes]:
+def _at_shrinking_steps(terms: Terms, point: Point, gradient: Point, direction: Point) -> Iterator[_Slopes]:
     x, precision, here = point.astype(np.float64), float(jnp.finfo(point.dtype).eps), terms(point)
     rounding = 8 * precision * float(np.linalg.norm(here) + np.linalg.norm(np.nan_to_num(gradient * x)))
     for step in (4 * precision ** (1 / 3) / 3**number for number in range(_STEPS)):
@@ -81,7 +87,7 @@ def _ladder(terms: Terms, point: np.ndarray, gradient: np.ndarray, direction: np
         yield _Slopes(float(shares.sum()), (up - down) / 2, size, abs(up + down), rounding / step)
 
 
-def is_linear(terms: Terms, zero: np.ndarray, gradient: np.ndarray, random: np.random.Generator) -> bool:
+def is_linear(terms: Terms, zero: Point, gradient: Point, random: np.random.Generator) -> bool:
     """Whether the gradient at zero foretells the sum far from there."""
     here = terms(zero)
     for scale in (1, -3):

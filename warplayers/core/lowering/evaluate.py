@@ -24,12 +24,16 @@ from warplayers.core.translation import Translation
 from warplayers.core.variant import Call, KernelVariant
 
 _MANY_THREADS = 1024
+_LINE_BYTES = 128
+"""What each array in the workspace is aligned to."""
 _LEAST_LOG, _LOG_PER_ELEMENT = 256, 16
 """The writes of a thread that a log has room for by default: at least so many, and so many for each of its elements."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
+    """What a program is being lowered for."""
+
     platform: str
     devices: int
     """Of this process, that run the program together."""
@@ -45,7 +49,8 @@ def evaluate(target: Target, derivative: Derivative, *flat: jax.Array) -> list[j
         """Interleaved, as (value, u) or as (value, u, v, 0)."""
         if not depth or not variant.leaves[leaf].is_float:
             return value
-        parts = [value, *tangents, *[None] * (2**depth - 1 - len(tangents))]
+        parts: list[jax.Array | None] = [value, *tangents]
+        parts += [None] * (2**depth - len(parts))
         return jnp.stack(jnp.broadcast_arrays(*(jnp.zeros_like(value) if p is None else p for p in parts)), axis=-1)
 
     inputs = {
@@ -57,16 +62,19 @@ def evaluate(target: Target, derivative: Derivative, *flat: jax.Array) -> list[j
         found = run(recipes.forward(variant, derivative.order > 0), unreturned, {})
     else:
         residuals = dict(operands.residuals)
-        if depth and (floats := [leaf for leaf in residuals if variant.leaves[leaf].is_float]):
+        floats = [leaf for leaf in residuals if variant.leaves[leaf].is_float]
+        if depth and floats:  # The adjoint needs their tangents too, which takes a forward launch over duals.
             results = run(recipes.forward(variant, True), {i: x for i, x in residuals.items() if i not in inputs}, {})
             residuals |= {leaf: results[leaf] for leaf in floats}
         wanted, given = tuple(dict(derivative.results)), tuple(operands.cotangent)
         recipe = recipes.adjoint(call, wanted, given, for_gpu=_launcher(target, call, variant.forward) != "cpu")
         found = run(recipe, residuals, {i: dual(i, x) for i, x in operands.cotangent.items()})
+    # A dual number's last part is its derivative along all the directions.
     return [summed(found[leaf][..., -1] if depth else found[leaf], levels) for leaf, levels in derivative.results]
 
 
 def summed(array: jax.Array, levels: Shape) -> jax.Array:
+    """Over the levels of the batch along which a result is shared, so that its leading axes become `levels`."""
     axes = [axis for axis, size in enumerate(levels) if size != array.shape[axis]]
     return jnp.sum(array, axis=axes, keepdims=True) if axes else array
 
@@ -104,14 +112,14 @@ def _run(
 
     buffers = [buffer_of(derivative, slot, given(slot)) for slot in recipe.slots]
     arrays = {}
-    for buffer in (buffer for buffer in buffers if buffer.slot.use in ("read", "update")):
+    for buffer in (buffer for buffer in buffers if buffer.is_operand):
         value = given(buffer.slot)
         arrays[buffer.slot] = jnp.broadcast_to(
             jnp.zeros((), buffer.dtype) if value is None else value, buffer.type.shape
         )
     if math.prod(derivative.batch) and math.prod(call.dim):
         found = _launch(target, derivative, recipe, buffers, arrays)
-    else:
+    else:  # There is no thread to launch.
         filled = (b for b in buffers if b.slot.use == "fill" and not _is_scratch(derivative, b.slot))
         found = {b.slot: jnp.zeros(b.type.shape, b.dtype) for b in filled} | arrays
     has_gradients = any(slot.is_gradient for slot in recipe.slots)
@@ -125,6 +133,7 @@ def _is_scratch(derivative: Derivative, slot: Slot) -> bool:
 
 
 def buffer_of(derivative: Derivative, slot: Slot, given: jax.Array | jax.ShapeDtypeStruct | None) -> Buffer:
+    """Examples share it as they share the array that is `given`, or the gradient that they add into."""
     call, levels, depth = derivative.call, derivative.batch, len(derivative.directions)
     leaf, shape, shared = call.variant.leaves[slot.leaf], call.shapes[slot.leaf], (1,) * len(levels)
     parts = (2**depth,) if depth and leaf.is_float else ()
@@ -145,12 +154,12 @@ def planned(target: Target, derivative: Derivative, recipe: Recipe, buffers: lis
     buffers = [dataclasses.replace(b, dtype=np.dtype(np.float64)) if b.slot in wide else b for b in buffers]
     runs_blocks = target.platform == "cpu" and recipe.translation.needs_blocks(call.dim)
     is_ordered = not on_cpu and _must_keep_order(target, call, recipe)
-    is_whole = lambda buffer: buffer.shape == call.dim and buffer.levels == batch and buffer.slot not in wide
-    stored = frozenset(buffer.slot for buffer in buffers if buffer.slot.is_added_once and is_whole(buffer))
+    has_one_per_thread = lambda b: b.shape == call.dim and b.levels == batch and b.slot not in wide
+    stored = frozenset(buffer.slot for buffer in buffers if buffer.slot.is_added_once and has_one_per_thread(buffer))
     shapes = {buffer.slot.path: buffer.shape or (1,) for buffer in buffers}
     has_long_arrays = not on_cpu and recipe.translation.has_long_arrays(call.dim, shapes)
     way = Way(launcher, runs_blocks, is_ordered, wide, stored, has_long_arrays=has_long_arrays)
-    if launcher == "cpu":
+    if on_cpu:
         dim = recipe.translation.seen_dim(call.dim)
         way = dataclasses.replace(way, lanes=lanes.choose(recipe, depth, stored, dim, batch, buffers).lanes)
     elif launcher == "cuda":
@@ -184,7 +193,8 @@ def _launch(
     if STATUS not in found:
         return found
     has_failed = found.pop(STATUS)[..., 0]
-    return {slot: _spoiled(array, has_failed) for slot, array in found.items() if not _is_scratch(derivative, slot)}
+    results = {slot: array for slot, array in found.items() if not _is_scratch(derivative, slot)}
+    return {slot: _with_nan_where_failed(array, has_failed) for slot, array in results.items()}
 
 
 def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) -> bool:
@@ -208,15 +218,17 @@ def _must_keep_order(target: Target, call: Call[KernelVariant], recipe: Recipe) 
 
 
 def _own_buffers(program: Program, call: Call[KernelVariant], batch: Shape, others: list[Buffer]) -> Iterator[Buffer]:
+    """Those for the slots that the program has besides its recipe's."""
     if WORKSPACE in program.slots:
         held = (b for b in others if b.slot.use == "scratch" or program.is_interleaved(b.slot))
         # An array that is not interleaved is aligned anew for each lane.
-        lines = 1 + lanes.MOST_EXAMPLES * sum(buffer.shared().bytes // 128 + 1 for buffer in held)
-        yield Buffer(WORKSPACE, batch, (lines, 128), (), np.dtype(np.uint8))
+        lines = 1 + lanes.MOST_EXAMPLES * sum(buffer.shared().bytes // _LINE_BYTES + 1 for buffer in held)
+        yield Buffer(WORKSPACE, batch, (lines, _LINE_BYTES), (), np.dtype(np.uint8))
     if LOG in program.slots:
         threads, words = math.prod(call.dim) * program.translation.threads_per_index, _log_bytes(program, call) // 4
-        rows = 1 if program.way.is_ordered or program.code.rehearsal else threads
-        shape = rows, threads * words if program.code.rehearsal else words
+        shape = (1, words) if program.way.is_ordered else (threads, words)
+        if program.code.rehearsal:  # One log holds the writes of all threads.
+            shape = 1, threads * words
         if shape[1] > INT32_MAX // 4:
             raise ValueError(
                 f"{call.variant.name}: on CUDA its undo log would take {4 * shape[1]:,} bytes in one piece. Pass "
@@ -237,8 +249,8 @@ def _log_bytes(program: Program, call: Call[KernelVariant]) -> int:
     return sizer.bytes_for(writes or max(_LEAST_LOG, _LOG_PER_ELEMENT * (elements + sizer.local_elements)), parts)
 
 
-def _spoiled(array: jax.Array, has_failed: jax.Array) -> jax.Array:
-    """With NaN for each example that has failed, and wherever examples share a result with one that has."""
+def _with_nan_where_failed(array: jax.Array, has_failed: jax.Array) -> jax.Array:
+    """A result that examples share is NaN if any of them has failed."""
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array
     flags = summed(has_failed, array.shape[: has_failed.ndim]) > 0

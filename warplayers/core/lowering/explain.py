@@ -30,14 +30,14 @@ def explained(call: Call[KernelVariant]) -> Explanation:
     if not threads:
         return Explanation(f"{variant.name}: its launch has the shape {call.dim}, so nothing runs.")
     lines = [f"{variant.name} on the CPU, with a launch of shape {call.dim}:"]
-    lines += _both_ways(call, ())
+    lines += _call_and_gradient(call, ())
     if _launch(call, (), recipes.forward(variant, False)).program.way.lanes is None:
         lines.append(f"Under a jax.vmap of {_BATCH} examples, over its floating-point inputs:")
-        lines += _both_ways(call, (_BATCH,))
+        lines += _call_and_gradient(call, (_BATCH,))
     return Explanation("\n".join(lines))
 
 
-def _both_ways(call: Call[KernelVariant], batch: Shape) -> Iterator[str]:
+def _call_and_gradient(call: Call[KernelVariant], batch: Shape) -> Iterator[str]:
     variant = call.variant
     yield from _paragraph("The call", _launch(call, batch, recipes.forward(variant, False)))
     wanted = tuple(i for i in variant.inputs if variant.leaves[i].is_differentiable)
@@ -73,7 +73,7 @@ def _paragraph(subject: str, launch: Launch) -> Iterator[str]:
         yield from (f"    {line}" for line in rest)
 
 
-def _places(locations: Iterable[ir.Location | None]) -> Iterator[str]:
+def _source_lines(locations: Iterable[ir.Location | None]) -> Iterator[str]:
     distinct = [location for location in dict.fromkeys(locations) if location]
     yield from map(str, distinct[:_MOST_LINES])
     if len(distinct) > _MOST_LINES:
@@ -85,16 +85,16 @@ def _lanes(launch: Launch) -> Iterator[str]:
     if chosen is None or code is None:
         _, refusals = lanes.choose(program.recipe, 0, program.way.stored, launch.dim, launch.batch, launch.buffers)
         yield f"is not vectorised: {', and '.join(refusal.reason for refusal in refusals)}."
-        yield from _places(refusal.location for refusal in refusals)
+        yield from _source_lines(refusal.location for refusal in refusals)
         return
     what = "examples at once" if chosen.layout.axis is None else f"threads at once, along axis {chosen.layout.axis}"
     yield f"is vectorised: it runs {chosen.width} {what}."
     if slow := lane_by_lane(code.unit.kernel, code.forms):
         yield "Parts of these lines have no vector form, and run lane by lane:"
-        yield from _places(instruction.location for instruction in slow)
+        yield from _source_lines(instruction.location for instruction in slow)
     if loops := uneven_loops(code.unit.kernel, code.forms):
         yield "These loops go on until the last lane has left. If some take far more trips, try vectorize=False:"
-        yield from _places(loop.location for loop in loops)
+        yield from _source_lines(loop.location for loop in loops)
 
 
 def _threads(launch: Launch) -> Iterator[str]:
@@ -115,6 +115,5 @@ def _threads(launch: Launch) -> Iterator[str]:
             yield f"is not threaded: a copy of {of}{name} for each core to add into would cost more than it gains."
         else:
             yield f"is not threaded: threads that differ in their first index may meet at an element of {name}."
-        yield from _places(
-            [next((a for a in accesses if a.kind != "read"), a).instruction.location for a in accesses[:1]]
-        )
+        writes = [access for access in accesses if access.kind != "read"]
+        yield from _source_lines(access.instruction.location for access in (writes or accesses)[:1])

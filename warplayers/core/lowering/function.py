@@ -18,7 +18,7 @@ from warplayers.core.derivative import Derivative
 from warplayers.core.leaves import BUILDS, Shape
 from warplayers.core.lowering import callback, differences
 from warplayers.core.lowering.evaluate import summed
-from warplayers.core.lowering.warp_arrays import Arguments, annotation_at
+from warplayers.core.lowering.warp_arrays import Arguments, annotation_at, shape_in_warp
 from warplayers.core.variant import Call, FunctionVariant
 
 Arrays = Mapping[int, wp.array]
@@ -62,10 +62,12 @@ def _check_numbers_are_shared(derivative: Derivative, flat: Sequence[jax.Array])
 
 
 def _rows(levels: Shape, shape: Shape) -> Shape:
+    """The shape with one flat row for each example."""
     return math.prod(levels), math.prod(shape[len(levels) :])
 
 
 def _row(index: Shape, levels: Shape) -> int:
+    """An example's row in an operand with these leading axes. Along one of length 1, all have the same."""
     row = 0
     for position, size in zip(index, levels, strict=True):
         row = row * size + position % size
@@ -115,9 +117,10 @@ class _Runner:
                 wp.copy(self.view(leaf, buffer, example), found[leaf])
 
     def view(self, leaf: int, buffer: wp.array, row: int) -> wp.array:
+        """A row of XLA's buffer, with the leaf's own type and shape."""
         dtype = wp.int32 if leaf == self.builds else annotation_at(self.variant, self.variant.leaves[leaf].path)
         start = (buffer.ptr or 0) + row * buffer.strides[0]
-        return wp.array(ptr=start, dtype=dtype, shape=self.examples + self.call.shapes[leaf] or (1,))
+        return wp.array(ptr=start, dtype=dtype, shape=shape_in_warp(self.call, self.examples, leaf))
 
     def invoke(self, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
         if function(**values) is not None:
@@ -127,8 +130,8 @@ class _Runner:
                 f"{self.variant.name}: the {which} returns a value. Write results into its {arrays} arrays."
             )
 
-    def run(self, inputs: Arrays, differentiated: Sequence[int] = ()) -> Arguments:
-        arguments = Arguments(self.call, self.examples, inputs, differentiated)
+    def run(self, inputs: Arrays) -> Arguments:
+        arguments = Arguments(self.call, self.examples, inputs)
         self.invoke(self.settings.function, arguments.by_name())
         return arguments
 
@@ -151,11 +154,8 @@ class _Runner:
             return
         for number, array in inputs.items():
             leaf = self.variant.leaves[number]
-            if (
-                leaf.role == "input"
-                and leaf.is_array
-                and array.numpy().tobytes() != arguments[number].numpy().tobytes()
-            ):
+            is_input_array = leaf.role == "input" and leaf.is_array
+            if is_input_array and array.numpy().tobytes() != arguments[number].numpy().tobytes():
                 _warn_once(
                     self.variant,
                     f"the function writes to {leaf.name!r}. That is an input, so it gets a copy, and the write is "
@@ -184,9 +184,13 @@ class _Runner:
 
     def by_hand(self, values: Arrays, wanted: Sequence[int], cotangents: Arrays) -> Arrays:
         primals, adjoints = Arguments(self.call, self.examples, values), Arguments(self.call, self.examples, cotangents)
-        known, names = primals.by_name(), self.variant.backward_names
+        known = primals.by_name()
+        taken = {
+            name: known[name] if name in known else adjoints.as_adjoint(name.removeprefix("adj_"))
+            for name in self.variant.backward_names
+        }
         assert self.settings.backward is not None
-        self.invoke(self.settings.backward, {n: known[n] if n in known else adjoints.as_adjoint(n[4:]) for n in names})
+        self.invoke(self.settings.backward, taken)
         return {leaf: wp.clone(adjoints[leaf]) for leaf in wanted}
 
     def by_tape(self, inputs: Arrays, wanted: Sequence[int], cotangents: Arrays) -> Arrays:
@@ -204,10 +208,11 @@ class _Runner:
             tape.zero()
 
     def compare(self, inputs: Arrays, pull_back: Callable[[Arrays], Arrays], given: Sequence[int]) -> None:
+        """Tests each unchecked gradient, for a random cotangent, against runs of the function."""
         random, leaves = np.random.default_rng(self.run_number), self.variant.leaves
 
         def on_device(leaf: int, values: np.ndarray) -> wp.array:
-            shape = self.examples + self.call.shapes[leaf] or (1,)
+            shape = shape_in_warp(self.call, self.examples, leaf)
             return wp.array(values.astype(leaves[leaf].dtype), annotation_at(self.variant, leaves[leaf].path), shape)
 
         def on_host(leaf: int, array: wp.array) -> np.ndarray:

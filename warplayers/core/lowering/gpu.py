@@ -38,9 +38,9 @@ def fixed_block_size(program: Program) -> int:
     translation = program.translation
     snippets = [function.snippet for function in translation.unit if function.snippet]
     # A snippet may also be told the size, or call C++ that is not in sight.
-    has_help = "block_dim" in translation.unit.operations or bool(translation.options.module["extra_build_options"])
-    is_seen = program.uses_tiles or any(snippet.knows_cuda_block or has_help for snippet in snippets)
-    return program.variant.block_dim if is_seen or program.variant.settings.block_dim else 0
+    may_be_told = "block_dim" in translation.unit.operations or bool(translation.options.module["extra_build_options"])
+    matters = program.uses_tiles or any(snippet.knows_cuda_block or may_be_told for snippet in snippets)
+    return program.variant.block_dim if matters or program.variant.settings.block_dim else 0
 
 
 # What is refused.
@@ -74,7 +74,7 @@ def _check_deterministic(launch: Launch) -> None:
     translation = launch.program.translation
     if (mode := translation.options.deterministic) == wp.DeterministicMode.NOT_GUARANTEED:
         return
-    for buffer in (b for b in launch.buffers if b.slot.use in ("update", "fill", "scratch") and b.slot.leaf >= 0):
+    for buffer in (b for b in launch.buffers if b.is_result and b.slot.leaf >= 0):
         leaf = launch.call.variant.leaves[buffer.slot.leaf]
         is_private = launch.threads == 1 or launch.program.way.is_ordered
         is_private = is_private or (leaf.is_array and translation.indices.is_private(buffer.slot.path))
@@ -98,7 +98,7 @@ def crowded(
     def is_crowded(buffer: Buffer) -> bool:
         slot, leaf = buffer.slot, call.variant.leaves[buffer.slot.leaf]
         # One lane adds for the others, and later than they would, so nothing may read the sum during the launch.
-        if not (leaf.is_float and slot.is_additive and slot.can_be_wide) or slot.use in ("read", "absent"):
+        if not (leaf.is_float and slot.is_additive and slot.can_be_wide) or not buffer.is_result:
             return False
         if threads < WARP and buffer.levels != batch:
             return True
@@ -119,7 +119,7 @@ def interleaved(
     recipe: Recipe, batch: Shape, buffers: Sequence[Buffer], wide: frozenset[Slot], threads: int
 ) -> frozenset[tuple[Slot, int]]:
     """The scratch arrays, each with the number of examples whose elements lie side by side: those of one warp."""
-    width = WARP >> (threads - 1).bit_length()
+    width = WARP >> (threads - 1).bit_length()  # A warp over the threads, rounded up to a power of two.
     # A batch is padded to whole groups, which must not take many times the memory.
     if width < 2 or math.prod(batch) < max(2, width // 4):
         return frozenset()
@@ -139,10 +139,10 @@ def interleaved(
 def _taken_whole(aliases: Aliases) -> set[ir.Path]:
     """The arrays that reach C++ other than ours, or whose address is taken. Such code may ignore their strides."""
     unit, found = aliases.unit, set()
-    for step in (step for function in unit for step in function.instructions):
+    for step in unit.instructions:
         is_snippet = step.operation == "call" and unit.functions[step.callee].snippet is not None
         is_warps = step.native is not None and builtins.of(step).memory != "none"
         if is_snippet or is_warps or step.operation == "pointer":
             taken = step.inputs if is_warps else ir.variables(step)
-            found |= {origin.path for memory in aliases.of(*taken) for origin in aliases.origins(memory)}
+            found |= {origin.path for origin in aliases.all_origins(aliases.of(*taken))}
     return found

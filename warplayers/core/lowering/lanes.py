@@ -17,7 +17,7 @@ from warplayers.core.leaves import Shape
 from warplayers.core.lowering.plan import Buffer
 from warplayers.core.passes import lanes
 from warplayers.core.passes.lanes import flatten
-from warplayers.core.program import Lanes, vectorised_of
+from warplayers.core.program import Lanes, buffer_name, vectorised_of
 from warplayers.core.recipes import Recipe, Slot
 
 MOST_EXAMPLES = 16
@@ -52,7 +52,7 @@ class Choice(NamedTuple):
 def choose(
     recipe: Recipe, depth: int, stored: frozenset[Slot], dim: Shape, batch: Shape, buffers: Sequence[Buffer]
 ) -> Choice:
-    refusal = _never(recipe)
+    refusal = _refusal_of_any_lanes(recipe)
     for buffer in (buffer for buffer in buffers if buffer.shared().bytes >= _MOST_BYTES):
         refusal = refusal or Refusal(f"{'.'.join(buffer.slot.path)!r} takes over 1 GiB")
     if refusal:
@@ -64,7 +64,8 @@ def choose(
             continue
         code = vectorised_of(recipe, depth, stored, layout)
         if refusal := _unprofitable(code, depth):
-            refusals += [refusal] if refusal not in refusals else []
+            if refusal not in refusals:
+                refusals.append(refusal)
         else:
             count = math.prod(batch) if layout.axis is None else dim[layout.axis]
             is_small = code.bulk * 2**depth <= _SMALL
@@ -73,11 +74,12 @@ def choose(
 
 
 def _instructions(unit: ir.Unit) -> Iterator[ir.Instruction]:
+    """Those that the kernel can reach."""
     return (instruction for function in unit.reached_from([unit.kernel]) for instruction in function.instructions)
 
 
 @functools.cache
-def _never(recipe: Recipe) -> Refusal | None:
+def _refusal_of_any_lanes(recipe: Recipe) -> Refusal | None:
     options, unit = recipe.translation.options, recipe.translation.unit
     if not recipe.variant.settings.vectorize:
         return Refusal("the op was made with vectorize=False")
@@ -108,25 +110,24 @@ def _of_threads(recipe: Recipe, dim: Shape) -> lanes.Layout | Refusal:
         return Refusal(f"no axis of its launch has {_LEAST_THREADS} threads")
     filling = [axis for axis, length in enumerate(dim) if length == _LEAST_THREADS or length >= 2 * _LEAST_THREADS - 2]
     axis = max(filling, default=dim.index(max(dim)))
-    own_rows = frozenset(_key(recipe, slot) for slot in recipe.slots if slot.use != "read" and slot.reach == 0)
-    sums = frozenset(_key(recipe, slot) for slot in recipe.slots if _has_room_for_zeros(recipe, slot))
+    own_rows = frozenset(buffer_name(recipe, slot) for slot in recipe.slots if slot.use != "read" and slot.reach == 0)
+    sums = frozenset(buffer_name(recipe, slot) for slot in recipe.slots if _has_room_for_zeros(recipe, slot))
     layout = lanes.Layout(axis, own_rows=own_rows, sums=sums, grids=frozenset(recipe.variant.grids))
-    return _meeting(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or layout
-
-
-def _key(recipe: Recipe, slot: Slot) -> lanes.BufferName:
-    return lanes.BufferName(slot.path, slot.is_gradient and recipe.request is not None)
+    return _refusal_for_order(recipe, axis, math.prod(dim[axis + 1 :]) == 1) or layout
 
 
 def _has_room_for_zeros(recipe: Recipe, slot: Slot) -> bool:
-    """Cores that own their elements may be at work side by side, unless they own whole rows. See schedule.py."""
+    """Whether a thread may also add zero to the neighbours of its element, as a vector addition does.
+
+    Cores that own their elements may be at work side by side, unless they own whole rows. See schedule.py.
+    """
     leaf = recipe.variant.leaves[slot.leaf]
     is_apart = not slot.is_owned or (slot.reach is not None and leaf.is_array and leaf.type.ndim > 1)
     return slot.use == "fill" and slot.is_additive and leaf.is_float and is_apart
 
 
 @functools.cache
-def _meeting(recipe: Recipe, axis: int, is_last: bool) -> Refusal | None:
+def _refusal_for_order(recipe: Recipe, axis: int, is_last: bool) -> Refusal | None:
     """Where threads that would share a vector may depend on their order."""
     indices = recipe.translation.indices
     unit, aliases = indices.unit, indices.aliases
@@ -160,7 +161,7 @@ def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buf
         slot, size = buffer.slot, buffer.shared().bytes
         if math.prod(buffer.levels) == 1 or slot.use == "absent":
             continue
-        own.add(_key(recipe, slot))
+        own.add(buffer_name(recipe, slot))
         is_wide = buffer.dtype != recipe.variant.leaves[slot.leaf].dtype
         if slot.use == "scratch" and is_wide:
             return Refusal(f"many threads add into its scratch array {'.'.join(slot.path)!r}")
@@ -169,7 +170,7 @@ def _of_examples(recipe: Recipe, dim: Shape, batch: Shape, buffers: Sequence[Buf
         # Copying an array in and out pays only if the kernel goes through much of it.
         is_large = size > _MOST_INTERLEAVED_BYTES or (slot.use != "scratch" and size > 16 * work)
         if is_large or is_wide or (slot.use != "read" and buffer.levels != batch):
-            apart.add(_key(recipe, slot))
+            apart.add(buffer_name(recipe, slot))
     return lanes.Layout(None, frozenset(own), frozenset(apart))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -17,14 +17,18 @@ from warplayers.core.derivative import Derivative
 
 Evaluator: TypeAlias = Callable[..., list[jax.Array]]
 """Takes a derivative and its operands."""
+Types: TypeAlias = Sequence[jax.core.ShapedArray]
 
 
 def _mesh_axes(entry: Any) -> tuple[Any, ...]:
-    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
+    """An entry of a `PartitionSpec` is None, one axis, or a tuple of axes."""
+    if entry is None:
+        return ()
+    return entry if isinstance(entry, tuple) else (entry,)
 
 
 def _on_shards(
-    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], sizes: Any
+    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], sizes: Mapping[Any, int]
 ) -> Callable[..., list[jax.Array]]:
     """The derivative for one device's examples. A result that they share is summed over the devices."""
     batch = list(derivative.batch)
@@ -46,8 +50,9 @@ def _on_shards(
 
 
 def on_explicit_mesh(
-    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], inputs: Any, outputs: Any
-) -> Any:
+    evaluator: Evaluator, derivative: Derivative, axes: Sequence[Any], inputs: Types, outputs: Types
+) -> Callable[..., list[jax.Array]]:
+    """`axes` has the mesh axes that split each level of the batch."""
     mesh = sharding.mesh_of(inputs)
     in_specs, out_specs = (
         [sharding.spec_along(axes, derivative.batch, a.shape) for a in avals] for avals in (inputs, outputs)
@@ -79,7 +84,8 @@ def for_partitioner(module: Any, derivative: Derivative, mesh: Any) -> Any:
         return None
     # The mesh only serves to spell out XLA's shardings. One of prime factors can spell those of every other.
     prime = next(factor for factor in range(2, count + 1) if count % factor == 0)
-    if prime ** (power := round(math.log(count, prime))) == count:
+    power = round(math.log(count, prime))
+    if prime**power == count:
         mesh = AbstractMesh((prime,) * power, tuple(f"factor{i}" for i in range(power)))
     elif mesh.empty:
         return None
@@ -88,26 +94,32 @@ def for_partitioner(module: Any, derivative: Derivative, mesh: Any) -> Any:
     return module.replace(axis_context=axis_context)
 
 
-def on_auto_mesh(evaluator: Evaluator, derivative: Derivative, inputs: Any, outputs: Any) -> Any:
+def on_auto_mesh(
+    evaluator: Evaluator, derivative: Derivative, inputs: Types, outputs: Types
+) -> Callable[..., list[jax.Array]]:
     """Tells the partitioner that examples are independent. Otherwise it would gather the batch on every device."""
     levels = range(len(derivative.batch))
 
     def partition(mesh: Any, operands: Any, results: Any) -> Any:
+        # Each level follows the first operand that is split along it, if that is even and takes no mesh axis twice.
+        specs = [(*a.sharding.spec, *[None] * a.ndim) for a in operands if isinstance(a.sharding, NamedSharding)]
         axes: list[Any] = []
         for level in levels:
-            specs = [(*a.sharding.spec, *[None] * a.ndim) for a in operands if isinstance(a.sharding, NamedSharding)]
             entry = next((spec[level] for spec in specs if spec[level]), None)
             taken = {axis for earlier in axes for axis in _mesh_axes(earlier)}
             count = math.prod(mesh.shape[axis] for axis in _mesh_axes(entry))
-            axes.append(None if derivative.batch[level] % count or taken & set(_mesh_axes(entry)) else entry)
-        placed = [
-            [NamedSharding(mesh, sharding.spec_along(axes, derivative.batch, a.shape)) for a in g]
-            for g in (results, operands)
-        ]
+            is_usable = derivative.batch[level] % count == 0 and taken.isdisjoint(_mesh_axes(entry))
+            axes.append(entry if is_usable else None)
+
+        def placed(arrays: Any) -> list[NamedSharding]:
+            return [NamedSharding(mesh, sharding.spec_along(axes, derivative.batch, a.shape)) for a in arrays]
+
         run = _on_shards(evaluator, derivative, axes, mesh.shape)
-        return mesh, lambda *operands: run(*operands[:-1]), placed[0], tuple(placed[1])
+        # The last operand is the nonce.
+        return mesh, lambda *operands: run(*operands[:-1]), placed(results), tuple(placed(operands))
 
     def factors(number: int, shape: Sequence[int]) -> str:
+        """An array's term in the sharding rule, which is written as for `einsum`. Only levels have common names."""
         return " ".join(
             f"level{axis}" if axis in levels and size == derivative.batch[axis] else f"own{number}_{axis}"
             for axis, size in enumerate(shape)
@@ -115,7 +127,8 @@ def on_auto_mesh(evaluator: Evaluator, derivative: Derivative, inputs: Any, outp
 
     # The program shows nothing of the kernel until it is partitioned, so a persistent cache could take it for another.
     nonce = np.frombuffer(os.urandom(16), np.uint32).reshape((1,) * len(levels) + (4,))
-    terms = [factors(number, aval.shape) for number, aval in enumerate((*inputs, nonce, *outputs))]
+    shapes = [*(aval.shape for aval in inputs), nonce.shape, *(aval.shape for aval in outputs)]
+    terms = [factors(number, shape) for number, shape in enumerate(shapes)]
     whole = tuple(factor for term in terms for factor in term.split() if factor.startswith("own"))
     function = custom_partitioning(lambda *operands: evaluator(derivative, *operands[:-1]))
     rule = f"{', '.join(terms[: len(inputs) + 1])} -> {', '.join(terms[len(inputs) + 1 :])}"

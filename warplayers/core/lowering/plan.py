@@ -54,19 +54,32 @@ class Buffer:
     def type(self) -> jax.ShapeDtypeStruct:
         if self.interleaved == 1:
             return jax.ShapeDtypeStruct(self.levels + self.shape + self.element, self.dtype)
-        groups = -(-math.prod(self.levels) // self.interleaved)
+        groups = (math.prod(self.levels) + self.interleaved - 1) // self.interleaved
         return jax.ShapeDtypeStruct((groups, *self.shape, self.interleaved, *self.element), self.dtype)
 
     @property
     def bytes(self) -> int:
         return self.type.size * self.dtype.itemsize
 
+    @property
+    def is_operand(self) -> bool:
+        """Whether XLA hands it to the launch. One that is updated in place is a result too."""
+        return self.slot.use in ("read", "update")
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the launch writes it. Scratch counts, though nobody reads it afterwards."""
+        return self.slot.use in ("update", "fill", "scratch")
+
     def shared(self) -> "Buffer":
+        """As it would be if all examples shared it, which is the size of one example's."""
         return dataclasses.replace(self, levels=(1,) * len(self.levels))
 
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
+    """A program with the shapes of its buffers. A *level* of its batch is one `jax.vmap`."""
+
     program: Program
     call: Call[KernelVariant]
     batch: Shape
@@ -86,12 +99,16 @@ class Launch:
         return self.program.translation.seen_dim(self.call.dim)
 
     def needs_zeroing(self, buffer: Buffer) -> bool:
-        is_filled = buffer.slot.is_overwritten and buffer.shape == self.call.dim
+        slot = buffer.slot
+        if slot.use not in ("fill", "scratch") or not buffer.bytes:
+            return False
+        if slot in (LOG, WORKSPACE) or slot in self.program.way.stored or self.is_in_workspace(buffer):
+            return False
         # With verify_fp, Warp looks at an element before it stores there.
-        is_covered = buffer.slot in (LOG, WORKSPACE) or (is_filled and not self.program.translation.options.verify_fp)
-        is_covered |= self.is_in_workspace(buffer) or buffer.slot in self.program.way.stored
-        is_covered |= buffer.slot.is_uninitialized and not self.program.translation.options.verify_fp
-        return buffer.slot.use in ("fill", "scratch") and buffer.bytes > 0 and not is_covered
+        if self.program.translation.options.verify_fp:
+            return True
+        is_filled = slot.is_overwritten and buffer.shape == self.call.dim
+        return not is_filled and not slot.is_uninitialized
 
     def is_in_workspace(self, buffer: Buffer) -> bool:
         is_scratch = buffer.slot.use == "scratch" and buffer.slot != WORKSPACE
@@ -113,6 +130,7 @@ class Launch:
 
     def slot(self, buffer: Buffer, *, clear: int = 0) -> SlotStruct:
         levels = [size for size, full in zip(buffer.levels, self.batch, strict=True) if full != 1]
+        # A bit for each level of the grid along which the examples do not share it.
         mask = sum(1 << level for level, size in enumerate(levels) if size != 1)
         address = _NOWHERE if buffer.slot.use == "absent" and buffer.bytes else 0
         return SlotStruct(address, _padded(buffer.shape, 4), mask, clear)

@@ -66,15 +66,17 @@ def launch(platform: str, launch: Launch, arrays: Mapping[Slot, jax.Array]) -> d
     order = {"read": 0, "update": 1, "fill": 2, "scratch": 2}
     passed = sorted((b for b in launch.buffers if b.slot.use != "absent"), key=lambda buffer: order[buffer.slot.use])
     flat = [(math.prod(b.levels), math.prod(b.shape[:1]), math.prod(b.shape[1:] + b.element)) for b in passed]
-    slots = b"".join(map(bytes, [*map(launch.slot, launch.buffers), *[SlotStruct()] * len(variant.handles)]))
-    places = [_GRID_WORDS + _SLOT_WORDS * launch.buffers.index(buffer) for buffer in passed]
+    slots = b"".join(bytes(launch.slot(buffer)) for buffer in launch.buffers)
+    slots += bytes(SlotStruct()) * len(variant.handles)
+    # Where in the kernel's argument each array's address goes.
+    address_words = [_GRID_WORDS + _SLOT_WORDS * launch.buffers.index(buffer) for buffer in passed]
     zeroed = [launch.needs_zeroing(buffer) for buffer in passed]
     uses, objects = [buffer.slot.use for buffer in passed], [handle.identity for handle in variant.handles]
-    identity = (program.key, bytes(launch.grid()), slots, flat, places, zeroed, uses, objects)
+    identity = (program.key, bytes(launch.grid()), slots, flat, address_words, zeroed, uses, objects)
 
     found = callback.call(
         f"{program.name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}",
-        functools.partial(_run, launch, kernel, slots, places, zeroed, streams),
+        functools.partial(_run, launch, kernel, slots, address_words, zeroed, streams),
         [arrays[b.slot].reshape(shape) for b, shape in zip(passed, flat, strict=True) if b.slot in arrays],
         updated=sum(buffer.slot.use == "update" for buffer in passed),
         outputs=[
@@ -83,7 +85,7 @@ def launch(platform: str, launch: Launch, arrays: Mapping[Slot, jax.Array]) -> d
         # A graph would replay the count of an object's builds as it was when the graph was captured.
         can_capture=not variant.handles,
     )
-    written = [buffer for buffer in passed if buffer.slot.use != "read"]
+    written = [buffer for buffer in passed if buffer.is_result]
     return {buffer.slot: array.reshape(buffer.type.shape) for buffer, array in zip(written, found, strict=True)}
 
 
@@ -107,7 +109,7 @@ def _run(
     launch: Launch,
     kernel: wp.Kernel,
     slots: bytes,
-    places: list[int],
+    address_words: list[int],
     zeroed: list[bool],
     streams: list[wp.Stream],
     *arrays: Any,
@@ -115,8 +117,8 @@ def _run(
     variant, device = launch.call.variant, arrays[0].device
     threads_per_index, block_dim = _block(launch.program, device)
     words = np.frombuffer(bytes(launch.grid(threads_per_index)) + slots, np.uint64).copy()
-    for array, place, needs_zeroing in zip(arrays, places, zeroed, strict=True):
-        words[place] = array.ptr if array.size else 0
+    for array, word, needs_zeroing in zip(arrays, address_words, zeroed, strict=True):
+        words[word] = array.ptr if array.size else 0
         if needs_zeroing:
             array.zero_()
     for number, handle in enumerate(variant.handles, len(launch.buffers)):
@@ -127,7 +129,7 @@ def _run(
     for stream in streams:
         device.stream.wait_stream(stream)
     message = ctypes.create_string_buffer(MESSAGE_BYTES)
-    words[0] = 0 if device.is_cuda else ctypes.addressof(message)
+    words[0] = 0 if device.is_cuda else ctypes.addressof(message)  # The grid's `message`.
 
     _load(launch.program, kernel, device)
     argument = kernel.adj.arg_types["launch"].from_buffer_copy(words)

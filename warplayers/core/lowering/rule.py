@@ -31,7 +31,8 @@ def lower(platform: str, context: Any, *operands: Any, derivative: Derivative) -
         evaluator = functools.partial(evaluate, Target(platform, devices, has_handler))
     inputs, outputs = context.avals_in, context.avals_out
     lowered: Callable[..., Any] = functools.partial(evaluator, derivative)
-    if any(axes := sharding.level_axes(inputs, derivative.batch)):
+    axes = sharding.level_axes(inputs, derivative.batch)
+    if any(axes):
         lowered = partition.on_explicit_mesh(evaluator, derivative, axes, inputs, outputs)
     else:
         # From here on there is one device's data, so the axes that it varies over no longer matter.

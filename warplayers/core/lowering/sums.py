@@ -21,17 +21,15 @@ _MOST_ELEMENTS_PER_THREAD = 8
 
 
 def needs_width(recipe: Recipe, call: Call[KernelVariant], batch: Shape, buffer: Buffer, *, on_cpu: bool) -> bool:
+    """It estimates the *shares*: how many additions one element takes in the launch."""
     slot, leaf = buffer.slot, call.variant.leaves[buffer.slot.leaf]
-    if not slot.can_be_wide or slot.use in ("read", "absent") or not leaf.is_float or leaf.dtype == np.float64:
+    if not slot.can_be_wide or not buffer.is_result or not leaf.is_float or leaf.dtype == np.float64:
         return False
     indices, threads = recipe.translation.indices, math.prod(call.dim)
     if recipe.request is not None and not leaf.is_array:
         # The generated code sums the threads of each part in float64 itself.
-        shares = (
-            min(call.dim[0] if call.dim else 1, MOST_PARTS)
-            if on_cpu
-            else threads * recipe.translation.threads_per_index
-        )
+        parts = min(call.dim[0], MOST_PARTS) if call.dim else 1
+        shares = parts if on_cpu else threads * recipe.translation.threads_per_index
     elif recipe.request is not None and slot.use == "fill" and not slot.is_additive:
         shares = threads  # A hand-written rule may add anywhere.
     elif recipe.request is not None or leaf.dtype.itemsize == 2:

@@ -13,11 +13,19 @@ from warplayers.core.variant import Call, FunctionVariant
 
 def annotation_at(variant: FunctionVariant, path: ir.Path) -> Any:
     """Of an argument or a field. For an array, that of its elements."""
-    annotation = variant.types[path[0]]
-    for name in (*path[1:], None):
-        annotation = annotation.dtype if warp_types.is_plain_array(annotation) else annotation
-        annotation = annotation if name is None else (warp_types.struct_fields(annotation) or {})[name]
+    annotation = _element_of(variant.types[path[0]])
+    for name in path[1:]:
+        annotation = _element_of((warp_types.struct_fields(annotation) or {})[name])
     return annotation
+
+
+def _element_of(annotation: Any) -> Any:
+    return annotation.dtype if warp_types.is_plain_array(annotation) else annotation
+
+
+def shape_in_warp(call: Call[FunctionVariant], examples: Shape, leaf: int) -> Shape:
+    """Warp has no array without axes, so a lone number is one of length 1."""
+    return (examples + call.shapes[leaf]) or (1,)
 
 
 class Arguments:
@@ -39,8 +47,9 @@ class Arguments:
         """By the path of each array or number. An array of structs holds several leaves."""
         with_gradient = {variant.leaves[i].table or variant.leaves[i].path for i in differentiated}
         for path, i in self._numbers.items():
-            if (owner := variant.leaves[i].table or path) not in self._owners:
-                shape, dtype = examples + call.shapes[i] or (1,), annotation_at(variant, owner)
+            owner = variant.leaves[i].table or path
+            if owner not in self._owners:
+                shape, dtype = shape_in_warp(call, examples, i), annotation_at(variant, owner)
                 self._owners[owner] = wp.zeros(shape, dtype, requires_grad=owner in with_gradient)
         for i, array in contents.items():
             wp.copy(self[i], array)
@@ -57,6 +66,7 @@ class Arguments:
         array = owner.grad if is_gradient else owner
         if not leaf.table:
             return array
+        # A column of an array of structs is a view with the array's strides.
         offset = 0
         for length in range(len(leaf.table), len(leaf.path)):
             offset += getattr(annotation_at(self.variant, leaf.path[:length]).ctype, leaf.path[length]).offset
@@ -64,6 +74,7 @@ class Arguments:
         return wp.array(ptr=(array.ptr or 0) + offset, dtype=dtype, shape=array.shape, strides=array.strides)
 
     def as_declared(self, path: ir.Path, annotation: Any) -> Any:
+        """The struct, id, array or number that the function takes at this path."""
         if (fields := warp_types.struct_fields(annotation)) is not None:
             struct = annotation()
             for name, field in fields.items():
@@ -80,9 +91,8 @@ class Arguments:
         """What the function takes, its static arguments included."""
         values = {name: self.as_declared((name,), annotation) for name, annotation in self.variant.types.items()}
         for static in (static for static in self.variant.statics if len(static.path) == 1):
-            values[static.name] = (
-                static.value.id if static.is_handle and static.annotation is wp.uint64 else static.value
-            )
+            is_id = static.is_handle and static.annotation is wp.uint64
+            values[static.name] = static.value.id if is_id else static.value
         return values
 
     def as_adjoint(self, name: str) -> Any:

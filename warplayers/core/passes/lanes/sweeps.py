@@ -34,6 +34,7 @@ def shared(kernel: ir.Function, grids: Collection[ir.Variable], results: Collect
         # A sweep takes a whole row from each query at once, so nothing else may look at that.
         is_private = all(other is step or other.operation == "iter_next" for other in uses)
         is_private &= not live.at[node.label, "break"] & live.bit[query]
+        # Whether there is a next point is only written by the step, and read by its branch.
         is_private &= sum(step.results[0] in ir.variables(other) for other in ir.nodes(node.body)) == 2
         if grid is None or grid not in followed or grid not in grids or not is_private:
             return (node,)
