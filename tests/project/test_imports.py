@@ -5,6 +5,9 @@ One under `if TYPE_CHECKING:` never runs. It may close a circle within its own p
 
 import ast
 import graphlib
+import re
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -119,6 +122,19 @@ def test_the_frameworks_stand_apart(framework):
 
 def test_only_the_frameworks_import_equinox_or_flax():
     assert {part for part, name in NAMES if name.partition(".")[0] in ("flax", "equinox")} == FRAMEWORKS
+
+
+def test_what_is_always_imported_is_a_declared_dependency():
+    """One that only comes with another may go: JAX 0.12 does not install SciPy."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    declared = {re.match(r"[a-z]+", requirement)[0] for requirement in project["dependencies"]}
+    always_loaded = HELPERS | DOMAINS | {"core", "shapes", "robot", "_layers"}
+    files = [file for module, file in FILES.items() if part_of(module) in always_loaded]
+    at_top = [node for file in files for node in ast.parse(file.read_text(encoding="utf-8")).body]
+    names = [alias.name for node in at_top if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in at_top if isinstance(node, ast.ImportFrom)]
+    packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"warplayers"}
+    assert "scipy" in packages and packages - declared == set()
 
 
 def test_the_rest_uses_only_the_cores_public_names():
