@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Int, Real, Shaped
 
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose
@@ -52,7 +53,7 @@ def of_shape(owner: str, name: str, array: Any, shape: tuple[int, ...], meaning:
     return array
 
 
-def vectors(owner: str, name: str, value: Any, size: int = 3) -> jax.Array:
+def vectors(owner: str, name: str, value: Any, size: int = 3) -> Real[jax.Array, "... size"]:
     """`value` as a real array whose last axis has `size` entries."""
     array = real_array(owner, name, value)
     if array.shape[-1:] != (size,):
@@ -78,11 +79,13 @@ def checked_pose(owner: str, name: str, value: Any) -> Pose:
 def precision(*values: Any) -> np.dtype:
     """float64 if an array in the pytrees is, or if none is floating and that is JAX's default; otherwise float32."""
     floats = [leaf.dtype for leaf in jax.tree.leaves(values) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    wide = np.float64 in (floats or [jax.dtypes.canonicalize_dtype(float)])
-    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+    # Without x64 mode, JAX's canonical form of float64 is float32.
+    return jax.dtypes.canonicalize_dtype(np.float64 if np.float64 in floats or not floats else np.float32)
 
 
-def replaced(array: ArrayLike, rows: np.ndarray, values: jax.Array) -> jax.Array:
+def replaced(
+    array: Shaped[ArrayLike, "N ..."], rows: Int[np.ndarray, " R"], values: Shaped[jax.Array, "R ..."]
+) -> Shaped[jax.Array, "N ..."]:
     """`array.at[rows].set(values)`, which JAX cannot batch along an Explicit mesh axis when `array` is shared."""
     source = np.full(np.shape(array)[0], -1)
     source[rows] = np.arange(len(rows))
