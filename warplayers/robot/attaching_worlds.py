@@ -37,7 +37,9 @@ def joined_worlds(robot: Arguments, other: Arguments, link: str | None, pose: Tr
             left_out.append(
                 f"the scenery of {brief(other['name'])}, which is attached to the moving link {brief(link)}"
             )
-    return {"scene": scene, "timestep": min(timesteps, default=None)}, left_out
+    # Without visuals, a scene that has grown is shown by its colliders.
+    visuals = robot["_scenery_visuals"] if scene == robot["scene"] else ()
+    return {"scene": scene, "_scenery_visuals": visuals, "timestep": min(timesteps, default=None)}, left_out
 
 
 def _static_pose(joints: list[Joint], link: str | None) -> Transform:

@@ -8,21 +8,18 @@ from typing import Any
 import numpy as np
 
 from warplayers._support.checks import brief, listed
-from warplayers._support.transforms import ZERO, Vector, from_wxyz, rotate_inertia
+from warplayers._support.transforms import ZERO, from_wxyz, rotate_inertia
 from warplayers.robot import xmlfile
 from warplayers.robot.attaching import WELD
 from warplayers.robot.keyframes import Keyframe
 from warplayers.robot.mjcf_actuators import read_actuators, read_motors
 from warplayers.robot.mjcf_contacts import Contacts
 from warplayers.robot.mjcf_couplings import read_equalities, read_tendons
-from warplayers.robot.mjcf_file import GROUND_SHAPES, HALF_SIZE_FACTORS, MjcfFile
+from warplayers.robot.mjcf_file import HALF_SIZE_FACTORS, MjcfFile
 from warplayers.robot.mjcf_scenery import read_scene
 from warplayers.robot.mjcf_unsupported import unsupported
-from warplayers.robot.parts import Collider, Joint, Link, Site, Visual
-
-# MuJoCo's viewer shows these groups of geoms at first.
-_DRAWN_GROUPS = 3
-_DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
+from warplayers.robot.mjcf_visuals import body_visuals, scenery_visuals
+from warplayers.robot.parts import Collider, Joint, Link, Site
 
 
 def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
@@ -44,6 +41,7 @@ def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
         "equalities": list(read_equalities(file)),
         "keyframes": dict(_keyframes(file)),
         "scene": read_scene(file, contacts),
+        "_scenery_visuals": scenery_visuals(file, contacts),
         "timestep": model.opt.timestep if model.opt.timestep > 0 else None,
         "gravity": ZERO if file.is_disabled("gravity") else model.opt.gravity,
         "excluded_pairs": [[file.name("body", body) for body in pair] for pair in contacts.excluded_bodies],
@@ -79,7 +77,7 @@ class _Tree:
         file, model, name = self.file, self.model, self.file.name("body", body)
         with xmlfile.prefixed(f"body {brief(name)}"):
             colliders = [collider for geom in file.geoms_of(body) if (collider := self._collider(geom))]
-            options: dict[str, Any] = {"colliders": colliders, "visuals": self._visuals(body)}
+            options: dict[str, Any] = {"colliders": colliders, "visuals": body_visuals(file, self.contacts, body)}
         options["gravity_compensation"] = model.body_gravcomp[body] if file.has_passive_forces else 0.0
         if body in file.compiled.unweighed_bodies:
             return Link(name, **options)
@@ -96,25 +94,6 @@ class _Tree:
         if shape != "mesh" and shape not in HALF_SIZE_FACTORS:
             return Collider("other", **contact)
         return Collider(**self.file.geometry(geom), **contact)
-
-    def _visuals(self, body: int) -> list[Visual]:
-        """The geoms that MuJoCo draws; or if it draws none of this body's, those that are there only to be seen."""
-        file = self.file
-        colors = {geom: self._color(geom) for geom in file.geoms_of(body) if file.shape(geom) not in GROUND_SHAPES}
-        visible = [geom for geom, color in colors.items() if color is None or color[3] > 0]
-        shown = [geom for geom in visible if self.model.geom_group[geom] < _DRAWN_GROUPS]
-        shown = shown or [geom for geom in visible if geom not in self.contacts.solid]
-        return [Visual(**file.geometry(geom), color=colors[geom]) for geom in shown]
-
-    def _color(self, geom: int) -> Vector | None:
-        """A geom's own colour overrides its material's, unless it is the default."""
-        rgba, material = self.model.geom_rgba[geom], self.model.geom_matid[geom]
-        if tuple(rgba) == _DEFAULT_RGBA:
-            if material < 0:
-                return None
-            rgba = self.model.mat_rgba[material]
-        # Through text, a float32 gives back the decimal that was written.
-        return tuple(float(str(x)) for x in np.clip(rgba, 0, 1))
 
     def joints(self, body: int) -> Iterator[Joint]:
         file, model = self.file, self.model

@@ -10,7 +10,7 @@ from warplayers._support.extras import require
 from warplayers._support.transforms import IDENTITY, Transform, Vector, compose, from_wxyz, inverse
 from warplayers.robot import xmlfile
 from warplayers.robot.mjcf_compile import compile_mjcf
-from warplayers.robot.mjcf_meshes import centring, mesh_source
+from warplayers.robot.mjcf_meshes import centring, height_field, mesh_source
 from warplayers.robot.parts import UNLIMITED
 
 # By the value of mujoco.mjtJoint.
@@ -32,6 +32,7 @@ class MjcfFile:
         self.model = self.compiled.model
         self.link_names = {self.name("body", body) for body in range(1, self.model.nbody)}
         self.mesh_source = functools.cache(functools.partial(mesh_source, self.compiled))
+        self.height_field = functools.cache(functools.partial(height_field, self.model))
 
     def name(self, kind: str, index: int) -> str:
         name = self.mujoco.mj_id2name(self.model, getattr(self.mujoco.mjtObj, f"mjOBJ_{kind.upper()}"), index)

@@ -1,4 +1,4 @@
-"""The meshes of a compiled MJCF file.
+"""The meshes and height fields of a compiled MJCF file.
 
 MuJoCo moves each mesh to its centre of mass and principal axes, and moves its geoms to make up for that. Finding those
 takes the triangles, which are not read yet. So the move is undone: a mesh stays in the frame that its author gave it.
@@ -13,6 +13,7 @@ import numpy as np
 from warplayers._support.extras import require
 from warplayers._support.transforms import Transform, from_wxyz, rotation_matrix
 from warplayers.robot.mjcf_compile import Compiled
+from warplayers.shapes import simple_meshes
 from warplayers.shapes.files import Part
 from warplayers.shapes.files.surface import NO_TRIANGLES
 from warplayers.shapes.mesh import Mesh
@@ -39,6 +40,15 @@ def mesh_source(compiled: Compiled, mesh: int) -> Mesh | MeshSource:
     matrix = np.diag(asset.scale) @ rotation_matrix(asset.reference[1]).T
     file = MjcfMeshFile.at(asset.path)
     return MeshSource(asset.file, file, affine(matrix, -matrix @ asset.reference[0]))
+
+
+def height_field(model: Any, field: int) -> Mesh:
+    """MuJoCo's rows run along x, and it splits each cell along the same diagonal as `Mesh.terrain`."""
+    rows, columns = model.hfield_nrow[field], model.hfield_ncol[field]
+    heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns)
+    vertices, faces = simple_meshes.terrain(heights.T, 1.0)
+    half_x, half_y, top, _ = model.hfield_size[field]
+    return Mesh(vertices * np.array([2 * half_x / (columns - 1), 2 * half_y / (rows - 1), top]), faces, is_terrain=True)
 
 
 class MjcfMeshFile(MeshFile):

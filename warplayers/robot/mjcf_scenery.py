@@ -2,15 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from warplayers._support.transforms import compose
 from warplayers.robot.hull_source import convex_hull
 from warplayers.robot.mjcf_contacts import Contacts
 from warplayers.robot.mjcf_file import GROUND_SHAPES, MjcfFile
-from warplayers.shapes import simple_meshes
 from warplayers.shapes.collider import Collider
-from warplayers.shapes.mesh import Mesh
 from warplayers.shapes.scene import Scene
 
 
@@ -29,20 +25,16 @@ def lacks_its_file(file: MjcfFile, geom: int) -> bool:
 
 def _geometry(file: MjcfFile, geom: int) -> dict[str, Any]:
     shape = file.shape(geom)
-    if shape not in GROUND_SHAPES:
-        geometry = file.geometry(geom)
-        return geometry | {"_source": convex_hull(geometry["_source"])} if shape == "mesh" else geometry
+    if shape in GROUND_SHAPES:
+        return ground_geometry(file, geom)
+    geometry = file.geometry(geom)
+    return geometry | {"_source": convex_hull(geometry["_source"])} if shape == "mesh" else geometry
+
+
+def ground_geometry(file: MjcfFile, geom: int) -> dict[str, Any]:
+    """The arguments of a `Collider` or a `Visual`, for a plane or a height field on a body that stands still."""
     position, quaternion = compose(file.static_pose(file.model.geom_bodyid[geom]), file.geom_pose(geom))
     pose = {"position": position, "quaternion": quaternion}
-    if shape == "plane":
+    if file.shape(geom) == "plane":
         return {"shape": "plane", **pose}
-    return {"shape": "mesh", "mesh": _height_field(file.model, file.model.geom_dataid[geom]), **pose}
-
-
-def _height_field(model: Any, field: int) -> Mesh:
-    """MuJoCo's rows run along x, and it splits each cell along the same diagonal as `Mesh.terrain`."""
-    rows, columns = model.hfield_nrow[field], model.hfield_ncol[field]
-    heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns)
-    vertices, faces = simple_meshes.terrain(heights.T, 1.0)
-    half_x, half_y, top, _ = model.hfield_size[field]
-    return Mesh(vertices * np.array([2 * half_x / (columns - 1), 2 * half_y / (rows - 1), top]), faces, is_terrain=True)
+    return {"shape": "mesh", "mesh": file.height_field(int(file.model.geom_dataid[geom])), **pose}

@@ -33,7 +33,7 @@ from warplayers.robot.tables import Tables, build_tables, frozen
 from warplayers.robot.topology import check_names
 from warplayers.robot.urdf import read_urdf
 from warplayers.robot.urdf_paths import checked_package_dirs
-from warplayers.shapes.collider import Collider, size_table
+from warplayers.shapes.collider import Collider, Visual, size_table
 from warplayers.shapes.scene import Scene
 
 _SAMPLES = ("arm", "cartpole", "hopper")
@@ -97,6 +97,8 @@ class Robot:
     _tables: Tables
     _joints_by_name: dict[str, Joint]
     _digest: bytes
+    # What an MJCF file's world looks like. Only the viewer reads it, so it is no part of the digest.
+    _scenery_visuals: tuple[Visual, ...]
 
     def __init__(
         self,
@@ -116,6 +118,7 @@ class Robot:
         scene: Scene | None = None,
         timestep: float | None = None,
         gravity: checks.Numbers = None,
+        _scenery_visuals: Sequence[Visual] = (),
     ) -> None:
         links = checks.instances(links, Link, "Robot: 'links'")
         joints = checks.instances(joints, Joint, "Robot: 'joints'")
@@ -156,6 +159,7 @@ class Robot:
             _tables=build_tables(links, joints, sites, motors, independent),
             _joints_by_name={joint.name: joint for joint in joints},
             _digest=_digest(content),
+            _scenery_visuals=tuple(_scenery_visuals),
         )
 
     @classmethod
@@ -434,6 +438,8 @@ class Robot:
         what it acts on no longer acts, and is named in `unsupported`.
         """
         arguments = self._arguments() | changes
+        if arguments["scene"] is not self.scene:
+            arguments["_scenery_visuals"] = ()
         for field, kind in _PARTS.items():
             arguments[field] = checks.instances(arguments[field], kind, f"Robot: '{field}'")
         if arguments["actuators"] is None:
@@ -478,7 +484,11 @@ class Robot:
     def _arguments(self) -> dict[str, Any]:
         fields = (*_PARTS, "actuators", "name", "unsupported", "excluded_pairs", "scene", "timestep", "gravity")
         stored = {field: getattr(self, field) for field in fields}
-        return stored | {"joint_order": self.joint_names, "keyframes": dict(self.keyframes)}
+        return stored | {
+            "joint_order": self.joint_names,
+            "keyframes": dict(self.keyframes),
+            "_scenery_visuals": self._scenery_visuals,
+        }
 
     def __repr__(self) -> str:
         names = checks.listed(self.joint_names, most=8)
