@@ -19,6 +19,7 @@ SECTIONS = {
     "Particles and rollouts": ("particles", "_support"),
     "Ray casting": ("raycast",),
     "Distances": ("collision",),
+    "Viewer": ("viewer",),
 }
 
 

@@ -37,6 +37,7 @@ from warplayers.particles import ParticleState, ParticleSystem, Rollout, particl
 from warplayers.raycast import DepthCamera, HeightScan, Lidar, Mesh, MeshArrays, RayHits, Scene, ray_cast
 from warplayers.robot import Actuator, Collider, Equality, Joint, Keyframe, Link, Motor, Robot, Site, Tendon, Visual
 from warplayers.shapes import Neighbors, nearest_neighbors, stack_scenes
+from warplayers.viewer import Viewer, view
 
 __version__ = "0.1.0"
 
@@ -74,6 +75,7 @@ __all__ = [
     "Site",
     "Tendon",
     "Twist",
+    "Viewer",
     "Visual",
     "Witnesses",
     "center_of_mass",
@@ -101,6 +103,7 @@ __all__ = [
     "self_distance",
     "shape_distance",
     "stack_scenes",
+    "view",
 ]
 
 # Pickles of version 0.1.0 name these modules.

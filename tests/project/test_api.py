@@ -27,5 +27,5 @@ def test_every_public_name_has_a_docstring(module):
 
 
 def test_the_package_exports_what_its_parts_do():
-    parts = ("collision", "core", "dynamics", "kinematics", "particles", "raycast", "robot", "shapes")
+    parts = ("collision", "core", "dynamics", "kinematics", "particles", "raycast", "robot", "shapes", "viewer")
     assert set(warplayers.__all__) == {name for part in parts for name in getattr(warplayers, part).__all__}

@@ -8,7 +8,7 @@ import warplayers
 PACKAGE = Path(warplayers.__file__).parent
 FRAMEWORKS = {"equinox", "linen", "nnx"}
 DOMAINS = {"kinematics", "dynamics", "particles", "raycast", "collision", "_layers"}
-FLOORS = [{"core"}, {"shapes"}, {"robot"}, DOMAINS, FRAMEWORKS | {"__init__"}]
+FLOORS = [{"core"}, {"shapes"}, {"robot"}, DOMAINS, {"viewer"}, FRAMEWORKS | {"__init__"}]
 
 
 def imports():

@@ -9,7 +9,7 @@ import pytest
 
 from tests.project.test_docs import ROOT, code_of
 
-OPTIONAL = ("flax", "mujoco", "trimesh", "collada", "matplotlib", "tqdm", "optax", "optimistix")
+OPTIONAL = ("flax", "mujoco", "trimesh", "collada", "matplotlib", "tqdm", "optax", "optimistix", "viser")
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,7 @@ for extra, use in [
     ("flax", lambda: wl.nnx),
     ("mjcf", lambda: wl.Robot.from_mjcf("model.xml")),
     ("mesh", lambda: wl.Mesh.load("mesh.dae")),
+    ("viewer", lambda: wl.view(wl.Robot.sample("arm"))),
     ("examples", lambda: wl.plot_robot(wl.Robot.sample("arm"))),
 ]:
     with pytest.raises(ImportError) as error:
