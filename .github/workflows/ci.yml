@@ -12,6 +12,9 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 40
+    env:
+      # The runner comes with Chrome. Ubuntu's chromium is a snap, which cannot open the tests' files.
+      WARPLAYERS_TEST_CHROMIUM: /usr/bin/google-chrome
     strategy:
       fail-fast: false
       matrix:

@@ -51,9 +51,11 @@ class Player:
 
     async def _seek(self, event: Any) -> None:
         if event.client_id is not None:  # Otherwise it is the player that moved the slider.
+            seconds = self._slider.value  # While the player holds the lock, it may move the slider once more.
             with self._lock:
                 self._set_playing(False)
-                self._go_to(round(self._slider.value / self._dt) * self._dt)
+                self._go_to(round(seconds / self._dt) * self._dt)
+                self._slider.value = seconds
 
     def _set_playing(self, is_playing: bool) -> None:
         self._is_playing = is_playing
