@@ -71,6 +71,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--link", default="tool", help="the link whose position is measured (default: tool)")
     parser.add_argument("--quick", action="store_true", help="use fewer measurements and steps")
     parser.add_argument("--output", type=Path, default=Path("calibration.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show some measurements in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
@@ -82,7 +85,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     count, steps = (100, 600) if args.quick else (500, 3000)
     real = perturbed(nominal, random)
     qs, fresh = robot.random_configuration(random, count), robot.random_configuration(random, 1000)
-    calibrated = calibrate(nominal, qs, positions(real, qs) + random.normal(0, NOISE, (count, 3)), steps)
+    measured = positions(real, qs) + random.normal(0, NOISE, (count, 3))
+    calibrated = calibrate(nominal, qs, measured, steps)
 
     # Many geometries move the tool alike, so the parameters are judged by their predictions.
     truth, metrics, errors = np.asarray(positions(real, fresh)), {}, {}
@@ -94,6 +98,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
         print(f"{stage:>6}: predictions are off by {errors[stage].mean():.3f} mm, commands by {misses.mean():.3f} mm")
     draw(errors["before"], errors["after"], args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(robot, qs[:20], 0.5, path=args.view or None, targets=measured[:20, None], points=measured)
     return metrics
 
 

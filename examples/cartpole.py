@@ -117,6 +117,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--urdf", type=Path, help="a slide and then a hinge that is upright at 0 (default: the sample)")
     parser.add_argument("--quick", action="store_true", help="train briefly")
     parser.add_argument("--output", type=Path, default=Path("cartpole.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show six runs in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("cartpole")
@@ -137,6 +140,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     print(f"Swung up and balanced from {metrics['balanced']:.0%} of {len(q)} fresh starts ({before:.0%} untrained).")
     draw(history, q, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(robot, q[:6], DT, path=args.view or None)
     return metrics
 
 

@@ -112,6 +112,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--mesh", type=Path, help="a mesh of a few hundred vertices, z up (default: a sheet)")
     parser.add_argument("--quick", action="store_true", help="fit a coarse cloth briefly")
     parser.add_argument("--output", type=Path, default=Path("cloth_stiffness.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the fitted cloth in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     side, knot_count, steps = (12, 64, 150) if args.quick else (24, 81, 250)
     try:
@@ -142,6 +145,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     fields = {"True stiffness": FIRST_GUESS * np.exp(truth[edges]), "Fitted": FIRST_GUESS * np.exp(found[edges])}
     draw(np.asarray(recording[FRAMES // 2])[cloth.springs[edges]], fields, history, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(dt=FRAME_TIME, path=args.view or None, cloth=(cloth, jax.jit(record)(step, found)), points=recording)
     return {"before_percent": before, "stiffness_percent": after, "motion_mm": 1000 * history[-1]}
 
 

@@ -121,6 +121,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--mesh", type=Path, help="the shape to scan, as a mesh file (default: a starfish)")
     parser.add_argument("--quick", action="store_true", help="fit a coarse sphere to fewer points")
     parser.add_argument("--output", type=Path, default=Path("fit_point_cloud.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the fit and the cloud in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         shape = wl.Mesh.load(args.mesh) if args.mesh else starfish()
@@ -146,6 +149,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     )
     draw(cloud, {"start": start, "fit": fitted, "truth": shape}, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(scene=fitted, path=args.view or None, points=cloud)
     return {"before": before, "error": error, "noise": noise}
 
 

@@ -63,13 +63,13 @@ class Task:
         return jnp.concatenate([5 * rise, 2 * tilt, 2 * state.q[self.driven], state.v / 4, time])
 
     def run(self, policy: eqx.nn.MLP, state: wl.RigidBodyState, steps: int) -> wl.Rollout:
-        """Its trajectory holds each step's poses and action."""
+        """Its trajectory holds each step's configuration, poses and action."""
 
         def step(state: wl.RigidBodyState, action: jax.Array) -> wl.RigidBodyState:
             return self.physics(state, target=jnp.asarray(self.robot.neutral).at[self.driven].add(action))
 
         act = lambda state, time: jnp.tanh(policy(self.observe(state, time)))
-        record = lambda state, action: (self.kinematics(state.q), action)
+        record = lambda state, action: (state.q, self.kinematics(state.q), action)
         return wl.rollout(step, state, clock(steps), policy=act, record=record, checkpoint=False)
 
     def cost(self, poses: wl.Pose, actions: jax.Array) -> jax.Array:
@@ -90,8 +90,8 @@ def train(policy: eqx.nn.MLP, task: Task, updates: int, key: jax.Array) -> tuple
 
     def learn_from_window(policy: eqx.nn.MLP, state: wl.RigidBodyState, key: jax.Array) -> tuple:
         def loss(policy: eqx.nn.MLP) -> tuple:
-            final, trajectory = task.run(policy, state, WINDOW)
-            return task.cost(*trajectory), final
+            final, (_, poses, actions) = task.run(policy, state, WINDOW)
+            return task.cost(poses, actions), final
 
         (value, final), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(policy)
         gradient = optax.tree.scale(1 / (1 + optax.tree.norm(gradient)), gradient)
@@ -117,13 +117,13 @@ def train(policy: eqx.nn.MLP, task: Task, updates: int, key: jax.Array) -> tuple
 
 
 @eqx.filter_jit
-def trial(policy: eqx.nn.MLP, task: Task, key: jax.Array) -> tuple[wl.Pose, jax.Array, jax.Array]:
-    """For 32 fresh starts and each step: the poses, the distance covered before any fall, and whether there was one."""
+def trial(policy: eqx.nn.MLP, task: Task, key: jax.Array) -> tuple[jax.Array, wl.Pose, jax.Array, jax.Array]:
+    """For 32 fresh starts and each step: q, the poses, the distance before any fall, and whether there was one."""
 
-    def one(key: jax.Array) -> tuple[wl.Pose, jax.Array, jax.Array]:
-        poses, _ = task.run(policy, task.start(key), round(TRIAL / DT)).trajectory
+    def one(key: jax.Array) -> tuple[jax.Array, wl.Pose, jax.Array, jax.Array]:
+        q, poses, _ = task.run(policy, task.start(key), round(TRIAL / DT)).trajectory
         fallen, x = jnp.cumsum(task.has_fallen(poses)) > 0, poses.position[:, 0, 0]
-        return poses, jnp.cumsum(jnp.where(fallen, 0, jnp.diff(x, prepend=x[0]))), fallen
+        return q, poses, jnp.cumsum(jnp.where(fallen, 0, jnp.diff(x, prepend=x[0]))), fallen
 
     return jax.vmap(one)(jax.random.split(key, 32))
 
@@ -154,6 +154,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--mjcf", type=Path, help="a walker with motors, facing +x (default: the sample hopper)")
     parser.add_argument("--quick", action="store_true", help="train briefly")
     parser.add_argument("--output", type=Path, default=Path("hopper.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show four runs in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_mjcf(args.mjcf) if args.mjcf else wl.Robot.sample("hopper")
@@ -166,9 +169,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     policy_key, train_key, test_key = jax.random.split(jax.random.key(0), 3)
     inputs = jax.eval_shape(lambda key: task.observe(task.start(key), jnp.zeros(2)), test_key).size
     policy = eqx.nn.MLP(inputs, len(task.driven), 32, depth=2, activation=jax.nn.elu, key=policy_key)
-    before = float(np.asarray(trial(policy, task, test_key)[1])[:, -1].mean())
+    before = float(np.asarray(trial(policy, task, test_key)[2])[:, -1].mean())
     policy, history = train(policy, task, 800 if args.quick else 3000, train_key)
-    poses, distance, fallen = jax.tree.map(np.asarray, trial(policy, task, test_key))
+    q, poses, distance, fallen = jax.tree.map(np.asarray, trial(policy, task, test_key))
 
     metrics = {
         "before_m": before,
@@ -181,6 +184,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     )
     draw(robot, history, poses, distance, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(robot, q[:4], DT, path=args.view or None)
     return metrics
 
 

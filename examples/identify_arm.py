@@ -103,6 +103,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--urdf", type=Path, help="an arm's file (default: the sample 7-joint arm)")
     parser.add_argument("--quick", action="store_true", help="use a short recording")
     parser.add_argument("--output", type=Path, default=Path("identify_arm.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the three models in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
@@ -141,6 +144,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     worst = np.abs(runs["nominal"] - runs["real"]).mean(axis=0).argmax()
     draw(values, names, {label: q[:600, worst] for label, q in runs.items()}, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(robot, np.stack(list(runs.values())), DT, path=args.view or None)
     return metrics
 
 

@@ -92,7 +92,8 @@ def record_in_mujoco(robot: wl.Robot, box: Box, generator: np.random.Generator) 
 
 
 @jax.jit
-def predict(robot: wl.Robot, box: Box) -> Recording:
+def push(robot: wl.Robot, box: Box) -> tuple[jax.Array, wl.Contacts]:
+    """The configuration and the contact forces at each sample."""
     finger_link, box_link = robot.links
     physics = {
         "mass": jnp.array([finger_link.mass, box.mass]),
@@ -105,7 +106,12 @@ def predict(robot: wl.Robot, box: Box) -> Recording:
 
     at_rest = wl.RigidBodyState(jnp.asarray(robot.neutral), jnp.zeros(robot.nv))
     states, contacts = wl.rollout(step, at_rest, finger_targets(), has_aux=True, checkpoint=False)
-    return read_sensors(states.trajectory.q, -contacts.force[:, 0, 0])
+    return states.trajectory.q, contacts
+
+
+def predict(robot: wl.Robot, box: Box) -> Recording:
+    q, contacts = push(robot, box)
+    return read_sensors(q, -contacts.force[:, 0, 0])
 
 
 @jax.jit
@@ -153,6 +159,9 @@ def main(argv: Sequence[str] | None = None) -> dict[Box, Box]:
     parser.add_argument("--friction", type=float, help="the hidden friction, with --mass")
     parser.add_argument("--quick", action="store_true", help="identify only the first of the three boxes")
     parser.add_argument("--output", type=Path, default=Path("identify_object.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the first push in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     boxes = HIDDEN[:1] if args.quick else HIDDEN
     if args.mass is not None or args.friction is not None:
@@ -175,6 +184,9 @@ def main(argv: Sequence[str] | None = None) -> dict[Box, Box]:
         )
     draw(predict(robot, GUESS), fits, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        q, contacts = push(robot, found[boxes[0]])
+        wl.view(robot, q, DT, path=args.view or None, forces=contacts)
     return found
 
 

@@ -8,6 +8,7 @@ the gradient of the miss flows back through the kernel.
 """
 
 import argparse
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -117,6 +118,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--link", help="the link that reaches (default: the end of the longest chain)")
     parser.add_argument("--quick", action="store_true", help="train a small network briefly")
     parser.add_argument("--output", type=Path, default=Path("inverse_kinematics.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show a tour of targets in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
@@ -144,6 +148,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     )
     draw(model, history, targets[:3], args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        tour = np.concatenate([np.linspace(start, end, 45) for start, end in itertools.pairwise(targets[:9])])
+        wl.view(kinematics.robot, jax.vmap(model)(tour), 1 / 30, path=args.view or None, targets=tour[:, None])
     return metrics
 
 

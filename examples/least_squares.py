@@ -56,8 +56,10 @@ def fit_pendulum(count: int, random: np.random.Generator, ax: Axes) -> float:
     return max(abs(float(solution.value[name]) / value - 1) for name, value in truth.items())
 
 
-def fit_offsets(robot: wl.Robot, link: str, count: int, random: np.random.Generator, ax: Axes) -> float:
-    """Returns the largest error of an offset, in radians, among the joints that move the link."""
+def fit_offsets(
+    robot: wl.Robot, link: str, count: int, random: np.random.Generator, ax: Axes
+) -> tuple[float, np.ndarray, wl.Pose]:
+    """Returns the largest error of an offset in radians, the corrected configurations, and the measured poses."""
     qs = robot.random_configuration(random, count)
     truth = random.normal(0, 0.05, robot.nq) * np.any(wl.link_jacobian(robot, qs[0], link), axis=0)
     poses = jax.vmap(lambda q: wl.forward_kinematics(robot, q, link))(qs + truth)
@@ -75,7 +77,7 @@ def fit_offsets(robot: wl.Robot, link: str, count: int, random: np.random.Genera
     ax.bar(np.arange(robot.nq), truth, color="lightgray", label="truth")
     ax.plot(found, "o", color="C1", label="fit")
     ax.set(xlabel="entry of q", ylabel="offset (rad)", title="Through ForwardKinematics")
-    return error
+    return error, qs + found, measured
 
 
 def main(argv: Sequence[str] | None = None) -> dict[str, float]:
@@ -84,6 +86,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--link", default="tool", help="the link whose pose is measured (default: tool)")
     parser.add_argument("--quick", action="store_true", help="use fewer measurements")
     parser.add_argument("--output", type=Path, default=Path("least_squares.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the fitted arm in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         robot = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
@@ -96,16 +101,17 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     random, count = np.random.default_rng(0), 50 if args.quick else 200
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     left, right = figure.subplots(1, 2)
-    metrics = {
-        "pendulum_relative_error": fit_pendulum(count, random, left),
-        "offset_error_rad": fit_offsets(robot, args.link, count, random, right),
-    }
+    pendulum_error = fit_pendulum(count, random, left)
+    offset_error, corrected, measured = fit_offsets(robot, args.link, count, random, right)
     left.legend()
     right.legend()
     args.output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.output, dpi=100)
     print(f"Saved {args.output}.")
-    return metrics
+    if args.view is not None:
+        targets = wl.Pose(*(part[:, None] for part in measured))
+        wl.view(robot, corrected, 0.5, path=args.view or None, targets=targets)
+    return {"pendulum_relative_error": pendulum_error, "offset_error_rad": offset_error}
 
 
 if __name__ == "__main__":

@@ -224,6 +224,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--link", default="tool", help="the link that holds the rod along its z axis (default: tool)")
     parser.add_argument("--quick", action="store_true", help="train briefly")
     parser.add_argument("--output", type=Path, default=Path("push_box.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show four trials in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         arm = wl.Robot.from_urdf(args.urdf) if args.urdf else wl.Robot.sample("arm")
@@ -246,6 +249,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
         print(f"  {label:<10}{share:6.1%} end within {100 * TOLERANCE:g} cm; the median miss is {100 * median:.1f} cm")
     draw(task, history, q, goals, misses, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        targets = np.pad(goals[:4], ((0, 0), (0, 1)), constant_values=BOX_SIZE[2])[:, None, None]
+        wl.view(task.robot, q[:4], DT, path=args.view or None, targets=targets)
     return metrics
 
 

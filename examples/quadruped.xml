@@ -5,7 +5,7 @@
 
   <default>
     <joint axis="0 1 0" armature="0.01" damping="1"/>
-    <geom type="capsule" contype="0" conaffinity="0"/>
+    <geom type="capsule" contype="0" conaffinity="0" rgba="0.25 0.27 0.32 1"/>
     <position kp="80" forcerange="-25 25"/>
     <default class="roll"><joint axis="1 0 0" range="-0.7 0.7"/></default>
     <default class="pitch"><joint range="-0.8 2.4"/></default>
@@ -20,7 +20,7 @@
     <geom name="floor" type="plane" size="0 0 1" contype="1"/>
     <body name="trunk" pos="0 0 0.43">
       <freejoint name="base"/>
-      <geom type="box" size="0.22 0.115 0.04" mass="6"/>
+      <geom type="box" size="0.22 0.115 0.04" mass="6" rgba="0.95 0.5 0.1 1"/>
       <body name="front_left_hip" pos="0.22 0.15 0">
         <joint name="front_left_roll" class="roll"/>
         <geom class="hip"/>

@@ -127,6 +127,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict[str, float]]:
     parser.add_argument("--link", default="tool", help="the link that reaches (default: tool)")
     parser.add_argument("--quick", action="store_true", help="train briefly")
     parser.add_argument("--output", type=Path, default=Path("reach_into_shelf.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show four reaches in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     if args.srdf and not args.urdf:
         parser.error("--srdf needs the --urdf that it belongs to.")
@@ -157,6 +160,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict[str, float]]:
         )
     draw(models, scene, targets, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        q = jax.vmap(models["with distances"])(targets[:4])
+        wl.view(robot, q[:, None], scene=scene, path=args.view or None, targets=targets[:4, None, None])
     return metrics
 
 

@@ -200,6 +200,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--urdf", type=Path, help="a humanoid whose pelvis and feet have x forward and z up")
     parser.add_argument("--links", nargs="+", default=[], metavar="PART=LINK", help=f"for each of {', '.join(WEIGHTS)}")
     parser.add_argument("--output", type=Path, default=Path("retarget.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the motion in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     mapping = {part: part if part == "pelvis" else "{side}_" + part for part in WEIGHTS}
     for entry in args.links:
@@ -230,6 +233,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     print(f"Planted feet stay within {planted:.2f} mm. No joint turns by more than {step:.2f} rad in a frame.")
     draw(robot, links, motion, found, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(robot, found.q, 1 / RATE, path=args.view or None, targets=motion.position)
     return {
         "converged": float(found.converged.mean()),
         "mean_mm": float(millimetres.mean()),

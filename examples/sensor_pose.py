@@ -87,6 +87,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--mesh", type=Path, help="an OBJ, STL, PLY or glTF file (default: a patch of hills)")
     parser.add_argument("--quick", action="store_true", help="use a small image")
     parser.add_argument("--output", type=Path, default=Path("sensor_pose.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show each step in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         mesh = wl.Mesh.load(args.mesh) if args.mesh else hills()
@@ -116,6 +119,12 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     )
     draw(image, *renders, millimetres, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        # The points that the camera sees, placed by each step's pose, settle on the mesh.
+        hits = camera.cast(mesh, truth)
+        seen = truth.inverse().apply(hits.position[hits.hit])
+        points = jax.vmap(lambda pose: pose.apply(seen))(poses)
+        wl.view(dt=0.4, scene=mesh, path=args.view or None, points=points)
     names = ("before_mm", "error_mm", "before_degrees", "error_degrees")
     return dict(zip(names, [*millimetres[[0, -1]].tolist(), *degrees[[0, -1]].tolist()], strict=True))
 

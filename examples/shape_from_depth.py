@@ -106,6 +106,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--mesh", type=Path, help="an OBJ, STL, PLY or glTF file (default: a gourd)")
     parser.add_argument("--quick", action="store_true", help="fit a coarse sphere to small images")
     parser.add_argument("--output", type=Path, default=Path("shape_from_depth.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the fit and the truth in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     try:
         shape = wl.Mesh.load(args.mesh) if args.mesh else gourd()
@@ -129,6 +132,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     )
     draw(hits, np.asarray(fresh[1]), args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        fitted = wl.Mesh(layers["fit"].physical()["vertices"], sphere.mesh.faces)
+        wl.view(scene=fitted, path=args.view or None, points=hits["truth"].position[hits["truth"].hit])
     return {"before": before, "error": error, "overlap": float(overlap)}
 
 

@@ -88,7 +88,7 @@ def column(spacing: float) -> np.ndarray:
 
 
 def simulate(viscosity: jax.Array, spacing: float) -> jax.Array:
-    """The particles' positions `(N, 3)` after the last step."""
+    """The particles' positions `(STEPS, N, 3)` after each step."""
     radius, volume = 2 * spacing, spacing**3
 
     def step(state, _):
@@ -98,11 +98,11 @@ def simulate(viscosity: jax.Array, spacing: float) -> jax.Array:
         pressure = SOUND_SPEED**2 * jnp.maximum(relative_density(grid, x, radius, volume) - 1.03, 0)
         walls = WALL_STIFFNESS * (jnp.clip(x, spacing / 2, TANK - spacing / 2) - x)
         v += DT * (fluid_acceleration(grid, x, v, pressure, viscosity, radius, volume) + walls - 9.81 * jnp.eye(3)[2])
-        return (x + DT * v, v), None
+        x += DT * v
+        return (x, v), x
 
     start = jnp.asarray(column(spacing))
-    (x, _), _ = jax.lax.scan(step, (start, jnp.zeros_like(start)), length=STEPS)
-    return x
+    return jax.lax.scan(step, (start, jnp.zeros_like(start)), length=STEPS)[1]
 
 
 def fit(error: Callable[[jax.Array], jax.Array], steps: int) -> tuple[np.ndarray, np.ndarray]:
@@ -146,10 +146,13 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="fit a coarse fluid briefly")
     parser.add_argument("--output", type=Path, default=Path("sph_fluid.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the fitted fluid in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     spacing, steps = (0.05, 20) if args.quick else (0.03, 30)
 
-    run = jax.jit(lambda viscosity: simulate(viscosity, spacing))
+    run = jax.jit(lambda viscosity: simulate(viscosity, spacing)[-1])
     snapshot = run(TRUE_VISCOSITY)
     snapshot += NOISE * jax.random.normal(jax.random.key(0), snapshot.shape)
     viscosities, errors = fit(lambda viscosity: jnp.sqrt(jnp.mean((run(viscosity) - snapshot) ** 2)), steps)
@@ -163,6 +166,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     fluids = {"First guess": np.asarray(run(FIRST_GUESS)), "Fitted": np.asarray(run(found))}
     draw(np.asarray(snapshot), fluids, viscosities, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        wl.view(dt=DT, path=args.view or None, points=simulate(found, spacing))
     return {"viscosity": found, "before_mm": 1000 * errors[0], "after_mm": 1000 * errors[-1]}
 
 

@@ -157,6 +157,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--link", default="tool", help="the link that moves between compartments (default: tool)")
     parser.add_argument("--spheres", type=int, help="descend on this many spheres, which is faster than on meshes")
     parser.add_argument("--output", type=Path, default=Path("trajectory.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the path in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     if args.srdf and not args.urdf:
         parser.error("--srdf needs the --urdf that it belongs to.")
@@ -188,6 +191,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
         print(f"{name:>13}: clearance {1000 * gaps[name].min():6.1f} mm, length {length:.2f} rad")
     draw(robot, args.link, scene, found.path, gaps, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        trail = jax.vmap(lambda q: wl.forward_kinematics(robot, q, args.link).position)(found.path[::8])
+        wl.view(robot, found.path, 4 / SAMPLES, scene, path=args.view or None, points=trail)
     return {"straight_mm": 1000 * float(gaps["straight line"].min()), "clearance_mm": 1000 * found.clearance}
 
 

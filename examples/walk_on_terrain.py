@@ -289,6 +289,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict[str, float]]:
     )
     parser.add_argument("--quick", action="store_true", help="train briefly, and only with the scan")
     parser.add_argument("--output", type=Path, default=Path("walk_on_terrain.png"), help="the picture to write")
+    parser.add_argument(
+        "--view", nargs="?", const="", metavar="HTML", help="show the first trial in 3D, or save that as a page"
+    )
     args = parser.parse_args(argv)
     seen, unseen = random_heights(0), random_heights(1)
     try:
@@ -320,6 +323,10 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict[str, float]]:
         print(f"  {label:<14}{distance:5.2f} m on average, falls: {falls:2}, mean tilt: {trials.tilt:.1f} degrees")
     draw(test, histories, results, args.output)
     print(f"Saved {args.output}.")
+    if args.view is not None:
+        q = results["trained"].q[0]
+        scans = jax.vmap(lambda q: SCAN.cast(test.terrain, wl.Pose(q[:3], q[3:7])))(q)
+        wl.view(robot, q, DT, test.terrain, path=args.view or None, points=scans)
     return metrics
 
 

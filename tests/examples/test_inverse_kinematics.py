@@ -1,6 +1,7 @@
 import pytest
 
 from examples.inverse_kinematics import main
+from tests.viewer.recording import Recording
 
 
 def check_learns(folder, *options):
@@ -10,7 +11,8 @@ def check_learns(folder, *options):
 
 
 def test_the_sample_arm(tmp_path):
-    check_learns(tmp_path)
+    check_learns(tmp_path, "--view", str(tmp_path / "view.html"))
+    assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "targets"}
 
 
 def test_a_real_robot(tmp_path, shared):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from examples.retarget import PARTS, RATE, ROUTINE, main, person
+from tests.viewer.recording import Recording
 
 
 def check(metrics):
@@ -11,8 +12,9 @@ def check(metrics):
 
 
 def test_the_humanoid_follows_the_person_with_its_feet_planted(tmp_path):
-    check(main(["--output", str(tmp_path / "picture.png")]))
+    check(main(["--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")]))
     assert (tmp_path / "picture.png").stat().st_size > 10_000
+    assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "targets"}
 
 
 def test_the_g1_does_too(shared, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import warplayers as wl
 from examples.trajectory import CLEAR, ROUNDS, main, plan
+from tests.viewer.recording import Recording
 
 # A ball of radius 0.1 that slides in the square from -1 to 1.
 SLIDER = """
@@ -31,9 +32,10 @@ def plan_past_a_wall(lowest):
 
 
 def test_the_sample_arm_changes_compartments(tmp_path):
-    metrics = main(["--output", str(tmp_path / "picture.png")])
+    metrics = main(["--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["straight_mm"] < -10 and metrics["clearance_mm"] >= 1
     assert (tmp_path / "picture.png").stat().st_size > 10_000
+    assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "points"}
 
 
 def test_a_path_is_smooth_and_goes_the_long_way_where_a_limit_bars_the_short_one():

@@ -7,18 +7,20 @@ import pytest
 import warplayers as wl
 from examples import walk_on_terrain
 from examples.walk_on_terrain import Task, main, mujoco_model, random_heights
+from tests.viewer.recording import Recording
 
 QUADRUPED = Path(walk_on_terrain.__file__).with_name("quadruped.xml")
 
 
 def test_the_quadruped_learns_to_cross_a_new_terrain(tmp_path):
-    metrics = main(["--quick", "--output", str(tmp_path / "picture.png")])
+    metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["untrained"]["distance_m"] < 0.5
     assert metrics["trained"]["distance_m"] > 4.0
     assert metrics["trained"]["falls"] < walk_on_terrain.TRIALS / 2
     assert metrics["in MuJoCo"]["distance_m"] > 3.0
     assert metrics["scan blanked"]["distance_m"] < metrics["trained"]["distance_m"]
     assert (tmp_path / "picture.png").stat().st_size > 10_000
+    assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "points"}
 
 
 def test_mujoco_gets_the_same_terrain():
