@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_VENV ?= .venv-gpu
 
-.PHONY: demo test lint notebooks bench gpu-check api
+.PHONY: demo test lint notebooks bench gpu-check api animation
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/inverse_kinematics.py
@@ -36,6 +36,9 @@ gpu-check:
 
 api: $(VENV)/.dev
 	$(BIN)/python docs/write_api.py
+
+animation: $(VENV)/.dev
+	$(BIN)/python -m docs.write_animation
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
