@@ -9,11 +9,9 @@ from warplayers._support.transforms import IDENTITY, Transform, compose
 from warplayers.robot.attaching_worlds import joined_worlds
 from warplayers.robot.contact_filter import as_other_files
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon
-from warplayers.robot.joint_order import independent_joints
 from warplayers.robot.keyframes import Layout, side_by_side
-from warplayers.robot.parts import Joint, Link, Site
+from warplayers.robot.parts import Arguments, Joint, Link, Site
 
-Arguments = dict[str, Any]  # Those of `Robot`.
 Placed = TypeVar("Placed", Joint, Site)
 
 # The fixed joints that no file names start with this.
@@ -38,14 +36,10 @@ def attach(robot: Arguments, other: Arguments, link: str | None, pose: Transform
     sites = [_moved(site, pose, link=link) if site.link is None else site for site in other["sites"]]
     other = other | {"sites": sites, "equalities": [_on_mount(each, link, pose) for each in other["equalities"]]}
     joined: Arguments = {field: [*robot[field], *other[field]] for field in _LISTS}
-    joined["keyframes"] = side_by_side(robot["keyframes"], _layout(robot), other["keyframes"], _layout(other))
+    joined["keyframes"] = side_by_side(robot["keyframes"], Layout.of(robot), other["keyframes"], Layout.of(other))
     world, left_out = joined_worlds(robot, other, link, pose)
     unsupported = list(dict.fromkeys([*robot["unsupported"], *other["unsupported"], *left_out]))
     return robot | joined | world | {"joints": joints, "unsupported": unsupported}
-
-
-def _layout(robot: Arguments) -> Layout:
-    return Layout(independent_joints(robot["joints"], robot["joint_order"]), robot["actuators"])
 
 
 def _on_mount(equality: Equality, link: str | None, pose: Transform) -> Equality:

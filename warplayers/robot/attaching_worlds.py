@@ -1,19 +1,16 @@
 """Joins what two robots say of their worlds: the scenery, gravity and the time step."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from warplayers._support.checks import brief
 from warplayers._support.transforms import IDENTITY, Transform, compose, rotate
 from warplayers.robot.pairs import static_links
-from warplayers.robot.parts import Joint
+from warplayers.robot.parts import Arguments, Joint
 from warplayers.shapes.collider import Collider
 from warplayers.shapes.mesh import Mesh
 from warplayers.shapes.scene import Scene
-
-Arguments = dict[str, Any]  # Those of `Robot`.
 
 _DEFAULT_GRAVITY = (0.0, 0.0, -9.81)
 # In metres, and in radians.

@@ -11,7 +11,8 @@ from warplayers._support.arguments import set_fields
 from warplayers._support.checks import Numbers
 from warplayers._support.transforms import Vector
 from warplayers.robot.actuators import Actuator
-from warplayers.robot.parts import JOINT_SIZES, Joint, neutral_value
+from warplayers.robot.joint_order import independent_joints
+from warplayers.robot.parts import JOINT_SIZES, Arguments, Joint, neutral_value
 from warplayers.robot.tables import frozen
 
 
@@ -59,16 +60,20 @@ class Layout(NamedTuple):
     joints: Sequence[Joint]  # The independent ones, in the order of q.
     actuators: Sequence[Actuator]
 
+    @classmethod
+    def of(cls, robot: Arguments) -> "Layout":
+        return cls(independent_joints(robot["joints"], robot["joint_order"]), robot["actuators"])
+
     def neutral(self) -> Keyframe:
         q = [x for joint in self.joints for x in neutral_value(joint)]
-        nv = sum(JOINT_SIZES[joint.type][1] for joint in self.joints)
+        nv = sum(JOINT_SIZES[joint.type].nv for joint in self.joints)
         return Keyframe(q, np.zeros(nv), np.zeros(len(self.actuators)))
 
     def labels(self) -> tuple[list[Any], ...]:
         """What each entry of q, of v and of the controls is. A joint that changes its size is another joint."""
         sizes = {joint.name: JOINT_SIZES[joint.type] for joint in self.joints}
-        q = [(name, size, entry) for name, size in sizes.items() for entry in range(size[0])]
-        v = [(name, size, entry) for name, size in sizes.items() for entry in range(size[1])]
+        q = [(name, size, entry) for name, size in sizes.items() for entry in range(size.nq)]
+        v = [(name, size, entry) for name, size in sizes.items() for entry in range(size.nv)]
         return q, v, [actuator.name for actuator in self.actuators]
 
 

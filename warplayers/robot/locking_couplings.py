@@ -12,9 +12,8 @@ from warplayers._support.transforms import Vector
 from warplayers.robot.actuators import Actuator
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon, shifted
 from warplayers.robot.locking import lock, with_followers
-from warplayers.robot.parts import SCALAR_JOINTS, neutral_value
+from warplayers.robot.parts import SCALAR_JOINTS, Arguments, neutral_value
 
-Arguments = dict[str, Any]  # Those of `Robot`.
 # A double root comes out of the companion matrix with an imaginary part of about the square root of rounding.
 _NEARLY_REAL = 1e-6
 

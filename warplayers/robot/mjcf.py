@@ -19,7 +19,7 @@ from warplayers.robot.mjcf_file import HALF_SIZE_FACTORS, MjcfFile
 from warplayers.robot.mjcf_scenery import read_scene
 from warplayers.robot.mjcf_unsupported import unsupported
 from warplayers.robot.mjcf_visuals import body_visuals, scenery_visuals
-from warplayers.robot.parts import Collider, Joint, Link, Site
+from warplayers.robot.parts import QUATERNION_JOINTS, Collider, Joint, Link, Site
 
 
 def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
 def _keyframes(file: MjcfFile) -> Iterator[tuple[str, Keyframe]]:
     model, order = file.model, np.arange(file.model.nq)
     for joint in range(model.njnt):
-        if (kind := file.joint_type(joint)) in ("floating", "spherical"):
+        if (kind := file.joint_type(joint)) in QUATERNION_JOINTS:
             turn = model.jnt_qposadr[joint] + (3 if kind == "floating" else 0)
             order[turn : turn + 4] = np.roll(order[turn : turn + 4], -1)
     for key in range(model.nkey):
@@ -104,7 +104,7 @@ class _Tree:
         for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
             kind, options = file.joint_type(joint), self._joint_dynamics(joint)
             start = model.jnt_qposadr[joint]
-            if kind in ("floating", "spherical"):
+            if kind in QUATERNION_JOINTS:
                 turn = start + 3 * (kind == "floating")
                 for field, qpos in (("neutral", model.qpos0), ("spring_reference", model.qpos_spring)):
                     options[field] = (*qpos[start:turn], *from_wxyz(qpos[turn : turn + 4]))

@@ -1,32 +1,30 @@
 """The `Robot` class."""
 
-import dataclasses
 import functools
-import hashlib
-import math
 import os
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from warplayers._support import checks
-from warplayers._support.arrays import is_traced, replaced
 from warplayers._support.transforms import NO_ROTATION, ZERO, Vector, compose
 from warplayers.robot import attaching, pairs, xmlfile
-from warplayers.robot.actuators import Actuator, actuators_after, as_actuator, check_motors_are_actuators, motors_after
+from warplayers.robot.actuators import Actuator, as_actuator, check_motors_are_actuators
 from warplayers.robot.couplings import Equality, Tendon
+from warplayers.robot.identity import digest
 from warplayers.robot.joint_order import find_independent, independent_joints
-from warplayers.robot.keyframes import Keyframe, Layout, checked_keyframes, rearranged
+from warplayers.robot.joint_values import checked_joint_values, configuration
+from warplayers.robot.keyframes import Keyframe, Layout, checked_keyframes
 from warplayers.robot.locking_couplings import locked_arguments
 from warplayers.robot.mjcf import read_mjcf
-from warplayers.robot.parts import JOINT_SIZES, Joint, Link, Motor, Site, joint_value, neutral_value
+from warplayers.robot.parts import Joint, Link, Motor, Site, neutral_value
 from warplayers.robot.qpos import gathered, qpos_sources
-from warplayers.robot.references import check_references, without_broken_references
+from warplayers.robot.references import check_references
+from warplayers.robot.replacing import PARTS, changed_arguments
+from warplayers.robot.sample_files import read_sample
 from warplayers.robot.sampling import random_configuration
 from warplayers.robot.srdf import read_srdf
 from warplayers.robot.tables import Tables, build_tables, frozen
@@ -35,9 +33,6 @@ from warplayers.robot.urdf import read_urdf
 from warplayers.robot.urdf_paths import checked_package_dirs
 from warplayers.shapes.collider import Collider, Visual, size_table
 from warplayers.shapes.scene import Scene
-
-_SAMPLES = ("arm", "cartpole", "hopper")
-_PARTS = {"links": Link, "joints": Joint, "sites": Site, "motors": Motor, "tendons": Tendon, "equalities": Equality}
 
 
 @jax.tree_util.register_static
@@ -158,7 +153,7 @@ class Robot:
             site_names=tuple(site.name for site in sites),
             _tables=build_tables(links, joints, sites, motors, independent),
             _joints_by_name={joint.name: joint for joint in joints},
-            _digest=_digest(content),
+            _digest=digest(content),
             _scenery_visuals=tuple(_scenery_visuals),
         )
 
@@ -224,15 +219,7 @@ class Robot:
                 joints "slide" (along x) and "hinge" (0 is upright). "hopper" is a leg in the x-z plane, with the
                 planar joint "root" (rise, forward, pitch) and "hip", "knee" and "ankle"; it stands at `neutral`.
         """
-        if name not in _SAMPLES:
-            raise ValueError(
-                f"There is no sample robot {checks.brief(name)}. The choices are {checks.listed(_SAMPLES)}."
-            )
-        with resources.files(__package__).joinpath("samples", f"{name}.urdf").open("rb") as file:
-            parts = read_urdf(file, floating_base=False, package_dirs=[])
-        driven = [joint for joint in parts["joints"] if math.isfinite(joint.effort_limit)]
-        motors = [Motor(joint.name, joint.name, gear=joint.effort_limit, control_range=(-1, 1)) for joint in driven]
-        return cls(**parts, motors=motors)
+        return cls(**read_sample(name))
 
     @property
     def nq(self) -> int:
@@ -331,18 +318,7 @@ class Robot:
 
         It is a float64 NumPy array, or a JAX array if a value is traced, as under `jit`, `grad` or `vmap`.
         """
-        values = {} if values is None else values
-        if not isinstance(values, Mapping):
-            raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
-        q: Any = self.neutral.copy()
-        traced = {name: value for name, value in values.items() if is_traced(value)}
-        for name, value in self._joint_values({name: values[name] for name in values if name not in traced}).items():
-            q[self.q_slice(name)] = value
-        for name, value in traced.items():
-            q = jnp.asarray(q)
-            entries = _traced_joint_value(self._independent(name), value).astype(q.dtype)
-            q = replaced(q, np.arange(self.nq)[self.q_slice(name)], entries)
-        return q
+        return configuration(self._joints_by_name, self._tables, {} if values is None else values)
 
     def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Any:
         """Configurations drawn uniformly within the limits, shape `(*shape, nq)`.
@@ -372,7 +348,7 @@ class Robot:
                 name for name in named & drives.keys() if (leader := drives[name].leader) != name and leader in named
             }
             joints = {name: neutral_value(self._independent(name)) for name in names if name not in followers}
-        return self.replace(**locked_arguments(self._arguments(), self._joint_values(joints)))
+        return self.replace(**locked_arguments(self._arguments(), checked_joint_values(self._joints_by_name, joints)))
 
     def reorder_joints(self, joint_names: Sequence[str]) -> Self:
         """The same robot with `q` and `v` in this order, which must name each independent joint once."""
@@ -437,33 +413,7 @@ class Robot:
         and new `motors` or `actuators` change the other to match. A tendon, an equality or an actuator that loses
         what it acts on no longer acts, and is named in `unsupported`.
         """
-        arguments = self._arguments() | changes
-        if arguments["scene"] is not self.scene:
-            arguments["_scenery_visuals"] = ()
-        for field, kind in _PARTS.items():
-            arguments[field] = checks.instances(arguments[field], kind, f"Robot: '{field}'")
-        if arguments["actuators"] is None:
-            arguments["actuators"] = [as_actuator(motor) for motor in arguments["motors"]]
-        elif "actuators" in changes:
-            arguments["actuators"] = checks.instances(arguments["actuators"], Actuator, "Robot: 'actuators'")
-            if "motors" not in changes:
-                arguments["motors"] = motors_after(self.motors, self.actuators, arguments["actuators"])
-        elif "motors" in changes:
-            arguments["actuators"] = actuators_after(self.actuators, self.motors, arguments["motors"])
-        arguments["unsupported"] = checks.instances(arguments["unsupported"], str, "Robot: 'unsupported'")
-        arguments = without_broken_references(arguments, given=changes)
-
-        joints = arguments["joints"]
-        if "joint_order" not in changes:
-            place = {name: index for index, name in enumerate(self.joint_names)}
-            names = [joint.name for joint in independent_joints(joints, None)]
-            arguments["joint_order"] = sorted(names, key=lambda name: place.get(name, len(place)))
-        if self.keyframes and "keyframes" not in changes:
-            independent = independent_joints(joints, arguments["joint_order"])
-            arguments["joint_order"] = [joint.name for joint in independent]
-            old = Layout([self._joints_by_name[name] for name in self.joint_names], self.actuators)
-            arguments["keyframes"] = rearranged(self.keyframes, old, Layout(independent, arguments["actuators"]))
-        return type(self)(**arguments)
+        return type(self)(**changed_arguments(self._arguments(), changes))
 
     def _frame(self, link: str) -> int:
         """The row of a link or a site in `_tables.frames`."""
@@ -475,14 +425,8 @@ class Robot:
     def _independent(self, name: str) -> Joint:
         return find_independent(self._joints_by_name, name)
 
-    def _joint_values(self, values: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
-        return {
-            name: joint_value(self._independent(name), value, f"The value of joint {name!r}")
-            for name, value in values.items()
-        }
-
     def _arguments(self) -> dict[str, Any]:
-        fields = (*_PARTS, "actuators", "name", "unsupported", "excluded_pairs", "scene", "timestep", "gravity")
+        fields = (*PARTS, "actuators", "name", "unsupported", "excluded_pairs", "scene", "timestep", "gravity")
         stored = {field: getattr(self, field) for field in fields}
         return stored | {
             "joint_order": self.joint_names,
@@ -530,33 +474,5 @@ def _checked_timestep(timestep: Any) -> float | None:
     return seconds
 
 
-def _digest(content: dict[str, Any]) -> bytes:
-    unprinted = {
-        "links": [_identity(link) for link in content["links"]],
-        "joints from MJCF": [joint._is_from_mjcf for joint in content["joints"]],
-        "scene": None if content["scene"] is None else content["scene"]._digest,
-    }
-    return hashlib.sha256(repr(content | unprinted).encode()).digest()
-
-
-def _identity(link: Link) -> list[Any]:
-    """The link's fields, with digests in place of its shapes, whose reprs do not tell one mesh from another."""
-    values = {field.name: getattr(link, field.name) for field in dataclasses.fields(link)}
-    digests = {name: [shape._digest for shape in values[name]] for name in ("colliders", "visuals")}
-    return [*(values | digests).values(), [collider._overshoot for collider in link.colliders]]
-
-
 def _counted(items: Sequence, noun: str) -> str:
     return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
-
-
-def _traced_joint_value(joint: Joint, value: Any) -> jax.Array:
-    entries, count = jnp.atleast_1d(jnp.asarray(value)), JOINT_SIZES[joint.type][0]
-    if entries.shape != (count,):
-        raise ValueError(
-            f"The value of joint {joint.name!r} must be {checks.amount(count)}, but has shape {entries.shape}. "
-            "To make a batch, use jax.vmap."
-        )
-    if joint.type in ("floating", "spherical"):
-        return jnp.concatenate([entries[:-4], entries[-4:] / jnp.linalg.norm(entries[-4:])])
-    return entries

@@ -56,6 +56,7 @@ def collision_pairs(links: Sequence[Link], joints: Sequence[Joint], excluded: Li
     """(P, 2) indices among all links' colliders, in order."""
     owners, bodies = collider_links(links), _rigid_bodies(links, joints)
     body, parent, is_static = np.array([bodies[link.name] for link in links])[owners].T
+    is_static = is_static.astype(bool)
     filters = FilterTable([collider for link in links for collider in link.colliders])
     index_of = {link.name: index for index, link in enumerate(links)}
     excluded_with = defaultdict(list)
@@ -65,7 +66,7 @@ def collision_pairs(links: Sequence[Link], joints: Sequence[Joint], excluded: Li
 
     pairs = [np.empty((0, 2), np.int32)]
     for first in range(len(owners)):
-        is_rigid = (body == body[first]) | ((is_static & is_static[first]) == 1)
+        is_rigid = (body == body[first]) | (is_static & is_static[first])
         is_adjacent = (parent == body[first]) | (body == parent[first])
         can_touch = filters.passes(first, is_adjacent) & ~is_rigid & ~np.isin(owners, excluded_with[owners[first]])
         seconds = first + 1 + np.flatnonzero(can_touch[first + 1 :])

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,28 @@ from warplayers._support.checks import Numbers
 from warplayers._support.transforms import NO_ROTATION, ZERO
 from warplayers.shapes.collider import Collider, Visual
 
+Arguments = dict[str, Any]  # Those of the constructor of `Robot`, by name.
+
+
+class JointSize(NamedTuple):
+    """How many entries a joint has in q and in v."""
+
+    nq: int
+    nv: int
+
+
 UNLIMITED = (-math.inf, math.inf)
-# For each type of joint, how many entries it has in q and in v.
 JOINT_SIZES = {
-    "revolute": (1, 1),
-    "continuous": (1, 1),
-    "prismatic": (1, 1),
-    "fixed": (0, 0),
-    "floating": (7, 6),
-    "planar": (3, 3),
-    "spherical": (4, 3),
+    "revolute": JointSize(1, 1),
+    "continuous": JointSize(1, 1),
+    "prismatic": JointSize(1, 1),
+    "fixed": JointSize(0, 0),
+    "floating": JointSize(7, 6),
+    "planar": JointSize(3, 3),
+    "spherical": JointSize(4, 3),
 }
 SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
+QUATERNION_JOINTS = ("floating", "spherical")  # Their last four entries of q are one.
 
 
 @dataclass(frozen=True)
@@ -185,8 +195,8 @@ class Joint:
 
 def joint_value(joint: Joint, value: Any, what: str) -> tuple[float, ...]:
     """Checks a joint's entries of q, and normalises its quaternion."""
-    entries = checks.numbers(value, JOINT_SIZES[joint.type][0], what)
-    if joint.type in ("floating", "spherical"):
+    entries = checks.numbers(value, JOINT_SIZES[joint.type].nq, what)
+    if joint.type in QUATERNION_JOINTS:
         return entries[:-4] + checks.unit(entries[-4:], 4, f"{what}: the quaternion")
     return entries
 

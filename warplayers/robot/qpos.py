@@ -8,7 +8,7 @@ import numpy as np
 
 from warplayers._support.arrays import is_traced, real_array
 from warplayers._support.checks import brief
-from warplayers.robot.parts import Joint
+from warplayers.robot.parts import QUATERNION_JOINTS, Joint
 
 
 def qpos_sources(joints: Sequence[Joint], q_slices: Mapping[str, slice]) -> np.ndarray:
@@ -17,8 +17,9 @@ def qpos_sources(joints: Sequence[Joint], q_slices: Mapping[str, slice]) -> np.n
     for joint in joints:
         if joint.name in q_slices:
             entries = list(range(q_slices[joint.name].start, q_slices[joint.name].stop))
-            if joint.type in ("floating", "spherical"):
-                entries.insert(-3, entries.pop())
+            if joint.type in QUATERNION_JOINTS:
+                *position, x, y, z, w = entries
+                entries = [*position, w, x, y, z]
             sources += entries
     return np.array(sources, int)
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 from warplayers._support.checks import brief, listed, suggestion
 from warplayers.robot.actuators import Actuator
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon
-from warplayers.robot.parts import SCALAR_JOINTS
+from warplayers.robot.parts import SCALAR_JOINTS, Arguments
 from warplayers.robot.topology import check_counts, check_unique
 
-Arguments = dict[str, Any]  # Those of `Robot`.
 Part = Actuator | Tendon | Equality
 
 # Tendons come first, since the others refer to them.

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from warplayers._support.checks import brief
-from warplayers.robot.parts import Joint, neutral_value
+from warplayers.robot.parts import QUATERNION_JOINTS, Joint, neutral_value
 
 # How far from neutral each entry of a joint is drawn where it has no limit. Quaternions are drawn apart.
 _REACH = {
@@ -39,7 +39,7 @@ def random_configuration(joints: Sequence[Joint], key: Any, shape: int | Sequenc
         raise ValueError(f"'shape' must be a count or a tuple of counts, but is {brief(shape)}.")
     lower, upper = sampling_bounds(joints)
     ends = np.cumsum([len(_REACH[joint.type]) for joint in joints], dtype=int)
-    turning = np.array([joint.type in ("floating", "spherical") for joint in joints], bool)
+    turning = np.array([joint.type in QUATERNION_JOINTS for joint in joints], bool)
     quaternions = ends[turning, None] + np.arange(-4, 0)
     q_shape, quaternion_shape = (*batch.tolist(), len(lower)), (*batch.tolist(), *quaternions.shape)
 

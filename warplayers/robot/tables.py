@@ -139,7 +139,8 @@ def build_tables(
     independent: Sequence[Joint],
 ) -> Tables:
     """`independent` holds the joints of q, in order."""
-    q_slices, v_slices = _slices(independent, 0), _slices(independent, 1)
+    q_slices = _slices({joint.name: JOINT_SIZES[joint.type].nq for joint in independent})
+    v_slices = _slices({joint.name: JOINT_SIZES[joint.type].nv for joint in independent})
     drives = resolve_mimics(joints)
     frames, frame_of = _frames(links, joints, sites, drives, q_slices, v_slices)
     motor_drives = [drives[motor.joint] for motor in motors]
@@ -165,10 +166,11 @@ def build_tables(
     )
 
 
-def _slices(joints: Sequence[Joint], which: int) -> dict[str, slice]:
+def _slices(lengths: Mapping[str, int]) -> dict[str, slice]:
     slices, start = {}, 0
-    for joint in joints:
-        slices[joint.name] = slice(start, start := start + JOINT_SIZES[joint.type][which])
+    for name, length in lengths.items():
+        slices[name] = slice(start, start + length)
+        start += length
     return slices
 
 
@@ -244,7 +246,7 @@ def _joint_properties(
         limits = joint.limits if joint.type in SCALAR_JOINTS else UNLIMITED
         q_rows += [(x, *limits, rest) for x, rest in zip(neutral, joint.spring_reference or neutral, strict=True)]
         row = (joint.armature, joint.damping, joint.friction, joint.stiffness, joint.effort_limit, joint.velocity_limit)
-        v_rows += [row] * JOINT_SIZES[joint.type][1]
+        v_rows += [row] * JOINT_SIZES[joint.type].nv
     coordinates = Coordinates(*np.reshape(q_rows, (-1, len(Coordinates._fields))).T)
     velocities = Velocities(*np.reshape(v_rows, (-1, len(Velocities._fields))).T)
 
