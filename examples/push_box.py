@@ -251,7 +251,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     print(f"Saved {args.output}.")
     if args.view is not None:
         targets = np.pad(goals[:4], ((0, 0), (0, 1)), constant_values=BOX_SIZE[2])[:, None, None]
-        wl.view(task.robot, q[:4], DT, path=args.view or None, targets=targets)
+        with_shapes = task.robot.replace(links=[*arm.links, *task.robot.links[len(arm.links) :]])
+        wl.view(with_shapes, q[:4], DT, path=args.view or None, targets=targets)
     return metrics
 
 

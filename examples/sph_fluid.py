@@ -167,7 +167,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     draw(np.asarray(snapshot), fluids, viscosities, args.output)
     print(f"Saved {args.output}.")
     if args.view is not None:
-        wl.view(dt=DT, path=args.view or None, points=simulate(found, spacing))
+        wl.view(dt=DT, scene=wl.Collider("plane"), path=args.view or None, points=simulate(found, spacing))
     return {"viscosity": found, "before_mm": 1000 * errors[0], "after_mm": 1000 * errors[-1]}
 
 

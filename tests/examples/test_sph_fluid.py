@@ -9,4 +9,4 @@ def test_the_viscosity_is_found(tmp_path):
     assert metrics["viscosity"] == pytest.approx(TRUE_VISCOSITY, rel=0.1)
     assert metrics["before_mm"] > 15 and metrics["after_mm"] < 2.3
     assert (tmp_path / "picture.png").stat().st_size > 10_000
-    assert Recording(tmp_path / "view.html").groups == {"points"}
+    assert Recording(tmp_path / "view.html").groups == {"scene", "points"}

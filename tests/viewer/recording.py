@@ -48,6 +48,13 @@ class Recording:
         return np.concatenate(placed, axis=1)
 
     @property
+    def camera(self) -> np.ndarray:
+        """Where it starts."""
+        return np.array(
+            next(each["position"] for _, each in self._messages if each["type"] == "SetCameraPositionMessage")
+        )
+
+    @property
     def groups(self) -> set[str]:
         """The kinds of things that are drawn, such as "robot" and "points"."""
         return {node["name"].split("/")[2] for node in self.nodes("/")}

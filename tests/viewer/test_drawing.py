@@ -212,6 +212,12 @@ def test_the_camera_follows_a_robot_that_travels_far(saved, lift):
     assert not any(saved(lift, q, 0.1, follow=False).nodes("", 10)[0]["position"])
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_camera_does_not_start_behind_a_wall(saved, lift, side):
+    table, wall = wl.Collider("box", (3, 3, 0.1)), wl.Collider("box", (0.1, 2, 2), position=(side, 0, 1))
+    assert side * saved(lift, [0.5], scene=wl.Scene([table, wall])).camera[0] < 0
+
+
 def test_a_long_rollout_is_thinned_but_keeps_its_time_and_its_end(saved, lift):
     q = np.linspace([0.0], [1.0], 20_000)
     page = saved(lift, wl.Rollout(None, wl.RigidBodyState(q, 0 * q)), 0.001)

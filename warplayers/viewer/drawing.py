@@ -24,6 +24,11 @@ class Body(NamedTuple):
     quaternion: Quaternions = UNTURNED
     scale: Vectors | None = None
 
+    def first_vertices(self) -> Float[np.ndarray, "V 3"]:
+        """Where those of the first copy are, in the first frame of the first example."""
+        vertices = np.concatenate([np.zeros((0, 3)), *(surface.vertices for surface in self.surfaces)])
+        return self.position[0, 0, 0] + rotated(self.quaternion[0, 0, 0], vertices)
+
     def corners(self, frames: Int[np.ndarray, " S"]) -> Float[np.ndarray, "#B S corners 3"]:
         """Of the box round each copy, in those frames."""
         if not self.surfaces:

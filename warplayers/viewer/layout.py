@@ -51,7 +51,7 @@ def lay_out(drawing: Drawing, dt: float, spacing: float | None, follow: bool | N
         seen = (whole if is_scenery_near else marked) + offsets[:, None, None]
     focus = bounds(seen).mean(axis=0)
     distance = 0.55 * max(span(seen), drawing.size) / math.tan(FIELD_OF_VIEW / 2)
-    return Layout(offsets, track, focus + distance * _bearing(subject, scenery, drawing), focus)
+    return Layout(offsets, track, focus + distance * _bearing(subject, drawing), focus)
 
 
 def _offsets(points: Float[np.ndarray, "B S N 3"], size: float, spacing: float | None) -> Float[np.ndarray, "B 3"]:
@@ -80,11 +80,13 @@ def _track(drawing: Drawing, dt: float, follow: bool | None) -> Float[np.ndarray
     return steady - steady[0]
 
 
-def _bearing(subject: np.ndarray, scenery: np.ndarray, drawing: Drawing) -> Float[np.ndarray, " 3"]:
-    """The direction from the focus to the camera."""
+def _bearing(subject: Float[np.ndarray, "B S N 3"], drawing: Drawing) -> Float[np.ndarray, " 3"]:
+    """The direction from the focus to the camera: the first that does not point at scenery as high as the subject."""
     headings = np.column_stack([np.cos(_AZIMUTHS), np.sin(_AZIMUTHS)])
-    heading = headings[0]
-    if scenery.size and not drawing.has_terrain:
-        to_scenery = (bounds(scenery).mean(axis=0) - bounds(subject).mean(axis=0))[:2]
+    heading, middle = headings[0], bounds(subject).mean(axis=0)
+    scenery = np.concatenate([np.zeros((0, 3)), *(body.first_vertices() for body in drawing.scenery)])
+    high = scenery[scenery[:, 2] > middle[2]]
+    if (drawing.links or drawing.cloth) and len(high) and not drawing.has_terrain:
+        to_scenery = (bounds(high).mean(axis=0) - middle)[:2]
         heading = headings[np.argmax(headings @ to_scenery < 0.02 * drawing.size)]
     return np.append(math.cos(_ELEVATION) * heading, math.sin(_ELEVATION))

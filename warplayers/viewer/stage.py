@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from warplayers._support.transforms import Vector
 from warplayers.viewer.arguments import Quaternions, Vectors
-from warplayers.viewer.drawing import Body, Cloud, Drawing, Floor, in_frames
+from warplayers.viewer.drawing import Body, Cloud, Drawing, Floor, in_frames, span
 from warplayers.viewer.layout import FIELD_OF_VIEW, Layout
 from warplayers.viewer.server import Server
 
@@ -162,7 +162,9 @@ class Stage:
         elif cloud.lines is not None:
             node = scene.add_line_segments(path, first, color, thickness=_ROPE_WIDTH * self.drawing.size)
         else:
-            size = _DOT_SIZE * self.drawing.size * min(1.0, (2000 / max(cloud.points.shape[2], 1)) ** 0.35)
+            # Dense points on a surface are about this far apart, and larger dots would hide it.
+            gap = span(cloud.points[0]) / math.sqrt(max(cloud.points.shape[2], 1))
+            size = min(_DOT_SIZE * self.drawing.size, gap / 5 or math.inf)
             node = scene.add_point_cloud(path, first, color, point_size=size, point_shape="circle", precision="float32")
         if cloud.points.shape[1] > 1:
             self._movers.append(lambda frame: _assign([node], geometry(frame)))
