@@ -19,7 +19,18 @@ FRAMEWORKS = {"equinox", "linen", "nnx"}
 DOMAINS = {"kinematics", "dynamics", "particles", "raycast", "collision"}
 HELPERS = {"_support", "geometry"}
 # From the lowest up, as in docs/architecture.md. "" is the package's own `__init__.py`.
-FLOORS = [HELPERS, {"core"}, {"shapes"}, {"robot"}, {"_layers"}, DOMAINS, {"_declarations"}, FRAMEWORKS, {""}]
+FLOORS = [
+    HELPERS,
+    {"core"},
+    {"shapes"},
+    {"robot"},
+    {"_layers"},
+    DOMAINS,
+    {"viewer"},
+    {"_declarations"},
+    FRAMEWORKS,
+    {""},
+]
 CORE_STAGES = ["ir", "analysis", "passes", "emit", "lowering"]
 
 
