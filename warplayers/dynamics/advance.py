@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float, Int
 
 from warplayers._support.arrays import precision
 from warplayers._support.rollout import rollout
@@ -70,8 +71,9 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
     # A spring k and a damper c that act at the end of a substep pull with -k x - (c + dt k) (v + dt a).
     stiffness, rest = cast(dtype, robot._tables.velocities.stiffness, robot._tables.coordinates.spring_reference)
     drive_slope = jnp.zeros(robot.nv, dtype) + model.get("kd", 0) + dt * model.get("kp", 0)
-    is_free = ~np.isin(np.arange(robot.nv), plan.rows.terms.saturated)
-    viscosity = model["damping"] + dt * jnp.maximum(stiffness, 0) + is_free * drive_slope
+    # A drive that saturates is a row of the solver's instead. This mask leaves it out here.
+    is_unclipped = ~np.isin(np.arange(robot.nv), plan.rows.terms.saturated)
+    viscosity = model["damping"] + dt * jnp.maximum(stiffness, 0) + is_unclipped * drive_slope
     fixed["diagonal"] = model["armature"] + dt * viscosity
     held = _held_torque(robot, model, drives, dtype)
     target = driven_target(robot, model["kp"], drives["target"]) if "kp" in model else None
@@ -79,23 +81,22 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
     def substep(state: RigidBodyState) -> tuple[RigidBodyState, Contacts | None]:
         q, v = state
         drive = held if target is None else held - model["kp"] * displacement(robot, q, target)
-        torque = is_free * drive - viscosity * v + _gravity_compensation(robot, model["gravity"], links, q)
+        torque = is_unclipped * drive - viscosity * v + _gravity_compensation(robot, model["gravity"], links, q)
         if robot._tables.velocities.stiffness.any():
             torque -= stiffness * displacement(robot, q, rest)
         rows = row_inputs(plan.rows, terms, Posture(robot, q), v, drive, drive_slope)
         motion = None
         if plan.tables is not None or (static.with_contacts and len(plan.links)):
             motion = node_motion_op(dtype)(in_precision(plan.tree.nodes, dtype), q, lax.stop_gradient(v))
-        found, is_sound = _find_contacts(static, motion, dt, scene, model.get("collider_sizes"))
-        inputs = fixed | {"q": q, "v": v, "torque": torque * is_sound, "rows": rows, "contacts": found}
+        found, one_or_nan = _find_contacts(static, motion, dt, scene, model.get("collider_sizes"))
+        inputs = fixed | {"q": q, "v": v, "torque": torque * one_or_nan, "rows": rows, "contacts": found}
         solved = step_dynamics_op(dtype, plan.kind, static.with_contacts)(solver_model, inputs, STAGE_COUNT)
         v = v + dt * solved["a"]
         state = RigidBodyState(displaced(robot, q, dt * v), v)
         if not static.with_contacts:
             return state, None
-        effort = is_free * (drive - drive_slope * v) + row_efforts(
-            robot, plan.rows, rows["jacobian"], solved["row_forces"]
-        )
+        effort = is_unclipped * (drive - drive_slope * v)
+        effort += row_efforts(robot, plan.rows, rows["jacobian"], solved["row_forces"])
         force, torque = _link_wrenches(static, motion, found, solved["contact_forces"])
         return state, Contacts(force, torque, effort)
 
@@ -107,7 +108,7 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
     return (state, contacts) if static.with_contacts else state
 
 
-def _world_loads(plan: Plan, gravity: jax.Array, given: list[jax.Array]) -> dict[str, Any]:
+def _world_loads(plan: Plan, gravity: Float[jax.Array, "3"], given: list[jax.Array]) -> dict[str, Any]:
     """Gravity and the external loads, along the axes of the tree's world."""
     # Not a stack, which JAX cannot batch along an Explicit mesh axis when some of its rows are shared.
     loads = jnp.zeros((len(given), 2, 3), gravity.dtype)
@@ -118,12 +119,14 @@ def _world_loads(plan: Plan, gravity: jax.Array, given: list[jax.Array]) -> dict
     return {"gravity": gravity[None], "loads": {"linear": loads[:, 0], "angular": loads[:, 1]}}
 
 
-def _turned(rotation: np.ndarray, vectors: jax.Array) -> jax.Array:
+def _turned(rotation: Float[np.ndarray, "3 3"], vectors: Float[jax.Array, "*batch 3"]) -> Float[jax.Array, "*batch 3"]:
     rotation = np.expand_dims(rotation.astype(vectors.dtype), tuple(range(vectors.ndim - 1)))
     return (rotation * vectors[..., None, :]).sum(-1)
 
 
-def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dtype: np.dtype) -> jax.Array:
+def _held_torque(
+    robot: Robot, model: dict[str, Any], drives: dict[str, Any], dtype: np.dtype
+) -> Float[jax.Array, " nv"]:
     torque = drives.get("torque", jnp.zeros(robot.nv, dtype))
     if "target_velocity" in drives:
         torque += model["kd"] * drives["target_velocity"]
@@ -135,7 +138,7 @@ def _held_torque(robot: Robot, model: dict[str, Any], drives: dict[str, Any], dt
     return torque
 
 
-def _gravity_compensation(robot: Robot, gravity: jax.Array, links: dict[str, Any], q: jax.Array) -> Any:
+def _gravity_compensation(robot: Robot, gravity: Float[jax.Array, "3"], links: dict[str, Any], q: jax.Array) -> Any:
     shares = np.array([link.gravity_compensation for link in robot.links], q.dtype)
     if not shares.any():
         return 0.0
@@ -163,7 +166,7 @@ def _find_contacts(static: Static, motion: Any, dt: jax.Array, scene: Any, sizes
     return found._asdict(), jnp.where(is_sound, 1, jnp.nan).astype(dt.dtype)
 
 
-def collider_kinds(robot: Robot) -> np.ndarray:
+def collider_kinds(robot: Robot) -> Int[np.ndarray, " C"]:
     """One that cannot be read has no size, as a mesh has none."""
     return np.array([KINDS.index(each.shape if each.shape in KINDS else "mesh") for each in robot.colliders], np.int32)
 
@@ -171,7 +174,8 @@ def collider_kinds(robot: Robot) -> np.ndarray:
 def _link_wrenches(static: Static, motion: Any, found: dict[str, Any], forces: jax.Array) -> tuple[jax.Array, ...]:
     robot, plan, dtype = static.robot, static.plan, forces.dtype
     if not len(forces):
-        return (jnp.zeros((len(robot.links), 3), dtype),) * 2
+        zeros = jnp.zeros((len(robot.links), 3), dtype)
+        return zeros, zeros
 
     def in_world(nodes: np.ndarray, points: np.ndarray) -> jax.Array:
         return motion["position"][nodes] + (points.astype(dtype)[:, :, None] * motion["axes"][nodes]).sum(1)
@@ -182,8 +186,11 @@ def _link_wrenches(static: Static, motion: Any, found: dict[str, Any], forces: j
         points -= np.outer(spheres["radius"], Z).astype(dtype)
     else:
         rows, points = found["row"], found["point"]
-    has_spins = plan.model["is_spin"].any()
-    forces, torques = (forces[::2], forces[1::2]) if has_spins else (forces, jnp.zeros_like(forces))
+    if plan.model["is_spin"].any():
+        # Each contact has two slots, and the second holds the torque against its spin.
+        forces, torques = forces[::2], forces[1::2]
+    else:
+        torques = jnp.zeros_like(forces)
     nodes, _, origins = plan.tree.stacked_mounts(robot._tables.links.frame)
     sums = link_wrenches_op(dtype)(rows, plan.links, points, forces, torques, in_world(nodes, origins))
     return tuple(sums if plan.up == Z else (_turned(axes_along(plan.up).T, vectors) for vectors in sums))

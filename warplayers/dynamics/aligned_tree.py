@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers._support.transforms import NO_ROTATION, ZERO, Vector, from_axis_angle, plane_axes, rotate, scaled
 from warplayers.robot import Robot
@@ -21,22 +22,22 @@ X, Y, Z = AXES
 class Nodes(NamedTuple):
     """An array of the kernels' `Node`."""
 
-    parent: np.ndarray
-    carrier: np.ndarray
-    motion: np.ndarray
-    q_index: np.ndarray
-    v_index: np.ndarray
-    multiplier: np.ndarray
-    origin_axes: np.ndarray
-    origin_position: np.ndarray
+    parent: Int[np.ndarray, " N"]
+    carrier: Int[np.ndarray, " N"]
+    motion: Int[np.ndarray, " N"]
+    q_index: Int[np.ndarray, " N"]
+    v_index: Int[np.ndarray, " N"]
+    multiplier: Float[np.ndarray, " N"]
+    origin_axes: Float[np.ndarray, "N 3 3"]
+    origin_position: Float[np.ndarray, "N 3"]
 
 
 class AlignedMount(NamedTuple):
     """Where something is fixed on an aligned node."""
 
     node: int
-    rotation: np.ndarray  # (3, 3)
-    position: np.ndarray  # (3,)
+    rotation: Float[np.ndarray, "3 3"]
+    position: Float[np.ndarray, "3"]
 
     def moved(self, position: Vector, quaternion: Vector) -> "AlignedMount":
         rotation = np.array([rotate(quaternion, axis) for axis in AXES]).T
@@ -47,8 +48,18 @@ class AlignedTree(NamedTuple):
     nodes: Nodes
     mounts: Mapping[int, AlignedMount]  # For each of the robot's frames.
 
-    def stacked_mounts(self, frames: Iterable[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nodes (F,), rotations (F, 3, 3) and positions (F, 3)."""
+    def path(self, node: int) -> list[int]:
+        """The nodes that move this one, from itself towards the world."""
+        nodes = []
+        while node:
+            nodes.append(node)
+            node = int(self.nodes.parent[node])
+        return nodes
+
+    def stacked_mounts(
+        self, frames: Iterable[int]
+    ) -> tuple[Int[np.ndarray, " F"], Float[np.ndarray, "F 3 3"], Float[np.ndarray, "F 3"]]:
+        """The frames' nodes, rotations and positions."""
         mounts = [self.mounts[frame] for frame in frames]
         return (
             np.array([mount.node for mount in mounts], np.int32),
@@ -57,8 +68,8 @@ class AlignedTree(NamedTuple):
         )
 
 
-def axes_along(z: Vector) -> np.ndarray:
-    """(3, 3) whose rows are a right-handed frame that ends with `z`."""
+def axes_along(z: Vector) -> Float[np.ndarray, "3 3"]:
+    """The rows are a right-handed frame that ends with `z`."""
     return np.array([*plane_axes(z), z])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support import checks
 from warplayers._support.arrays import of_shape, replaced
@@ -62,19 +63,22 @@ def non_negative(owner: str, name: str, array: Any) -> Any:
     return array
 
 
+def _non_negative_number(owner: str, name: str, value: Any) -> Any:
+    return non_negative(owner, name, shaped(owner, name, value, (), "a number"))
+
+
 def is_number(value: Any) -> bool:
     return not isinstance(value, list | tuple | Mapping) and np.ndim(value) == 0
 
 
-def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
+def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: Float[np.ndarray, " nv"]) -> Any:
     """(nv,) from an array, a mapping by joint name, or one number for every joint but those of the base."""
     if value is None:
         return default.copy()
     if is_number(value):
         base = base_dofs(robot)
-        value = np.where(base, default, 0) + ~base * non_negative(
-            owner, name, shaped(owner, name, value, (), "a number")
-        )
+        # Products with masks, here and below, serve NumPy's arrays and JAX's alike, and keep each what it is.
+        value = np.where(base, default, 0) + ~base * _non_negative_number(owner, name, value)
     elif isinstance(value, Mapping):
         given, value = value, default
         for joint, number in given.items():
@@ -84,15 +88,16 @@ def per_velocity(owner: str, name: str, value: Any, robot: Robot, default: np.nd
     return non_negative(owner, name, velocity(owner, name, value, robot))
 
 
-def per_collider(owner: str, name: str, value: Any, robot: Robot, default: np.ndarray) -> Any:
+def per_collider(owner: str, name: str, value: Any, robot: Robot, default: Float[np.ndarray, " C"]) -> Any:
     """(C,) from one number, or from an array for all colliders or for `ground_colliders`."""
     if value is None:
         return default.copy()
     if is_number(value):
-        value = np.ones_like(default) * non_negative(owner, name, shaped(owner, name, value, (), "a number"))
-    array, rows, meaning = real_array(owner, name, value), ground_colliders(robot), "one entry for each collider"
+        value = np.ones_like(default) * _non_negative_number(owner, name, value)
+    array = real_array(owner, name, value)
     if array.shape == default.shape:
         return non_negative(owner, name, array)
+    rows, meaning = ground_colliders(robot), "one entry for each collider"
     if len(rows) < len(default):
         meaning += f" that can touch the floor. It may also have one for each of all {len(default)}"
     return with_rows(default, rows, non_negative(owner, name, of_shape(owner, name, array, rows.shape, meaning)))
@@ -107,7 +112,7 @@ def with_rows(array: np.ndarray, rows: np.ndarray, values: Any) -> Any:
     return array
 
 
-def per_actuator(owner: str, name: str, value: Any, default: np.ndarray) -> Any:
+def per_actuator(owner: str, name: str, value: Any, default: Float[np.ndarray, "A 3"]) -> Any:
     """(A, 3) from that, or from its first column."""
     array = real_array(owner, name, value)
     if array.shape == default.shape[:1]:

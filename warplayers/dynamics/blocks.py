@@ -1,10 +1,12 @@
 """Groups a robot's velocities in threes, and lays out the step's matrix in such blocks for `block_kernels.py`."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from warplayers.dynamics.aligned_tree import align_tree
 from warplayers.dynamics.sparsity import build_sparsity, lay_out, tree_couplings
@@ -13,10 +15,10 @@ from warplayers.robot.tables import Motion
 
 
 class Grouping(NamedTuple):
-    dofs: np.ndarray  # (B, 3) indices into v, or -1 for padding.
-    places: np.ndarray  # (nv, 2) each velocity's block, and its place in that.
-    node_places: np.ndarray  # (N, 2) likewise.
-    last_blocks: np.ndarray  # (N,) the last of the blocks that move a node, or -1.
+    dofs: Int[np.ndarray, "B 3"]  # Indices into v, or -1 for padding.
+    places: Int[np.ndarray, "nv 2"]  # Each velocity's block, and its place in that.
+    node_places: Int[np.ndarray, "N 2"]  # Likewise.
+    last_blocks: Int[np.ndarray, " N"]  # The last of the blocks that move a node, or -1.
     couplings: list[tuple[int, int]]  # Those of the tree.
 
 
@@ -29,7 +31,7 @@ def group_velocities(robot: Robot) -> Grouping:
         sizes[nodes.parent[node]] += sizes[node]
     blocks: list[list[int]] = []
     places = np.full((robot.nv, 2), -1, np.int32)
-    for node, dof in list(enumerate(nodes.v_index.tolist()))[1:]:
+    for node, dof in enumerate(nodes.v_index[1:].tolist(), start=1):
         if places[dof, 0] < 0:
             room = 3 - len(blocks[-1]) if blocks else 0
             if room == 0 or (nodes.parent[node] != node - 1 and sizes[node] > room):
@@ -44,25 +46,23 @@ def group_velocities(robot: Robot) -> Grouping:
 
 def path_blocks(robot: Robot, node: int) -> list[int]:
     """The blocks that the way from the world to a node enters, in turn."""
-    parents, node_places = align_tree(robot).nodes.parent, group_velocities(robot).node_places
-    blocks: list[int] = []
-    while node:
-        if blocks[-1:] != [node_places[node, 0]]:
-            blocks.append(node_places[node, 0])
-        node = parents[node]
-    return blocks[::-1]
+    node_blocks = group_velocities(robot).node_places[:, 0]
+    blocks = [node_blocks[each] for each in reversed(align_tree(robot).path(node))]
+    return [block for block, _ in itertools.groupby(blocks)]
 
 
-def count_blocks(robot: Robot, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(P, 2) for pairs of nodes, how often the walk of `build_jacobian` enters a block: for a point, and for a spin.
+def count_blocks(robot: Robot, first: Int[np.ndarray, " P"], second: Int[np.ndarray, " P"]) -> Int[np.ndarray, "P 2"]:
+    """For pairs of nodes, how often the walk of `build_jacobian` enters a block: for a point, and for a spin.
 
     A spin's walk ends with the last block that turns, and so leaves out a free base's translation.
     """
     nodes, node_blocks = align_tree(robot).nodes, group_velocities(robot).node_places[:, 0]
     counts, blocks = np.zeros((len(first), 2), np.int32), np.full(len(first), -1)
-    while (walks := first != second).any():
+    while (first != second).any():
+        walks = first != second
         first, second = np.maximum(first, second), np.minimum(first, second)
-        counts[:, 0] += walks & (node_blocks[first] != blocks)
+        enters_block = walks & (node_blocks[first] != blocks)
+        counts[enters_block, 0] += 1
         turns = walks & (nodes.motion[first] != Motion.PRISMATIC)
         counts[turns, 1] = counts[turns, 0]
         blocks, first = node_blocks[first], np.where(walks, nodes.parent[first], first)

@@ -39,8 +39,8 @@ def substeps_for_bounces(robot: Robot, around: Surroundings, dt: Any, stiffness:
     carried = np.bincount(bodies, mass)[bodies[robot.collider_links]]
     points = np.array([_RESTING_POINTS.get(collider.shape, 4) for collider in robot.colliders])
     touching = touching[carried[touching] > 0]
-    squares = (points * np.asarray(stiffness))[touching] / carried[touching]
-    phase = float(dt) * math.sqrt(squares.max(initial=0.0))
+    squared_frequencies = (points * np.asarray(stiffness))[touching] / carried[touching]
+    phase = float(dt) * math.sqrt(squared_frequencies.max(initial=0.0))
     return math.ceil(phase / _WIDEST_PHASE) if math.isfinite(phase) else 1
 
 

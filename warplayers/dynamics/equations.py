@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Float, Real
 
 from warplayers._support.arrays import precision
 from warplayers.dynamics import arguments
@@ -21,16 +22,16 @@ from warplayers.robot.tables import in_precision
 
 def forward_dynamics(
     robot: Robot,
-    q: ArrayLike,
-    v: ArrayLike,
-    torque: ArrayLike,
+    q: Real[ArrayLike, " nq"],
+    v: Real[ArrayLike, " nv"],
+    torque: Real[ArrayLike, " nv"],
     *,
     gravity: Any = GRAVITY,
     armature: Any = None,
-    mass: ArrayLike | None = None,
-    center_of_mass: ArrayLike | None = None,
-    inertia: ArrayLike | None = None,
-) -> jax.Array:
+    mass: Real[ArrayLike, " L"] | None = None,
+    center_of_mass: Real[ArrayLike, "L 3"] | None = None,
+    inertia: Real[ArrayLike, "L 3 3"] | None = None,
+) -> Float[jax.Array, " nv"]:
     """The acceleration that `torque` gives a robot: the inverse of `inverse_dynamics`.
 
     These are the bare rigid-body equations. Damping, springs, limits and contact belong to `rigid_body_step`.
@@ -65,16 +66,16 @@ def forward_dynamics(
 
 def inverse_dynamics(
     robot: Robot,
-    q: ArrayLike,
-    v: ArrayLike,
-    acceleration: ArrayLike,
+    q: Real[ArrayLike, " nq"],
+    v: Real[ArrayLike, " nv"],
+    acceleration: Real[ArrayLike, " nv"],
     *,
     gravity: Any = GRAVITY,
     armature: Any = None,
-    mass: ArrayLike | None = None,
-    center_of_mass: ArrayLike | None = None,
-    inertia: ArrayLike | None = None,
-) -> jax.Array:
+    mass: Real[ArrayLike, " L"] | None = None,
+    center_of_mass: Real[ArrayLike, "L 3"] | None = None,
+    inertia: Real[ArrayLike, "L 3 3"] | None = None,
+) -> Float[jax.Array, " nv"]:
     """The torque (nv,), in N m and N, that gives a robot the `acceleration` (nv,), in rad/s^2 and m/s^2.
 
     It is the inverse of `forward_dynamics`, which describes the other arguments and the velocity convention.
@@ -90,13 +91,13 @@ def inverse_dynamics(
 
 def mass_matrix(
     robot: Robot,
-    q: ArrayLike,
+    q: Real[ArrayLike, " nq"],
     *,
     armature: Any = None,
-    mass: ArrayLike | None = None,
-    center_of_mass: ArrayLike | None = None,
-    inertia: ArrayLike | None = None,
-) -> jax.Array:
+    mass: Real[ArrayLike, " L"] | None = None,
+    center_of_mass: Real[ArrayLike, "L 3"] | None = None,
+    inertia: Real[ArrayLike, "L 3 3"] | None = None,
+) -> Float[jax.Array, "nv nv"]:
     """The symmetric matrix M (nv, nv), in kg m^2 and kg, for which `v @ M @ v / 2` is the kinetic energy.
 
     `forward_dynamics` describes the arguments and the velocity convention.
@@ -139,8 +140,10 @@ def _newton_euler(tree: AlignedTree, bodies: Bodies, gravity: Any, q: jax.Array,
     return inverse_dynamics_op(q.dtype)(in_precision(tree.nodes, q.dtype), inputs, jnp.asarray(a, q.dtype))
 
 
-def efforts_at_rest(tree: AlignedTree, bodies: Bodies, gravity: Any, q: jax.Array) -> jax.Array:
-    """(nv,) those that hold the bodies against gravity."""
+def efforts_at_rest(
+    tree: AlignedTree, bodies: Bodies, gravity: Any, q: Float[jax.Array, " nq"]
+) -> Float[jax.Array, " nv"]:
+    """The joint efforts that hold the bodies against gravity."""
     still = np.zeros(tree.nodes.v_index.max() + 1)
     return _newton_euler(tree, bodies, gravity, q, still, still)
 
@@ -159,7 +162,7 @@ def _mass_matrix(robot: Robot, q: Any, armature: Any, links: dict) -> jax.Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _composite_bodies(robot: Robot, bodies: Bodies, q: jax.Array) -> jax.Array:
+def _composite_bodies(robot: Robot, bodies: Bodies, q: Float[jax.Array, " nq"]) -> Float[jax.Array, "nv nv"]:
     return mass_matrix_op(q.dtype)(in_precision(align_tree(robot).nodes, q.dtype), build_sparsity(robot), bodies, q)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from warplayers._support import checks
 from warplayers._support.arguments import set_fields
@@ -98,8 +99,8 @@ def falling_joints(robot: Robot) -> list[Joint]:
 
 
 @functools.lru_cache(maxsize=256)
-def base_dofs(robot: Robot) -> np.ndarray:
-    """(nv,) marks the joints of a link that is free to fall, and planar joints."""
+def base_dofs(robot: Robot) -> Bool[np.ndarray, " nv"]:
+    """Marks the joints of a link that is free to fall, and planar joints."""
     dofs = _dofs_of_joints(robot)
     free = {joint.child for joint in falling_joints(robot)} | {joint.child for joint in dofs if joint.type == "planar"}
     return np.isin(np.arange(robot.nv), [dof for joint, own in dofs.items() if joint.child in free for dof in own])

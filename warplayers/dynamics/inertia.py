@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support import checks
 from warplayers.dynamics.aligned_tree import AlignedTree, Nodes, align_tree
@@ -37,7 +38,8 @@ def merge_links(
     node, rotation, position = tree.stacked_mounts(links.frame)
     center = position + (rotation * center_of_mass[:, None, :]).sum(-1)
     moment = mass[:, None] * center
-    inertia = _product(_product(rotation, inertia), rotation.mT) + _complement(moment[:, :, None] * center[:, None, :])
+    turned = matrix_product(matrix_product(rotation, inertia), rotation.mT)
+    inertia = turned + _complement(moment[:, :, None] * center[:, None, :])  # The parallel axis theorem.
     return Bodies(*(summed_into(len(tree.nodes.parent), node, part) for part in (mass, moment, inertia)))
 
 
@@ -50,7 +52,7 @@ def summed_into(count: int, rows: np.ndarray, values: Any) -> Any:
     return (values[source] * np.expand_dims(filled, tuple(range(2, values.ndim + 1)))).sum(1)
 
 
-def _product(a: Any, b: Any) -> Any:
+def matrix_product(a: Any, b: Any) -> Any:
     # Not `@`, which a GPU rounds to TensorFloat-32 by default.
     return (a[..., :, :, None] * b[..., None, :, :]).sum(-2)
 
@@ -64,12 +66,14 @@ def _complement(second_moment: Any) -> Any:
     return _trace_times_identity(second_moment) - second_moment
 
 
-def _second_moment(inertia: np.ndarray) -> np.ndarray:
+def _second_moment(inertia: Float[np.ndarray, "L 3 3"]) -> Float[np.ndarray, "L 3 3"]:
     return _trace_times_identity(inertia) / 2 - inertia
 
 
-def deformed_inertia(inertia: np.ndarray, correction: jax.Array) -> jax.Array:
-    """The inertias (L, 3, 3) of bodies stretched by `exp(correction[:, :3])` and sheared by `correction[:, 3:]`.
+def deformed_inertia(
+    inertia: Float[np.ndarray, "L 3 3"], correction: Float[jax.Array, "L 6"]
+) -> Float[jax.Array, "L 3 3"]:
+    """The inertias of bodies stretched by `exp(correction[:, :3])` and sheared by `correction[:, 3:]`.
 
     A deformed body is still a body, so no correction breaks the triangle inequality.
     """
@@ -78,8 +82,8 @@ def deformed_inertia(inertia: np.ndarray, correction: jax.Array) -> jax.Array:
     zero = jnp.zeros_like(x)
     strain = jnp.stack([x, xy, xz, zero, y, yz, zero, zero, z], axis=1).reshape(-1, 3, 3)
     # As a change, so that zero gives back the nominal inertia to the last bit.
-    change = _product(strain, _second_moment(inertia))
-    return inertia + _complement(change + change.mT + _product(change, strain.mT))
+    change = matrix_product(strain, _second_moment(inertia))
+    return inertia + _complement(change + change.mT + matrix_product(change, strain.mT))
 
 
 def unphysical_links(robot: Robot) -> list[str]:
@@ -89,29 +93,32 @@ def unphysical_links(robot: Robot) -> list[str]:
     return [name for name, is_broken in zip(robot.link_names, broken, strict=True) if is_broken]
 
 
-def _cross_matrices(vectors: np.ndarray) -> np.ndarray:
-    """(N, 3, 3) that take the cross products of `vectors` with what they multiply."""
+def _cross_matrices(vectors: Float[np.ndarray, "N 3"]) -> Float[np.ndarray, "N 3 3"]:
+    """They take the cross products of `vectors` with what they multiply."""
     return np.cross(np.eye(3), vectors[:, None, :])
 
 
-def _spatial_inertias(bodies: Bodies) -> np.ndarray:
-    """(N, 6, 6) for twists whose angular part comes first."""
+def _spatial_inertias(bodies: Bodies) -> Float[np.ndarray, "N 6 6"]:
+    """For twists whose angular part comes first."""
     coupling = _cross_matrices(bodies.moment)
     return np.block([[bodies.inertia, coupling], [coupling.mT, bodies.mass[:, None, None] * np.eye(3)]])
 
 
-def _typical_transforms(nodes: Nodes) -> np.ndarray:
-    """(N, 6, 6) from a parent's twist to its node's, in a pose where no two joints line up by chance."""
+def _typical_transforms(nodes: Nodes) -> Float[np.ndarray, "N 6 6"]:
+    """From a parent's twist to its node's, in a pose where no two joints line up by chance."""
     value = nodes.multiplier * (0.3 + 0.1 * np.sin(1.0 + nodes.v_index))
-    angle, slide = (np.where(nodes.motion == kind, value, 0.0)[:, None] for kind in (Motion.REVOLUTE, Motion.PRISMATIC))
+    angle = np.where(nodes.motion == Motion.REVOLUTE, value, 0.0)[:, None]
+    slide = np.where(nodes.motion == Motion.PRISMATIC, value, 0.0)[:, None]
     x, y, z = nodes.origin_axes.swapaxes(0, 1)
     axes = np.stack([np.cos(angle) * x + np.sin(angle) * y, np.cos(angle) * y - np.sin(angle) * x, z], axis=1)
     lever = _cross_matrices(nodes.origin_position + slide * z)
     return np.block([[axes, np.zeros_like(axes)], [axes @ lever.mT, axes]])
 
 
-def _pivots(nodes: Nodes, bodies: Bodies, armature: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """(nv,) the inertia that each degree of freedom meets in the typical pose, while those beyond it give way.
+def _pivots(
+    nodes: Nodes, bodies: Bodies, armature: Float[np.ndarray, " nv"], least: Float[np.ndarray, " nv"]
+) -> Float[np.ndarray, " nv"]:
+    """The inertia that each degree of freedom meets in the typical pose, while those beyond it give way.
 
     One whose pivot is not above `least` is held instead. These are the pivots of Gaussian elimination on the mass
     matrix, which the articulated body algorithm finds without forming it: from the leaves inwards, a subtree's kinetic
@@ -126,7 +133,7 @@ def _pivots(nodes: Nodes, bodies: Bodies, armature: np.ndarray, least: np.ndarra
     transforms, pivots = _typical_transforms(nodes), np.zeros(len(armature))
     for node in range(len(dofs) - 1, 0, -1):
         form, dof, multiplier = forms[node], dofs[node], nodes.multiplier[node]
-        axis = 5 if motions[node] == Motion.PRISMATIC else 2
+        axis = 5 if motions[node] == Motion.PRISMATIC else 2  # In a twist: along z, or about it.
         momentum = multiplier * form[axis]
         if (k := index.get(dof)) is not None:
             among_shared[k] += momentum[6:]
@@ -151,7 +158,7 @@ def _pivots(nodes: Nodes, bodies: Bodies, armature: np.ndarray, least: np.ndarra
     return pivots
 
 
-def _diagonal(robot: Robot, bodies: Bodies) -> np.ndarray:
+def _diagonal(robot: Robot, bodies: Bodies) -> Float[np.ndarray, " nv"]:
     return _pivots(align_tree(robot).nodes, bodies, np.zeros(robot.nv), least=np.full(robot.nv, np.inf))
 
 
@@ -162,8 +169,8 @@ def moving_mass(robot: Robot) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def typical_diagonal(robot: Robot) -> np.ndarray:
-    """(nv,) the diagonal of the mass matrix in the typical pose."""
+def typical_diagonal(robot: Robot) -> Float[np.ndarray, " nv"]:
+    """The diagonal of the mass matrix in the typical pose."""
     return _diagonal(robot, merge_links(robot, align_tree(robot)))
 
 
@@ -186,7 +193,7 @@ def _check_inertia(owner: str, robot: Robot, has_armature: tuple[bool, ...], pre
     largest = np.abs(bodies.inertia).max(axis=(1, 2), keepdims=True)
     size = np.abs(_diagonal(robot, Bodies(bodies.mass, np.zeros_like(bodies.moment), largest * np.eye(3))))
     least = 1e-12 * size
-    resisted = _pivots(tree.nodes, bodies, np.multiply(has_armature, 1.0 + size), least) > least
+    resisted = _pivots(tree.nodes, bodies, np.where(has_armature, 1.0 + size, 0.0), least) > least
     slices = robot._tables.v_slices
     joints = [j for j in robot.joints if j.name in slices and not resisted[slices[j.name]].all()]
     if joints:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float, Int
 
 from warplayers._support.arrays import replaced
 from warplayers.geometry import (
@@ -23,10 +24,10 @@ _MOST_SLICES = 4
 class _Layout(NamedTuple):
     """Where the P plain coordinates and the B quaternions lie in q and in v, so that each kind is handled at once."""
 
-    plain_q: np.ndarray  # (P,)
-    plain_v: np.ndarray  # (P,)
-    turning_q: np.ndarray  # (B, 4)
-    turning_v: np.ndarray  # (B, 3)
+    plain_q: Int[np.ndarray, " P"]
+    plain_v: Int[np.ndarray, " P"]
+    turning_q: Int[np.ndarray, "B 4"]
+    turning_v: Int[np.ndarray, "B 3"]
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,7 +55,9 @@ def _merged(plain: jax.Array, plain_indices: np.ndarray, turning: jax.Array, tur
     return taken(jnp.concatenate([plain, turning.ravel()]), order)
 
 
-def driven_target(robot: Robot, kp: jax.Array, target: jax.Array) -> jax.Array:
+def driven_target(
+    robot: Robot, kp: Float[jax.Array, " nv"], target: Float[jax.Array, " nq"]
+) -> Float[jax.Array, " nq"]:
     """A target may hold zeros for the quaternion of a joint with no gain, such as a free base."""
     _, _, turning_q, turning_v = _layout(robot)
     if not len(turning_q):
@@ -63,7 +66,7 @@ def driven_target(robot: Robot, kp: jax.Array, target: jax.Array) -> jax.Array:
     return replaced(target, turning_q[:, 3], jnp.where(is_missing, 1, taken(target, turning_q[:, 3])))
 
 
-def displaced(robot: Robot, q: jax.Array, change: jax.Array) -> jax.Array:
+def displaced(robot: Robot, q: Float[jax.Array, " nq"], change: Float[jax.Array, " nv"]) -> Float[jax.Array, " nq"]:
     """`q` after moving at the velocity `change` for unit time."""
     plain_q, plain_v, turning_q, turning_v = _layout(robot)
     if not len(turning_q):
@@ -73,8 +76,8 @@ def displaced(robot: Robot, q: jax.Array, change: jax.Array) -> jax.Array:
     return _merged(taken(q, plain_q) + taken(change, plain_v), plain_q, turned, turning_q)
 
 
-def displacement(robot: Robot, q: jax.Array, rest: jax.Array) -> jax.Array:
-    """The velocity (nv,) that leads from `rest` to `q` in unit time."""
+def displacement(robot: Robot, q: Float[jax.Array, " nq"], rest: Float[jax.Array, " nq"]) -> Float[jax.Array, " nv"]:
+    """The velocity that leads from `rest` to `q` in unit time."""
     plain_q, plain_v, turning_q, turning_v = _layout(robot)
     if not len(turning_q):
         return q - rest

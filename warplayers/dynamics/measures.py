@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.transforms import NO_ROTATION, ZERO, Vector
 from warplayers.dynamics.aligned_tree import AlignedMount, align_tree
-from warplayers.dynamics.inertia import summed_into
+from warplayers.dynamics.inertia import matrix_product, summed_into
 from warplayers.dynamics.motion_kernels import node_motion_op
 from warplayers.geometry import quaternion_to_rotation_vector
 from warplayers.robot import Actuator, Equality, Robot, Tendon
@@ -23,8 +24,8 @@ from warplayers.robot.tables import Motion, in_precision
 
 
 class Frame(NamedTuple):
-    position: jax.Array
-    rotation: jax.Array
+    position: Float[jax.Array, "3"]
+    rotation: Float[jax.Array, "3 3"]
 
 
 @dataclasses.dataclass
@@ -32,7 +33,7 @@ class Posture:
     """A robot at `q`. The poses are found when first needed."""
 
     robot: Robot
-    q: jax.Array
+    q: Float[jax.Array, " nq"]
     known: dict[Callable, Any] = dataclasses.field(default_factory=dict)  # What several measures share.
 
     @functools.cached_property
@@ -50,14 +51,18 @@ class Posture:
     def frame(self, mount: AlignedMount) -> Frame:
         axes = self._nodes["axes"][mount.node]
         position = self._nodes["position"][mount.node] + _applied(axes.T, self.constant(mount.position))
-        return Frame(position, _product(axes.T, self.constant(mount.rotation)))
+        return Frame(position, matrix_product(axes.T, self.constant(mount.rotation)))
 
-    def efforts(self, path: Sequence[int], point: jax.Array, force: Any, torque: Any) -> jax.Array:
-        """(nv,) those of a force on a point and a torque, on the joints of the nodes in `path`."""
-        return (self.jacobian(path, point) * jnp.concatenate([self.varying(force), self.varying(torque)])[None]).sum(1)
+    def efforts(
+        self, path: Sequence[int], point: Float[jax.Array, "3"], force: Any, torque: Any
+    ) -> Float[jax.Array, " nv"]:
+        """Those of a force on a point and a torque, on the joints of the nodes in `path`."""
+        jacobian = self.jacobian(path, point)
+        wrench = jnp.concatenate([self.varying(force), self.varying(torque)])
+        return _applied(jacobian, wrench)
 
-    def jacobian(self, path: Sequence[int], point: jax.Array) -> jax.Array:
-        """(nv, 6) the velocity of a point and then the spin, which the joints of the nodes in `path` give."""
+    def jacobian(self, path: Sequence[int], point: Float[jax.Array, "3"]) -> Float[jax.Array, "nv 6"]:
+        """The velocity of a point and then the spin, which the joints of the nodes in `path` give."""
         if not path:
             return jnp.zeros((self.robot.nv, 6), self.q.dtype)
         tree, nodes = align_tree(self.robot).nodes, np.array(path, np.int32)
@@ -78,6 +83,8 @@ class Linear(NamedTuple):
 
 
 class Curved(NamedTuple):
+    """A measure that is not linear in `q`."""
+
     dofs: set[int]
     evaluate: Callable[[Posture], tuple[jax.Array, Any]]  # The length, and the Jacobian (nv,).
 
@@ -125,7 +132,7 @@ def of_tendon(robot: Robot, tendon: Tendon) -> Measure:
     if not tendon.sites:
         return combined((share, of_joint(robot, joint)) for joint, share in tendon.joints)
     mounts = [_mount(robot, site) for site in tendon.sites]
-    paths = [_path(robot, mount.node) for mount in mounts]
+    paths = [align_tree(robot).path(mount.node) for mount in mounts]
 
     def stretched(posture: Posture) -> tuple[Any, Any]:
         points = [posture.frame(mount).position for mount in mounts]
@@ -172,7 +179,9 @@ def _of_site(robot: Robot, actuator: Actuator) -> Curved:
     """The gear is a force and a torque along the site's axes, or along those of its reference."""
     site, has_reference = _mount(robot, actuator.site), actuator.reference_site is not None
     reference = _mount(robot, actuator.reference_site) if has_reference else site
-    own_path, other_path = _path(robot, site.node), _path(robot, reference.node) if has_reference else []
+    tree = align_tree(robot)
+    own_path = tree.path(site.node)
+    other_path = tree.path(reference.node) if has_reference else []
     own_path, other_path = _without(own_path, other_path), _without(other_path, own_path)
 
     def pushed(posture: Posture) -> tuple[Any, jax.Array]:
@@ -218,7 +227,7 @@ def _between_frames(robot: Robot, equality: Equality) -> list[Measure]:
     """The gap along each of the world's axes; and for a weld, then the turn about each."""
     first = _mount(robot, equality.first, equality.first_position, equality.first_quaternion)
     second = _mount(robot, equality.second, equality.second_position, equality.second_quaternion)
-    paths = _path(robot, first.node), _path(robot, second.node)
+    paths = align_tree(robot).path(first.node), align_tree(robot).path(second.node)
 
     def mismatches(posture: Posture) -> tuple[jax.Array, jax.Array]:
         own, other = posture.frame(first), posture.frame(second)
@@ -243,15 +252,6 @@ def _mount(robot: Robot, frame: str | None, position: Vector = ZERO, quaternion:
     return mount.moved(position, quaternion)
 
 
-def _path(robot: Robot, node: int) -> list[int]:
-    """The nodes that move this one."""
-    parents, path = align_tree(robot).nodes.parent, []
-    while node:
-        path.append(node)
-        node = int(parents[node])
-    return path
-
-
 def _without(path: list[int], other: list[int]) -> list[int]:
     return [node for node in path if node not in other]
 
@@ -265,20 +265,16 @@ def _applied(matrix: jax.Array, vector: Any) -> jax.Array:
     return (matrix * vector[None]).sum(-1)
 
 
-def _product(left: jax.Array, right: Any) -> jax.Array:
-    return (left[:, :, None] * right[None]).sum(1)
-
-
-def _length_and_direction(vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _length_and_direction(vector: Float[jax.Array, "3"]) -> tuple[Float[jax.Array, ""], Float[jax.Array, "3"]]:
     """Both are zero for a zero vector, with finite derivatives."""
     square = (vector * vector).sum()
     direction = vector * jax.lax.rsqrt(jnp.where(square > 1e-20, square, jnp.inf))
     return (vector * direction).sum(), direction
 
 
-def _turn_between(start: Frame, end: Frame) -> jax.Array:
+def _turn_between(start: Frame, end: Frame) -> Float[jax.Array, "3"]:
     """The rotation vector, along the world's axes."""
-    r = _product(end.rotation, start.rotation.T)
+    r = matrix_product(end.rotation, start.rotation.T)
     trace, identity = jnp.trace(r), np.eye(3, dtype=r.dtype)
     axial = jnp.stack([r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]])
     # Four times the quaternion's outer product with itself. Its row with the largest diagonal is the most exact.

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers.collision.contacts import ContactTables, contact_tables
 from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
@@ -31,7 +32,7 @@ class Plan(NamedTuple):
     tree: AlignedTree
     rows: Rows
     model: dict[str, Any]  # The struct `Model`, in float64 and without its `load_points`.
-    links: np.ndarray  # (pairs, 2) the links of the model's pairs, with -1 for scenery.
+    links: Int[np.ndarray, "pairs 2"]  # The links of the model's pairs, with -1 for scenery.
     tables: ContactTables | None  # For a list of contacts.
     capacity: int
 
@@ -84,8 +85,14 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
     }
     links = robot.collider_links[np.column_stack([candidates.first, candidates.second])]
     links[count:, 1] = -1
-    kind = LISTED if plane is None else ON_PLANE if len(kept) or len(rows.is_effort) else FREE
-    return Plan(kind, Z if plane is None else plane.normal, tree, rows, model, links[kept], tables, capacity)
+    if plane is None:
+        kind = LISTED
+    elif len(kept) or len(rows.table["kind"]):
+        kind = ON_PLANE
+    else:
+        kind = FREE
+    up = Z if plane is None else plane.normal
+    return Plan(kind, up, tree, rows, model, links[kept], tables, capacity)
 
 
 def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
@@ -102,7 +109,11 @@ def _usual_capacity(robot: Robot, candidates: Candidates) -> int:
 
 
 def _spheres(
-    robot: Robot, candidates: Candidates, rows: np.ndarray, rotations: np.ndarray, positions: np.ndarray
+    robot: Robot,
+    candidates: Candidates,
+    rows: np.ndarray,
+    rotations: Float[np.ndarray, "C 3 3"],
+    positions: Float[np.ndarray, "C 3"],
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The spheres that these rows' colliders come down to: the row of each, and an array of `Sphere`."""
     owners, centres, radii = [], [], []
@@ -127,10 +138,12 @@ def _contact_law(ground: Ground) -> dict[str, Any]:
 
 
 def _joints(robot: Robot) -> dict[str, np.ndarray]:
+    """An array of the struct `Joint`. A *lone body* is a free one that carries no other."""
     nodes = align_tree(robot).nodes
     turns, roots = np.zeros(robot.nv, bool), np.zeros(len(nodes.parent), np.int32)
     for node in range(1, len(roots)):
-        roots[node] = roots[nodes.parent[node]] or node
+        parent = nodes.parent[node]
+        roots[node] = roots[parent] if parent else node
         turns[nodes.v_index[node]] |= nodes.motion[node] != Motion.PRISMATIC
     tree_sizes, lone_bodies = np.zeros(robot.nv, int), np.full(robot.nv, -1, np.int32)
     np.maximum.at(tree_sizes, nodes.v_index[1:], np.bincount(roots)[roots[1:]])
@@ -138,5 +151,5 @@ def _joints(robot: Robot) -> dict[str, np.ndarray]:
         if tree_sizes[dofs.start] == 6:
             lone_bodies[dofs][3:] = dofs.start + 3
     # A hinge that is all of its tree feels no Coriolis force.
-    braked_inertia = turns * (tree_sizes > 1) * typical_diagonal(robot)
+    braked_inertia = np.where(turns & (tree_sizes > 1), typical_diagonal(robot), 0.0)
     return {"turns": turns, "lone_body": lone_bodies, "braked_inertia": braked_inertia}

@@ -2,7 +2,7 @@
 
 Each row acts along a measure. A term of it has the offset `base + by_length * length`, and the slope
 `firmness + dt * stiffness`. So a spring k and a damper c act at the step's end with `by_length = -k`, `stiffness = k`
-and `firmness = c`.
+and `firmness = c`. A *stop* is the row for one end of a limited range.
 """
 
 import functools
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from warplayers.dynamics import measures
 from warplayers.dynamics.blocks import group_velocities
@@ -76,14 +77,15 @@ class Rows(NamedTuple):
 
     table: dict[str, np.ndarray]  # An array of the kernels' `Row`.
     terms: Term  # Of arrays.
-    term_rows: np.ndarray
-    entry_rows: np.ndarray
-    entry_blocks: np.ndarray
-    is_effort: np.ndarray  # For each row.
-    jacobian: np.ndarray  # For the linear rows' entries.
-    coordinates: np.ndarray  # (linear rows, K) their lengths are the constants plus the weights times these of q.
-    weights: np.ndarray
-    constants: np.ndarray
+    term_rows: Int[np.ndarray, " terms"]
+    entry_rows: Int[np.ndarray, " entries"]
+    entry_blocks: Int[np.ndarray, " entries"]
+    is_effort: Bool[np.ndarray, " rows"]
+    jacobian: Float[np.ndarray, "linear_entries 3"]
+    # A linear row's length is its constant, plus its weights times these coordinates of q.
+    coordinates: Int[np.ndarray, "linear_rows K"]
+    weights: Float[np.ndarray, "linear_rows K"]
+    constants: Float[np.ndarray, " linear_rows"]
     curved: list[Curved]
     couplings: list[tuple[int, int]]  # Between blocks.
 
@@ -119,9 +121,8 @@ def _driven_rows(robot: Robot, choices: Choices) -> Iterator[Row]:
             of_dofs[dof] = measures.of_joint(robot, leader)
             on_dofs[dof].append(_actuator_term(index, actuator, gear * multiplier)._replace(shift=gear * offset))
         elif actuator.joint is not None or actuator.site is not None:
-            yield Row(
-                DRIVE, measures.of_geared(robot, actuator), [_actuator_term(index, actuator, 1.0)], is_effort=True
-            )
+            term = _actuator_term(index, actuator, 1.0)
+            yield Row(DRIVE, measures.of_geared(robot, actuator), [term], is_effort=True)
     for dof, terms in on_dofs.items():
         most = robot.effort_limits[dof]
         yield Row(DRIVE, of_dofs.get(dof, measures.of_velocity(dof)), terms, (-most, most), is_effort=True)
@@ -141,7 +142,7 @@ def _spring(stiffness: float, rest: float, damping: float = 0.0, bounds: Sequenc
 
 
 @functools.lru_cache(maxsize=256)
-def _inertias(robot: Robot) -> np.ndarray:
+def _inertias(robot: Robot) -> Float[np.ndarray, " nv"]:
     return typical_diagonal(robot) + robot._tables.velocities.armature
 
 
@@ -167,7 +168,9 @@ def _tendon_rows(robot: Robot, tendon: Tendon, limits: bool) -> Iterator[Row]:
     measure, terms = measures.of_tendon(robot, tendon), []
     shortest, longest = tendon.spring_range
     if tendon.stiffness and shortest < longest:
-        pulling, pushing = ((-math.inf, 0.0), (0.0, math.inf))[:: 1 if tendon.stiffness > 0 else -1]
+        pulling, pushing = (-math.inf, 0.0), (0.0, math.inf)
+        if tendon.stiffness < 0:
+            pulling, pushing = pushing, pulling
         terms += [
             _spring(tendon.stiffness, longest, bounds=pulling),
             _spring(tendon.stiffness, shortest, bounds=pushing),
@@ -189,14 +192,12 @@ def _tendon_rows(robot: Robot, tendon: Tendon, limits: bool) -> Iterator[Row]:
 def _joint_limit_rows(robot: Robot) -> Iterator[Row]:
     for joint in robot.joints:
         if joint.type in ("revolute", "prismatic") and not joint.mimic:
-            measure, law = measures.of_joint(robot, joint.name), TURNING_LIMIT
-            law = SLIDING_LIMIT if joint.type == "prismatic" else law
+            measure = measures.of_joint(robot, joint.name)
+            law = SLIDING_LIMIT if joint.type == "prismatic" else TURNING_LIMIT
             yield from _stops(measure, joint.limits, joint, _inertia_along(robot, measure), law)
         elif joint.type == "spherical":
-            angle, inertia = (
-                measures.of_ball_angle(robot, joint.name),
-                _inertias(robot)[robot.v_slice(joint.name)].max(),
-            )
+            angle = measures.of_ball_angle(robot, joint.name)
+            inertia = _inertias(robot)[robot.v_slice(joint.name)].max()
             yield from _stops(angle, (-math.inf, joint.angle_limit), joint, inertia, TURNING_LIMIT)
 
 
@@ -228,12 +229,10 @@ def _tabulated(robot: Robot, rows: list[Row]) -> Rows:
         "return_rate": np.array([row.law.return_rate for row in rows]),
     }
     terms = [term for row in rows for term in row.terms]
-    columns: dict[str, Any] = {
-        name: np.array([getattr(term, name) for term in terms], np.asarray(default).dtype).reshape(
-            -1, *np.shape(default)
-        )
-        for name, default in Term()._asdict().items()
-    }
+    columns: dict[str, Any] = {}
+    for name, default in Term()._asdict().items():
+        column = np.array([getattr(term, name) for term in terms], np.asarray(default).dtype)
+        columns[name] = column.reshape(-1, *np.shape(default))
     linear = [row.measure for row in rows if isinstance(row.measure, Linear)]
     jacobian = [
         [measure.jacobian.get(dof, 0.0) for dof in grouping.dofs[block]]

@@ -19,11 +19,7 @@ from warplayers.dynamics.ground import Ground, choose_ground, collider_defaults
 from warplayers.dynamics.row_values import actuator_defaults
 from warplayers.dynamics.rows import Choices
 from warplayers.dynamics.state import RigidBodyState
-from warplayers.dynamics.world import (
-    NO_SCENE,
-    Outline,
-    Surroundings,
-)
+from warplayers.dynamics.world import NO_SCENE, Outline, Surroundings
 from warplayers.robot import Robot
 from warplayers.robot.actuators import as_motor
 from warplayers.shapes import Mesh, Scene, placed
@@ -103,9 +99,11 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
         if given[name] is not None:
             values[name] = arguments.per_actuator(owner, name, given[name], default)
 
-    dry, usual = given["joint_friction"], joints.friction * robot._applied_friction
-    dry = joints.friction * dry if isinstance(dry, bool) else dry
-    values["joint_friction"] = dry = arguments.per_velocity(owner, "joint_friction", dry, robot, usual)
+    dry = given["joint_friction"]
+    if isinstance(dry, bool):
+        dry = joints.friction if dry else np.zeros(robot.nv)
+    dry = arguments.per_velocity(owner, "joint_friction", dry, robot, joints.friction * robot._applied_friction)
+    values["joint_friction"] = dry
     rubbing = np.arange(robot.nv) if isinstance(dry, jax.core.Tracer) else np.flatnonzero(np.asarray(dry))
     # Only within a file does a pair have another friction than its colliders have on the ground.
     has_one_friction = robot._is_from_mjcf and given["friction"] is not None and arguments.is_number(given["friction"])
@@ -148,7 +146,8 @@ def take_step(
         arguments.configuration(owner, "state.q", state.q, robot), arguments.velocity(owner, "state.v", state.v, robot)
     )
     load_frames, loads = _check_external(owner, robot, drives["external"])
-    drives, values = _check_drives(owner, robot, model.values, drives) | {"loads": loads}, model.values
+    values = model.values
+    drives = _check_drives(owner, robot, values, drives) | {"loads": loads}
     if (sizes := checked_collider_sizes(owner, collider_kinds(robot), shapes.get("collider_sizes"))) is not None:
         values = values | {"collider_sizes": sizes}
     scene, changes = _check_scene(owner, robot, shapes)
@@ -189,16 +188,17 @@ def _check_drives(owner: str, robot: Robot, model: dict[str, Any], given: dict[s
     if given["torque"] is not None:
         torque = arguments.real_array(owner, "torque", given["torque"])
         for noun, drivers in (("motor", robot.motors), ("actuator", robot.actuators)):
-            if drivers and torque.shape == (len(drivers),) != (robot.nv,):
+            if drivers and len(drivers) != robot.nv and torque.shape == (len(drivers),):
                 raise ValueError(
                     f"{owner}: 'torque' has one entry for each {noun}, but needs one for each of {robot.nv} "
                     f"velocities.\nTo drive the {noun}s, pass it as control=..."
                 )
         drives["torque"] = arguments.velocity(owner, "torque", torque, robot)
     drives |= _check_control(owner, robot, model, given["control"])
-    if (given["target"] is None) == ("kp" in model):
+    has_target, has_gain = given["target"] is not None, "kp" in model
+    if has_target != has_gain:
         raise ValueError(f"{owner}: a PD drive needs both the gain 'kp' and a 'target', but only one is given.")
-    if given["target"] is not None:
+    if has_target:
         drives["target"] = arguments.configuration(owner, "target", given["target"], robot)
     if given["target_velocity"] is not None:
         if "kd" not in model:
@@ -226,7 +226,8 @@ def _check_control(owner: str, robot: Robot, model: dict[str, Any], control: Any
                 return {"motor_control": control}
         else:
             meaning = "one for each motor" if motors == actuators else "one for each of robot.actuators"
-            meaning += f". It may also have one for each of the {motors} motors" if 0 < motors < actuators else ""
+            if 0 < motors < actuators:
+                meaning += f". It may also have one for each of the {motors} motors"
             return {"control": arguments.shaped(owner, "control", control, (actuators,), meaning)}
     if gains:
         raise ValueError(f"{owner}: '{gains[0]}' has no effect without a 'control' for each of robot.actuators.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from warplayers.dynamics.aligned_tree import align_tree
 from warplayers.robot import Robot
@@ -13,14 +14,14 @@ from warplayers.robot import Robot
 class Entries(NamedTuple):
     """An array of the kernels' `Entry`."""
 
-    column: np.ndarray
-    diagonal: np.ndarray
+    column: Int[np.ndarray, " E"]
+    diagonal: Int[np.ndarray, " E"]
 
 
 class Sparsity(NamedTuple):
-    rows: np.ndarray  # (nv + 1,)
+    rows: Int[np.ndarray, " nv+1"]  # Where each row begins in `entries`.
     entries: Entries  # Those that are stored.
-    address: np.ndarray  # (nv, nv) each one's index in `entries`.
+    address: Int[np.ndarray, "nv nv"]  # Each one's index in `entries`.
 
 
 @functools.lru_cache(maxsize=256)
@@ -32,7 +33,9 @@ def build_sparsity(robot: Robot) -> Sparsity:
     return lay_out(dofs, couplings)
 
 
-def tree_couplings(parents: np.ndarray, rows: Sequence[int]) -> tuple[np.ndarray, list[tuple[int, int]]]:
+def tree_couplings(
+    parents: Int[np.ndarray, " N"], rows: Sequence[int]
+) -> tuple[Int[np.ndarray, " N"], list[tuple[int, int]]]:
     """Given the row of each node but the world: each node's last row of all that move it, and the tree's couplings.
 
     A node is coupled to all its ancestors. They share their last row already, so the coupling to that implies the rest.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+from jaxtyping import Float
 
 
 class RigidBodyState(NamedTuple):
@@ -13,8 +14,8 @@ class RigidBodyState(NamedTuple):
         v: (nv,) the velocity, in rad/s and m/s. `forward_dynamics` gives the convention of free and ball joints.
     """
 
-    q: jax.Array
-    v: jax.Array
+    q: Float[jax.Array, " nq"]
+    v: Float[jax.Array, " nv"]
 
 
 class Contacts(NamedTuple):
@@ -26,6 +27,6 @@ class Contacts(NamedTuple):
         effort: (nv,) what `torque`, the PD drive and the actuators gave each joint after clipping, in N m and N.
     """
 
-    force: jax.Array
-    torque: jax.Array
-    effort: jax.Array
+    force: Float[jax.Array, "L 3"]
+    torque: Float[jax.Array, "L 3"]
+    effort: Float[jax.Array, " nv"]

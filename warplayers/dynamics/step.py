@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jax.typing import ArrayLike
+from jaxtyping import Real
 
 from warplayers.dynamics import arguments
 from warplayers.dynamics.arguments import GRAVITY
@@ -19,21 +20,21 @@ from warplayers.shapes.placed import AnyScene
 def rigid_body_step(
     robot: Robot,
     state: RigidBodyState,
-    torque: ArrayLike | None = None,
+    torque: Real[ArrayLike, " nv"] | None = None,
     *,
-    dt: ArrayLike | None = None,
+    dt: Real[ArrayLike, ""] | None = None,
     substeps: int = 1,
     control: ArrayLike | None = None,
-    target: ArrayLike | None = None,
-    target_velocity: ArrayLike | None = None,
+    target: Real[ArrayLike, " nq"] | None = None,
+    target_velocity: Real[ArrayLike, " nv"] | None = None,
     external: Mapping[str, ArrayLike] | None = None,
     gravity: Any = GRAVITY,
     ground: Ground | bool | None = None,
     scene: AnyScene | None = None,
     poses: Pose | None = None,
-    vertices: ArrayLike | None = None,
+    vertices: Real[ArrayLike, "V 3"] | None = None,
     sizes: ArrayLike | None = None,
-    collider_sizes: ArrayLike | None = None,
+    collider_sizes: Real[ArrayLike, "C 3"] | None = None,
     self_collision: bool | None = None,
     limits: bool = True,
     saturate: bool = False,
@@ -41,9 +42,9 @@ def rigid_body_step(
     kd: Any = None,
     actuator_gain: ArrayLike | None = None,
     actuator_bias: ArrayLike | None = None,
-    mass: ArrayLike | None = None,
-    center_of_mass: ArrayLike | None = None,
-    inertia: ArrayLike | None = None,
+    mass: Real[ArrayLike, " L"] | None = None,
+    center_of_mass: Real[ArrayLike, "L 3"] | None = None,
+    inertia: Real[ArrayLike, "L 3 3"] | None = None,
     armature: Any = None,
     damping: Any = None,
     joint_friction: Any = None,

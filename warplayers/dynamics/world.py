@@ -1,4 +1,8 @@
-"""What can touch what in a step, and by which law."""
+"""What can touch what in a step, and by which law.
+
+*Scenery* is the scene's shapes and the ground. Each side of a pair *offers* a coefficient of friction, and the greater
+or the lesser of the two holds.
+"""
 
 import functools
 import itertools
@@ -7,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from warplayers._support.transforms import Vector, rotate
 from warplayers.dynamics.aligned_tree import AlignedTree, Z, align_tree
@@ -55,12 +60,12 @@ class Candidates(NamedTuple):
     """A row for each pair of colliders that may touch; then, for each collider, for each shape and for the ground."""
 
     pair_count: int
-    touches: np.ndarray
-    first: np.ndarray
-    second: np.ndarray  # A collider; against scenery, the first again.
-    friction: np.ndarray  # (R, 5) as in the struct `Pairs`.
-    spin: np.ndarray  # (R, 2)
-    margin: np.ndarray
+    touches: Bool[np.ndarray, " R"]  # Whether the two may touch at all.
+    first: Int[np.ndarray, " R"]
+    second: Int[np.ndarray, " R"]  # A collider; against scenery, the first again.
+    friction: Float[np.ndarray, "R 5"]  # As in the struct `Pairs`.
+    spin: Float[np.ndarray, "R 2"]  # Torsional and rolling friction.
+    margin: Float[np.ndarray, " R"]
 
     @property
     def colliders(self) -> np.ndarray:
@@ -121,39 +126,41 @@ def find_candidates(robot: Robot, around: Surroundings) -> Candidates:
     sides = [*offer(first, laws.first_sliding), *offer(second, laws.second_sliding)]
     friction = np.column_stack([*sides, np.where(laws.is_from_file, 1.0, -1.0)])
 
-    outer = _outer_laws(robot, around)
-    owners = np.repeat(np.arange(count), outer.touches.shape[1])
-    outer = Laws(*(column.ravel() for column in outer))
+    scenery = _laws_on_scene_and_ground(robot, around)
+    owners = np.repeat(np.arange(count), scenery.touches.shape[1])
+    scenery = Laws(*(column.ravel() for column in scenery))
     is_moving = collider_mounts(robot, align_tree(robot))[0] > 0
-    own_side = offer(owners, np.where(outer.is_from_file, outer.sliding, outer.first_sliding))
-    other_side = np.minimum(np.where(outer.is_from_file, np.inf, outer.second_sliding), _NO_FRICTION_OFFERED)
-    outer_friction = np.column_stack([*own_side, np.zeros(len(owners)), other_side, np.full(len(owners), -1.0)])
+    own_side = offer(owners, np.where(scenery.is_from_file, scenery.sliding, scenery.first_sliding))
+    other_side = np.minimum(np.where(scenery.is_from_file, np.inf, scenery.second_sliding), _NO_FRICTION_OFFERED)
+    scenery_friction = np.column_stack([*own_side, np.zeros(len(owners)), other_side, np.full(len(owners), -1.0)])
     return Candidates(
         pair_count=len(first),
-        touches=np.concatenate([np.ones(len(first), bool), outer.touches & (is_known & is_moving)[owners]]),
+        touches=np.concatenate([np.ones(len(first), bool), scenery.touches & (is_known & is_moving)[owners]]),
         first=np.concatenate([first, owners]).astype(np.int32),
         second=np.concatenate([second, owners]).astype(np.int32),
-        friction=np.concatenate([friction, outer_friction]),
-        spin=np.concatenate([np.column_stack([each.torsional, each.rolling]) for each in (laws, outer)]),
-        margin=np.concatenate([laws.margin, outer.margin]),
+        friction=np.concatenate([friction, scenery_friction]),
+        spin=np.concatenate([np.column_stack([each.torsional, each.rolling]) for each in (laws, scenery)]),
+        margin=np.concatenate([laws.margin, scenery.margin]),
     )
 
 
-def with_scene_friction(model: dict[str, Any], robot: Robot, frictions: jax.Array | None) -> dict[str, Any]:
-    """The struct `Model` for a list of contacts, with the (M,) friction that the shapes of the scene offer."""
+def with_scene_friction(
+    model: dict[str, Any], robot: Robot, frictions: Float[jax.Array, " M"] | None
+) -> dict[str, Any]:
+    """The struct `Model` for a list of contacts, with the friction that the shapes of the scene offer."""
     if frictions is None:
         return model
     table = model["pairs"]["friction"]
     offers = jnp.tile(jnp.pad(frictions, (0, 1), constant_values=np.inf), len(robot.colliders))
     offers = jnp.pad(offers, (len(table) - len(offers), 0), constant_values=np.inf)
-    is_other_side = np.arange(5)[None] == 3
+    is_other_side = np.arange(5)[None] == 3  # The second side's base.
     table = jnp.where(is_other_side, jnp.minimum(table, offers[:, None]), table)
     return model | {"pairs": model["pairs"] | {"friction": table}}
 
 
 @functools.lru_cache(maxsize=256)
-def body_numbers(robot: Robot) -> np.ndarray:
-    """(L,) the same for links that hang together, and not by a floating joint."""
+def body_numbers(robot: Robot) -> Int[np.ndarray, " L"]:
+    """The same for links that hang together, and not by a floating joint."""
     bodies: dict[str, str] = {}
     for link, series in depth_first(robot.links, robot.joints):
         joints = [robot.joints[index] for index in series]
@@ -166,11 +173,12 @@ def _chosen_pairs(robot: Robot, self_collision: bool | None) -> tuple[Laws, np.n
     """The laws of `robot.collision_pairs`, and which of those count."""
     laws = pair_laws(robot)
     first, second = body_numbers(robot)[robot.collider_links[robot.collision_pairs]].T
-    return laws, laws.touches & ((first != second) | (laws.is_from_file if self_collision is None else self_collision))
+    collides_within_body = laws.is_from_file if self_collision is None else self_collision
+    return laws, laws.touches & ((first != second) | collides_within_body)
 
 
-def _outer_laws(robot: Robot, around: Surroundings) -> Laws:
-    """(C, M + 1) against the scene's shapes and the ground."""
+def _laws_on_scene_and_ground(robot: Robot, around: Surroundings) -> Laws:
+    """Each field is (C, M + 1), with the ground last."""
     scene = around.scene.stand_in() if isinstance(around.scene, Outline) else around.scene
     laws = scenery_laws(robot, scene)
     if not around.has_file_planes:
@@ -179,16 +187,20 @@ def _outer_laws(robot: Robot, around: Surroundings) -> Laws:
     on_ground = on_ground._replace(
         touches=on_ground.touches & (around.ground.height is not None), is_from_file=np.ones_like(on_ground.touches)
     )
-    shapes = slice(0 if around.scene == NO_SCENE else None)
-    return Laws(*(np.column_stack([own[:, shapes], last]) for own, last in zip(laws, on_ground, strict=True)))
+    if around.scene == NO_SCENE:
+        # Its stand-in has one shape, since a scene cannot be empty.
+        laws = Laws(*(column[:, :0] for column in laws))
+    return Laws(*(np.column_stack([own, last]) for own, last in zip(laws, on_ground, strict=True)))
 
 
 def is_file_plane(shape: Any) -> bool:
     return isinstance(shape, Collider) and shape.shape == "plane" and shape._filter is not None
 
 
-def collider_mounts(robot: Robot, tree: AlignedTree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The colliders' nodes (C,), and their rotations (C, 3, 3) and positions (C, 3) on those."""
+def collider_mounts(
+    robot: Robot, tree: AlignedTree
+) -> tuple[Int[np.ndarray, " C"], Float[np.ndarray, "C 3 3"], Float[np.ndarray, "C 3"]]:
+    """The colliders' nodes, and their rotations and positions on those."""
     frames = robot._tables.links.frame[robot.collider_links]
     mounts = {
         index: tree.mounts[frame].moved(collider.position, collider.quaternion)
@@ -218,7 +230,7 @@ def lone_plane(robot: Robot, around: Surroundings) -> Plane | None:
     return Plane(normal, float(np.dot(normal, shape.position)))
 
 
-def spheres_of(collider: Collider) -> tuple[np.ndarray, float]:
+def spheres_of(collider: Collider) -> tuple[Float[np.ndarray, "S 3"], float]:
     """The centres and the radius of the spheres whose convex hull the collider is. A plane meets those first."""
     if collider.shape == "box":
         return np.array(list(itertools.product((-0.5, 0.5), repeat=3))) * collider.size, 0.0
