@@ -109,17 +109,18 @@ class SourceModule(wp.Module):
         self.get_module_hash(block_dim)
         folder = Path(wp.config.kernel_cache_dir or "") / self.get_module_identifier(block_dim)
         name = self._get_compile_output_name(device, block_dim=block_dim)
-        files, seal = (folder / name, folder / self._get_meta_name(block_dim=block_dim)), folder / f"{name}.sha256"
+        files = folder / name, folder / self._get_meta_name(block_dim=block_dim)
+        checksum_file = folder / f"{name}.sha256"
         with contextlib.suppress(OSError):
-            if wp.config.cache_kernels and seal.read_bytes() == _checksum(files):
+            if wp.config.cache_kernels and checksum_file.read_bytes() == _checksum(files):
                 return files
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch, _sharing_precompiled_headers():
             built = Path(scratch) / "built"
             self._compile(device, built, name, options=self._compiler_options(block_dim, is_cuda=device.is_cuda))
-            (built / seal.name).write_bytes(_checksum([built / file.name for file in files]))
+            (built / checksum_file.name).write_bytes(_checksum([built / file.name for file in files]))
             # Whole files only, and the checksum last, since other processes may be reading.
-            for file in sorted(built.iterdir(), key=lambda file: file.name == seal.name):
+            for file in sorted(built.iterdir(), key=lambda file: file.name == checksum_file.name):
                 os.replace(file, folder / file.name)
         return files
 
@@ -132,7 +133,7 @@ class SourceModule(wp.Module):
         return options | {"use_precompiled_headers": False}
 
     def ptx(self, arch: int, block_dim: int) -> str:
-        """It needs no GPU."""
+        """The module's PTX for a CUDA architecture. Making it needs no GPU."""
         self.get_module_hash(block_dim)
         with tempfile.TemporaryDirectory() as scratch:
             built = Path(scratch) / "built"

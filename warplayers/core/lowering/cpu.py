@@ -1,7 +1,6 @@
 """The CPU lowering: a call of include/cpu_handler.h, which runs compiled kernels with no Python in between."""
 
 import ctypes
-import dataclasses
 import functools
 import math
 import sys
@@ -29,7 +28,19 @@ _SAFE_STACK = 2**18
 """What a kernel's variables may take of a thread's or a fiber's stack. Clang's temporaries come on top."""
 _MOST_TILE_BYTES = 2**18
 """What Warp sets aside on the CPU for a block's shared tiles."""
-_THREAD_FUNCTIONS = ("attr_init", "attr_setstacksize", "attr_destroy", "create", "join")
+_CACHE_LINE = 64
+_SYSTEM_FUNCTIONS = (
+    "sched_yield",
+    "timespec_get",
+    "pthread_attr_init",
+    "pthread_attr_setstacksize",
+    "pthread_attr_destroy",
+    "pthread_create",
+    "pthread_join",
+    "nanosleep",
+    "clock",
+)
+"""The fields of `System` in include/host.h. Windows has only the first two, under other names."""
 
 _lock = threading.Lock()
 _entries: dict[int, Any] = {}
@@ -39,17 +50,18 @@ _entries: dict[int, Any] = {}
 # The structs of include/cpu_handler.h.
 
 
+def _integers(*names: str) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, ctypes.c_int64) for name in names)
+
+
 class _SlotPlan(ctypes.Structure):
-    _fields_ = (
-        ("source", xla.Source),
-        *((n, ctypes.c_int64) for n in ("clear_bytes", "chunk_bytes", "piece_bytes", "is_scratch")),
-    )
+    _fields_ = (("source", xla.Source), *_integers("clear_bytes", "chunk_bytes", "piece_bytes", "is_scratch"))
 
 
 class _PlanHead(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("key", "examples", "parts", "rows_per_part", "alternates")),
-        *((name, ctypes.c_int64) for name in ("pieces", "chunks", "workers", "slot_count", "devices")),
+        *_integers("key", "examples", "parts", "rows_per_part", "alternates"),
+        *_integers("pieces", "chunks", "workers", "slot_count", "devices"),
         ("grid", GridStruct),
     )
 
@@ -74,10 +86,9 @@ class _Handler:
         if sys.platform == "win32":
             functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
         else:
-            names = ("sched_yield", "timespec_get", *(f"pthread_{name}" for name in _THREAD_FUNCTIONS))
-            names += ("nanosleep", "clock")
-            functions = [ctypes.CDLL(None)[name] for name in names]
-        self._system = (ctypes.c_void_p * 9)(*(ctypes.cast(function, ctypes.c_void_p) for function in functions))
+            functions = [ctypes.CDLL(None)[name] for name in _SYSTEM_FUNCTIONS]
+        addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
+        self._system = (ctypes.c_void_p * len(_SYSTEM_FUNCTIONS))(*addresses)
 
     def register(self, entry: _Entry) -> None:
         self._register(ctypes.addressof(entry), self._system)
@@ -98,7 +109,8 @@ def _own_stack(program: Program) -> int:
         return 0
     if program.way.runs_blocks or sys.platform == "win32":
         raise ValueError(program.too_large(frame, _SAFE_STACK, "the CPU"))
-    return (4 * frame // 2**20 + 2) * 2**20
+    megabytes = 4 * frame // 2**20 + 2  # Generous, since Clang's temporaries are not counted in the frame.
+    return megabytes * 2**20
 
 
 def _registered(program: Program) -> int:
@@ -113,55 +125,91 @@ def _registered(program: Program) -> int:
     return key
 
 
+class _Call:
+    """The operands and results of one call of the handler, which grow as the launch's buffers are bound."""
+
+    def __init__(self, launch: Launch, split: Schedule, arrays: Mapping[Slot, jax.Array]) -> None:
+        self.launch, self.split, self.arrays = launch, split, arrays
+        self.operands: list[jax.Array] = []
+        self.result_types: list[jax.ShapeDtypeStruct] = []
+        self.aliases: dict[int, int] = {}  # From an operand's index to that of the result that updates it.
+        self.returned: dict[Slot, int] = {}  # The index of each result but the scratch.
+
+    def bind(self, buffer: Buffer) -> _SlotPlan:
+        launch, split, slot = self.launch, self.split, buffer.slot
+        use, result_type = slot.use, buffer.type
+        plan = _SlotPlan()
+        clear_each = 0
+        if launch.needs_zeroing(buffer):
+            clear_each = _cleared_by_parts(launch, split, buffer)
+            if not clear_each:
+                plan.clear_bytes = buffer.bytes
+
+        if use == "scratch" and launch.is_in_workspace(buffer):
+            use = "absent"
+        elif use == "scratch":
+            # One example's worth serves a worker. The padding keeps workers out of each other's cache lines.
+            buffer = buffer.shared()
+            plan.is_scratch = True
+            plan.chunk_bytes = (buffer.bytes // _CACHE_LINE + 2) * _CACHE_LINE
+            result_type = jax.ShapeDtypeStruct((split.workers * plan.chunk_bytes,), np.uint8)
+        elif buffer in split.copies:
+            result_type = jax.ShapeDtypeStruct((split.copies[buffer], *result_type.shape), result_type.dtype)
+            if buffer in split.copied_by_piece:
+                plan.piece_bytes = buffer.bytes
+            else:
+                plan.chunk_bytes = buffer.bytes
+
+        origin, number = xla.RESULT, len(self.result_types)
+        if use == "read":
+            origin, number = xla.OPERAND, len(self.operands)
+        if use == "update":
+            self.aliases[len(self.operands)] = number
+        if use in ("read", "update"):
+            self.operands.append(self.arrays[slot])
+        if use in ("update", "fill"):
+            self.returned[slot] = number
+        if use in ("update", "fill", "scratch"):
+            self.result_types.append(result_type)
+        if use == "absent" or not buffer.bytes:
+            origin = xla.PLAN
+            plan.chunk_bytes = plan.piece_bytes = 0
+        plan.source = xla.Source(launch.slot(buffer, clear=clear_each), origin, number)
+        return plan
+
+
 def launch(launch: Launch, arrays: Mapping[Slot, jax.Array], devices: int) -> dict[Slot, jax.Array]:
     """Takes an array for each `read` and `update` slot, and returns one for each `update` and `fill` slot."""
     program, variant, split = launch.program, launch.call.variant, schedule(launch)
     for handle in variant.handles:
         handles.check_device(variant.name, handle.name, handle.value, wp.get_device("cpu"))
-    if (count := len(launch.buffers) + len(variant.handles)) > _MAX_SLOTS:
+    slot_count = len(launch.buffers) + len(variant.handles)
+    if slot_count > _MAX_SLOTS:
         raise ValueError(f"{variant.name}: a launch takes at most {_MAX_SLOTS} arrays, gradients included. Merge some.")
-    target, key = xla.target_of(_HEADER), _registered(program)
 
-    operands: list[jax.Array] = []
-    types: list[jax.ShapeDtypeStruct] = []
-    aliases: dict[int, int] = {}
-    results: dict[Slot, int] = {}
-    grid = launch.grid(program.translation.threads_per_index if program.way.runs_blocks else 1)
-    copies, can_fail = split.copies, bool(program.code.unit.messages)
-    parts = split.examples, split.parts, split.rows_per_part, split.alternates, split.pieces
-    plan = bytes(_PlanHead(key, *parts, split.chunks, split.workers, count, devices if can_fail else 1, grid))
-    for buffer in launch.buffers:
-        slot, origin, number = buffer.slot, xla.RESULT, len(types)
-        clear_each = _cleared_by_parts(launch, split, buffer) if launch.needs_zeroing(buffer) else 0
-        clear_bytes = buffer.bytes if launch.needs_zeroing(buffer) and not clear_each else 0
-        chunk_bytes, piece_bytes, kind = 0, 0, buffer.type
-        if slot.use == "scratch" and launch.is_in_workspace(buffer):
-            slot = dataclasses.replace(slot, use="absent")
-        elif slot.use == "scratch":
-            # One example's worth serves a worker. The padding keeps workers out of each other's cache lines.
-            buffer = buffer.shared()
-            chunk_bytes = buffer.bytes + 128 - buffer.bytes % 64
-            kind = jax.ShapeDtypeStruct((split.workers * chunk_bytes,), np.uint8)
-        elif buffer in copies:
-            kind = jax.ShapeDtypeStruct((copies[buffer], *kind.shape), kind.dtype)
-            chunk_bytes, piece_bytes = (0, buffer.bytes) if buffer in split.copied_by_piece else (buffer.bytes, 0)
-        if slot.use == "read":
-            origin, number = xla.OPERAND, len(operands)
-        elif slot.use != "absent":
-            results |= {} if slot.use == "scratch" else {slot: len(types)}
-            aliases |= {len(operands): len(types)} if slot.use == "update" else {}
-            types.append(kind)
-        if slot.use == "absent" or not buffer.bytes:
-            origin, chunk_bytes, piece_bytes = xla.PLAN, 0, 0
-        operands += [arrays[slot]] if slot in arrays else []
-        source = xla.Source(launch.slot(buffer, clear=clear_each), origin, number)
-        plan += bytes(_SlotPlan(source, clear_bytes, chunk_bytes, piece_bytes, slot.use == "scratch"))
-    for number in range(len(variant.handles)):
-        plan += bytes(_SlotPlan(xla.Source(SlotStruct(), xla.HANDLE, number), 0, 0, 0, 0))
+    can_fail = bool(program.code.unit.messages)
+    head = _PlanHead(
+        key=_registered(program),
+        examples=split.examples,
+        parts=split.parts,
+        rows_per_part=split.rows_per_part,
+        alternates=split.alternates,
+        pieces=split.pieces,
+        chunks=split.chunks,
+        workers=split.workers,
+        slot_count=slot_count,
+        devices=devices if can_fail else 1,
+        grid=launch.grid(program.translation.threads_per_index if program.way.runs_blocks else 1),
+    )
+    call = _Call(launch, split, arrays)
+    slots = [call.bind(buffer) for buffer in launch.buffers]
+    slots += [_SlotPlan(xla.Source(SlotStruct(), xla.HANDLE, number)) for number in range(len(variant.handles))]
+    plan = np.frombuffer(bytes(head) + b"".join(map(bytes, slots)), np.int64)
 
-    found = jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, plan=np.frombuffer(plan, np.int64))
-    copied = {buffer.slot for buffer in copies}
-    return {slot: _sum_of_copies(found[i]) if slot in copied else found[i] for slot, i in results.items()}
+    handler = jax.ffi.ffi_call(xla.target_of(_HEADER), call.result_types, input_output_aliases=call.aliases)
+    results = handler(*call.operands, plan=plan)
+    copied = {buffer.slot for buffer in split.copies}
+    return {slot: _sum_of_copies(results[i]) if slot in copied else results[i] for slot, i in call.returned.items()}
 
 
 def _cleared_by_parts(launch: Launch, split: Schedule, buffer: Buffer) -> int:

@@ -13,7 +13,7 @@ _LARGE_SOURCE = 150_000
 """Characters. A smaller program takes Clang under a second, and its errors are raised where it is lowered."""
 
 # Each Clang that runs takes memory of its own, and a function seldom has more large programs than this.
-_turns = threading.Semaphore(min(os.cpu_count() or 1, 4))
+_compiler_slots = threading.Semaphore(min(os.cpu_count() or 1, 4))
 
 
 class BuildStruct(ctypes.Structure):
@@ -33,7 +33,7 @@ class _Build:
 
     def compile_or_record_failure(self) -> None:
         try:
-            with _turns:
+            with _compiler_slots:
                 self.compile()
         except Exception as error:
             self.struct.failure = str(error).encode()

@@ -53,6 +53,11 @@ class Schedule:
         return self.groups * self.pieces
 
     @property
+    def parts_at_once(self) -> int:
+        """How many of an example's parts may run at the same time."""
+        return self.parts // 2 if self.alternates else self.parts
+
+    @property
     def workers(self) -> int:
         """The most threads that take its chunks."""
         return min(self.chunks, _cores())
@@ -69,7 +74,9 @@ def _cores() -> int:
 
 def schedule(launch: Launch) -> Schedule:
     program = launch.program
-    whole = Schedule(-(-launch.examples // MOST_EXAMPLES) if program.has_examples_in_lanes else launch.examples)
+    whole = Schedule(launch.examples)
+    if program.has_examples_in_lanes:
+        whole = Schedule(math.ceil(launch.examples / MOST_EXAMPLES))
     written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
     shared = [buffer for buffer in written if buffer.levels != launch.batch]
     if program.uses_tiles:
@@ -81,26 +88,31 @@ def schedule(launch: Launch) -> Schedule:
     split = dataclasses.replace(split, copied_by_piece=own, copied_by_chunk=frozenset(shared))
 
     work = launch.examples * launch.threads * program.cost
-    most = work // _LEAST_WORK
+    worthwhile_chunks = work // _LEAST_WORK
     if shared:
-        wanted = _affordable(work, sum(buffer.bytes for buffer in shared))
+        chunks = _affordable_copies(work, sum(buffer.bytes for buffer in shared))
     else:
-        wanted = _cores() * _CHUNKS_PER_CORE if _cores() > 1 else 1
-    wanted = _power_of_two(min(wanted, most))
+        chunks = _cores() * _CHUNKS_PER_CORE if _cores() > 1 else 1
+    chunks = _power_of_two(min(chunks, worthwhile_chunks))
     if not own:
         # Whole examples first, but not so few of them that a core is left with twice another's share.
-        pieces = wanted if split.examples < 4 * wanted and not shared else wanted // _power_of_two(split.examples)
-        split = dataclasses.replace(split, pieces=max(min(pieces, split.parts // (2 if split.alternates else 1)), 1))
-    split = dataclasses.replace(split, groups=max(min(split.examples, wanted // split.pieces), 1))
-    if most < 2:
+        has_few_examples = split.examples < 4 * chunks and not shared
+        pieces = chunks if has_few_examples else chunks // _power_of_two(split.examples)
+        split = dataclasses.replace(split, pieces=max(min(pieces, split.parts_at_once), 1))
+    split = dataclasses.replace(split, groups=max(min(split.examples, chunks // split.pieces), 1))
+    if worthwhile_chunks < 2:
         return dataclasses.replace(split, obstacle=_TOO_LITTLE)
-    if wanted < 2:
+    if chunks < 2:
         return dataclasses.replace(split, obstacle=_largest(shared) or "this process may use only one core")
     return split
 
 
 def _of_one_example(launch: Launch, whole: Schedule, written: list[Buffer]) -> Schedule:
-    """Its parts, and if it needs copies, its pieces too."""
+    """Its parts, and if it needs copies, its pieces too.
+
+    A buffer is *crossed* if two parts may meet in it. Alternating parts keep apart in the *near* ones among those, and
+    the *far* ones must be copied.
+    """
     crossed = [buffer for buffer in written if buffer.slot.use == "scratch" or not buffer.slot.is_owned]
     near = [buffer for buffer in crossed if _is_near(launch, buffer)]
     split = _in_parts(launch, whole, max((buffer.slot.reach or 0 for buffer in near), default=0))
@@ -115,8 +127,8 @@ def _of_one_example(launch: Launch, whole: Schedule, written: list[Buffer]) -> S
         return split
     size = sum(buffer.shared().bytes for buffer in far)
     spare = max(_SPARE_BYTES, _SPARE_BYTES_PER_THREAD * launch.threads) // max(size, 1)
-    most = min(split.parts // (2 if split.alternates else 1), max(spare, 2))
-    pieces = _power_of_two(min(_affordable(launch.threads * launch.program.cost, size), most))
+    most = min(split.parts_at_once, max(spare, 2))
+    pieces = _power_of_two(min(_affordable_copies(launch.threads * launch.program.cost, size), most))
     if pieces == 1:
         return dataclasses.replace(whole, obstacle=_largest(far) or _TOO_LITTLE)
     return dataclasses.replace(split, pieces=pieces, copied_by_piece=frozenset(far))
@@ -126,11 +138,15 @@ def _in_parts(launch: Launch, whole: Schedule, reach: int) -> Schedule:
     """Parts are short, so that what one zeroes is still in the cache when it is written."""
     rows, lanes = launch.dim[0], launch.program.way.lanes
     unit = lanes.width if lanes and lanes.layout.axis == 0 else 1
-    # Both neighbours reach into a part, and lanes may round that up to a whole group.
-    margins = 2 * (reach + (unit if unit > 1 else 0)) if reach else 0
-    least_rows = max(unit, margins, _LEAST_WORK * rows // (launch.threads * launch.program.cost))
+    margins = 0
+    if reach:
+        # Both neighbours reach into a part, and lanes may round that up to a whole group.
+        margins = 2 * (reach + unit) if unit > 1 else 2 * reach
+    worthwhile_rows = _LEAST_WORK * rows // (launch.threads * launch.program.cost)
+    least_rows = math.ceil(max(unit, margins, worthwhile_rows) / unit) * unit
+    most_parts = MOST_PARTS // 4 if reach else MOST_PARTS
     # A negative index reaches from the first part into the last, so the last must be odd.
-    parts = _power_of_two(min(rows // (-(-least_rows // unit) * unit), MOST_PARTS // (4 if reach else 1)))
+    parts = _power_of_two(min(rows // least_rows, most_parts))
     return dataclasses.replace(whole, parts=parts, rows_per_part=rows // parts // unit * unit, alternates=reach > 0)
 
 
@@ -143,10 +159,11 @@ def _is_near(launch: Launch, buffer: Buffer) -> bool:
     return slot.is_additive and slot.use != "scratch" and slot.reach is not None and buffer.shape[0] >= launch.dim[0]
 
 
-def _affordable(work: int, size: int) -> int:
+def _affordable_copies(work: int, size: int) -> int:
     """How many copies of so many bytes. Zeroing and summing one costs about one unit of work for each byte."""
-    even = work // (size + 1)
-    return min(max(even // 16, math.isqrt(even // 2), 2 if even else 1), _MOST_COPIES)
+    break_even = work // (size + 1)  # So many copies cost as much as the work itself.
+    least = 2 if break_even else 1
+    return min(max(break_even // 16, math.isqrt(break_even // 2), least), _MOST_COPIES)
 
 
 def _largest(buffers: list[Buffer]) -> Buffer | None:
@@ -154,4 +171,5 @@ def _largest(buffers: list[Buffer]) -> Buffer | None:
 
 
 def _power_of_two(most: int) -> int:
+    """The greatest that is no more than `most`, but at least 1."""
     return 1 << max(most.bit_length() - 1, 0)
