@@ -2,7 +2,7 @@
 //
 // One ray alone would keep a CPU waiting: each step needs the last one's result, and ends in a branch that cannot be
 // predicted. So the rays take turns, one step each, and queue for the kind of step that they need next. Steps then
-// overlap, and hardly branch.
+// overlap, and hardly branch. That is also why conditions are joined with `&` and `|` here, and added as numbers.
 //
 // A tree can come through `jit` as plain arrays, so nothing that they hold may lead outside them or round a loop.
 
@@ -135,10 +135,12 @@ for (bool is_touring = true; is_touring;) {
             const int slot = Ray::pop_lowest(walk.triangles);
             const double distance = Ray::distance(corners_of(walk.current) + slot, walk.ray.start, walk.ray.direction);
             const unsigned face = tree.leaf_faces.data[(size_t)~walk.current * WIDTH + slot];
-            const wp::uint64 place = (wp::uint64)walk.mesh << 32 | face;
+            const wp::uint64 place = ((wp::uint64)walk.mesh << 32) | face;
             const bool is_nearer = (distance < walk.best) | ((distance == walk.best) & (place < walk.best_place));
-            if (is_nearer & (distance >= walk.nearest))
-                walk.farthest = walk.best = distance, walk.best_place = place;
+            if (is_nearer & (distance >= walk.nearest)) {
+                walk.farthest = walk.best = distance;
+                walk.best_place = place;
+            }
             leave_leaf(i);
         }
     }

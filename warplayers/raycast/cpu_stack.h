@@ -29,7 +29,8 @@ struct Stack {
     {
         const auto is_kept = *(const words*)(keys + top - FLOOR) <= (Ray::key_of(farthest * SLACK) | (WIDTH - 1));
         const unsigned kept = __builtin_bit_cast(unsigned char, __builtin_convertvector(is_kept, flags));
-        return top - __builtin_clz(kept << 24 | 1 << 24);
+        // The top entry has the highest bit, so the leading zeros are those to drop. The lowest entry always stays.
+        return top - __builtin_clz((kept << 24) | (1 << 24));
     }
 
     // Pushes the slots of a node that the ray touches, without a branch.

@@ -54,8 +54,10 @@ while (nearest <= tour.best.distance) {
     tour.line = line_in(tour.mesh).rescaled();
     const Hit hit = search_mesh(tour.roots[tour.mesh], farthest);
     tour.park();
-    if (hit.triangle != NO_TRIANGLE && beats_best(hit))
-        tour.best = hit, tour.best_mesh = tour.mesh;
+    if (hit.triangle != NO_TRIANGLE && beats_best(hit)) {
+        tour.best = hit;
+        tour.best_mesh = tour.mesh;
+    }
 }
 
 distance = tour.best.distance;

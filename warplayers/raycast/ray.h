@@ -31,6 +31,7 @@ struct Ray : Lanes {
     {
         const real size[3] = { wp::abs(along[0]), wp::abs(along[1]), wp::abs(along[2]) };
         const int second = size[1] > size[0], third = (size[2] > size[0]) & (size[2] > size[1]);
+        // Without a branch: z is the axis of the largest size, and x and y are the next two in turn.
         const int z = (second & ~third) | (third << 1), x = (1 << z) & 3, y = (1 << x) & 3;
         const int turned[3] = { x, y, z };
         shear[0] = component(along, x) / component(along, z);
@@ -56,7 +57,7 @@ struct Ray : Lanes {
     {
         for (int axis = 0; axis < 3; ++axis) {
             const real* facing = advanced(slot, entry_row[axis]);
-            const real* behind = advanced(slot, entry_row[axis] ^ 3 * WIDTH);
+            const real* behind = advanced(slot, entry_row[axis] ^ (3 * WIDTH));  // the other of the two
             entry = larger((load(facing + axis * WIDTH) - start[axis]) * rate[axis], entry);
             exit = smaller((load(behind + axis * WIDTH) - start[axis]) * rate[axis], exit);
         }

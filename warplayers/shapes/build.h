@@ -97,14 +97,19 @@ const auto partition = [&](const Run& run) {
         Box box = Box::empty();
         for (int bin = BINS - 1, count = 0; bin > 0; --bin) {
             box.grow(bounds[axis][bin]);
-            above[bin] = cost_of(box, count += counts[axis][bin]);
+            count += counts[axis][bin];
+            above[bin] = cost_of(box, count);
         }
         box = Box::empty();
         for (int bin = 1, count = 0; bin < BINS; ++bin) {
             box.grow(bounds[axis][bin - 1]);
-            const float cost = cost_of(box, count += counts[axis][bin - 1]) + above[bin];
-            if ((count > 0) & (count < run.count()) & (cost < best_cost))
-                best_cost = cost, best_axis = axis, best_bin = bin;
+            count += counts[axis][bin - 1];
+            const float cost = cost_of(box, count) + above[bin];
+            if ((count > 0) & (count < run.count()) & (cost < best_cost)) {
+                best_cost = cost;
+                best_axis = axis;
+                best_bin = bin;
+            }
         }
     }
     if (best_axis < 0)

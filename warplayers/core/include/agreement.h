@@ -20,6 +20,7 @@ public:
             began = idle_since = time;
         if (host.clock && time - sampled > 100 * MILLISECOND) {
             const long used = host.clock();
+            // `used` is in microseconds, so this asks whether the process kept a quarter of a processor busy.
             if (used_before && 4000 * static_cast<wp::int64>(used - used_before) > time - sampled)
                 idle_since = time;
             sampled = time;
@@ -101,7 +102,8 @@ public:
                 memcpy(run.message, message, MESSAGE_BYTES);
             // One waiting thread speaks for a device. More could take all the threads that the others need.
             waits = !device.is_waiting && impatient != launch && !run.has_diverged;
-            device.is_waiting |= waits;
+            if (waits)
+                device.is_waiting = true;
         }
         for (Patience patience;; patience.wait()) {
             Locked locked;
@@ -114,12 +116,15 @@ public:
             }
             if (waits && !run.message[0] && ready < devices && impatient != launch)
                 continue;
-            device.is_waiting &= !waits;
+            if (waits)
+                device.is_waiting = false;
             if (run.message[0]) {
                 memcpy(message, run.message, MESSAGE_BYTES);
                 device.has_raised = true;
-                if (run.how_many([](auto& other) { return other.has_raised; }) >= devices)
-                    run.count = run.message[0] = 0;
+                if (run.how_many([](auto& other) { return other.has_raised; }) >= devices) {
+                    run.count = 0;
+                    run.message[0] = 0;
+                }
             }
             return;
         }
@@ -149,7 +154,8 @@ private:
         found->id = id;
         found->last_used = ++uses;
         found->has_diverged = false;
-        found->count = found->running = found->message[0] = 0;
+        found->count = found->running = 0;
+        found->message[0] = 0;
         return *found;
     }
 

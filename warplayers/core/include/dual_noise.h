@@ -30,12 +30,12 @@ template <unsigned N> WL_DUAL vec_t<N, float> lattice_gradient(uint32 state, con
 template <unsigned N, typename D> WL_DUAL D perlin(uint32 state, const vec_t<N, D>& x, const vec_t<N, int>& period)
 {
     D sum = 0.0f;
-    for (unsigned corner = 0; corner < 1u << N; ++corner) {
+    for (unsigned corner = 0; corner < (1u << N); ++corner) {
         vec_t<N, int> at;
         vec_t<N, D> offset;
         D weight = 1.0f;
         for (unsigned axis = 0; axis < N; ++axis) {
-            const int upper = corner >> axis & 1, cell = int(floor(x[axis])), repeat = period[axis];
+            const int upper = (corner >> axis) & 1, cell = int(floor(x[axis])), repeat = period[axis];
             at[axis] = repeat ? (cell % repeat + upper) % repeat : cell + upper;
             const D t = x[axis] - floor(x[axis]), blend = t * t * t * (t * (t * 6.0f - 15.0f) + 10.0f);
             offset[axis] = t - upper;

@@ -152,7 +152,7 @@ WL_ELEMENTARY Sum<V> exact_sum(V larger, V smaller)
 WL_ELEMENTARY V leading_half(V x)
 {
     constexpr int DROPPED = Traits<V>::MANTISSA_BITS / 2 + 1;
-    return V(Bits<V>(x) >> DROPPED << DROPPED);
+    return V((Bits<V>(x) >> DROPPED) << DROPPED);
 }
 
 WL_ELEMENTARY Sum<V> exact_product(V a, Broadcast<V> b)

@@ -14,7 +14,7 @@ WL_ELEMENTARY Factors<V> factor_normal(V x)
 {
     using F = Traits<V>;
     const Bits<V> lowest = Bits<V>(V(0.7071067811865476)), bits = Bits<V>(x) + (Bits<V>(V(1)) - lowest);
-    const V exponent = V(bits >> F::MANTISSA_BITS | Bits<V>(V(F::WHOLE))) - (F::WHOLE + F::BIAS);
+    const V exponent = V((bits >> F::MANTISSA_BITS) | Bits<V>(V(F::WHOLE))) - (F::WHOLE + F::BIAS);
     return { exponent, V((bits & F::MANTISSA) + lowest) - 1 };
 }
 

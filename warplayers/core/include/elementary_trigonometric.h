@@ -61,7 +61,7 @@ WL_ELEMENTARY V sine(Bits<V> quarters, V r)
     constexpr int TOP = 8 * sizeof(r[0]) - 1;
     const V sin_r = r * multiply_add(odd, z, 1), cos_r = multiply_add(even, z, 1);
     const Bits<V> chosen = Bits<V>(choose(Mask<V>(quarters << TOP) < 0, cos_r, sin_r));
-    return V(chosen ^ (quarters << (TOP - 1) & Traits<V>::SIGN));
+    return V(chosen ^ ((quarters << (TOP - 1)) & Traits<V>::SIGN));
 }
 
 // tan(r + quarters pi / 2)

@@ -11,14 +11,15 @@
 
 #if WL_FOR_CPU_HANDLER
 
+// Zeroes what these rows of an example start on. `Slot::clear` says what its sign means.
 static WP_NOINLINE void wl_clear(const wl::Launch<WL_SLOTS>& launch, wp::int64 example, wl::Rows rows, bool is_first)
 {
     for (const wl::Slot& slot : launch.slots) {
         if (!slot.clear || !slot.shape[0] || (slot.clear > 0 && !is_first))
             continue;
         const bool is_whole = slot.clear > 0;
-        const wp::int64 length = slot.shape[0],
-                        row = wl::elements(slot) / length * (is_whole ? slot.clear : -slot.clear);
+        const wp::int64 length = slot.shape[0];
+        const wp::int64 row = wl::elements(slot) / length * (is_whole ? slot.clear : -slot.clear);
         const wp::int64 first = is_whole ? 0 : wl::least(rows.begin, length);
         const wp::int64 last = is_whole || rows.end == launch.grid.dim[0] ? length : wl::least(rows.end, length);
         memset(
@@ -110,7 +111,7 @@ extern "C" WL_LAUNCH_BOUNDS __global__ void WL_MOST_REGISTERS WL_KERNEL(
     int example = 0;
     if (extent.per_example == 1)
         example = number;
-    else if (extent.threads >> 32)
+    else if ((extent.threads >> 32) != 0)
         example = number / extent.per_example;
     else if (extent.threads != extent.per_example)
         example = static_cast<unsigned>(number) / static_cast<unsigned>(extent.per_example);

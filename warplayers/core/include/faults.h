@@ -4,8 +4,10 @@
 
 namespace wl {
 
-// Writes `text`, with the fault's index, axis and length in place of the bytes 1, 2 and 3. The byte 4 ends the text of a
-// guard that check_bounds="nan" would silence.
+// Bytes in a message's text. The last ends that of a guard which check_bounds="nan" would silence.
+enum Placeholder { FAULT_INDEX = 1, FAULT_AXIS = 2, FAULT_LENGTH = 3, BATCH_NOTE = 4 };
+
+// Writes `text`, with its placeholders filled in.
 static inline CUDA_CALLABLE void describe(Fault fault, const char* text, bool is_batched, char* message)
 {
     const char* note = "\nThis call is batched. jax.vmap also runs the untaken branch of a cond, and the finished "
@@ -13,13 +15,14 @@ static inline CUDA_CALLABLE void describe(Fault fault, const char* text, bool is
     constexpr int room_for_a_number_or_the_note = 224;
     const char* const last = message + MESSAGE_BYTES - room_for_a_number_or_the_note;
     for (; *text && message < last; ++text) {
-        if (*text == 4) {
+        if (*text == BATCH_NOTE) {
             while (is_batched && *note)
                 *message++ = *note++;
-        } else if (static_cast<unsigned char>(*text) > 4) {
+        } else if (static_cast<unsigned char>(*text) > BATCH_NOTE) {
             *message++ = *text;
         } else {
-            const wp::int64 value = *text == 1 ? fault.index : *text == 2 ? fault.axis : fault.length;
+            const wp::int64 value
+                = *text == FAULT_INDEX ? fault.index : *text == FAULT_AXIS ? fault.axis : fault.length;
             wp::uint64 rest = value < 0 ? 0 - static_cast<wp::uint64>(value) : value, unit = 1;
             if (value < 0)
                 *message++ = '-';

@@ -28,7 +28,7 @@ struct Guard {
 
 WL_INLINE bool within(Guard guard, wp::int64 index, int length)
 {
-    if (WL_LIKELY(static_cast<wp::uint64>(index) < static_cast<wp::uint64>(length & 0x7fffffff)))
+    if (WL_LIKELY(static_cast<wp::uint64>(index) < static_cast<wp::uint64>(length & NOT_NEGATIVE)))
         return true;
     // Warp counts a negative index from the end.
     return guard.check(index < 0 && index >= -length, index, length);
@@ -62,7 +62,8 @@ WL_INLINE bool divisor(Guard guard, const Dividend& dividend, const Divisor& div
 }
 
 // Past the end a tile reads zeros and writes nothing. This far past it, none of its indices overflows yet.
-WL_INLINE int tile_offset(int offset, bool is_good) { return is_good && offset < 0x7ff00000 ? offset : 0x7ff00000; }
+constexpr int PAST_ANY_END = 0x7ff00000;
+WL_INLINE int tile_offset(int offset, bool is_good) { return is_good && offset < PAST_ANY_END ? offset : PAST_ANY_END; }
 
 // Warp lets a slice that runs backwards start one past the end. Python starts it at the last element.
 WL_INLINE wp::slice_t clamped(wp::slice_t slice, int length)

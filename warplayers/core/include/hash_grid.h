@@ -41,7 +41,7 @@ WL_INLINE bool is_our_grid(wp::uint64 id) { return id & 1; }
 WL_INLINE const GridHeader& grid_header(wp::uint64 id) { return *reinterpret_cast<const GridHeader*>(id ^ 1); }
 
 // What the index of wp.hash_grid_point_id must stay below. A wp.HashGrid that was never built takes any.
-WL_INLINE int grid_points(wp::uint64 id) { return is_our_grid(id) ? grid_header(id).points : 0x7fffffff; }
+WL_INLINE int grid_points(wp::uint64 id) { return is_our_grid(id) ? grid_header(id).points : LARGEST_INT; }
 
 // A whole number as an integer, up to where floats are no longer one apart. From there on each float has the next one,
 // so that no coordinate overflows, and far points are not all thrown into one cell. grids/kernels.py does the same.
@@ -108,8 +108,11 @@ struct GridRows {
                 return false;
             from = (layer + y * stride_y) & last_bucket;
             to = from + width;
-            if (++y == height)
-                y = 0, layer += stride_z, --layers_left;
+            if (++y == height) {
+                y = 0;
+                layer += stride_z;
+                --layers_left;
+            }
         }
         wrapped = to > last_bucket ? to - last_bucket - 1 : 0;
         at = order + starts[from];
@@ -122,7 +125,7 @@ struct GridRows {
         while (!WL_LIKELY(at < end))
             if (!next_run())
                 return false;
-        index = *at++ & 0x7fffffff;  // Spares each access the test for a negative index.
+        index = *at++ & NOT_NEGATIVE;
         return true;
     }
 };
@@ -194,7 +197,7 @@ WL_INLINE int either_grid_point_id(uint64 id, int index)
 {
     if (!wl::is_our_grid(id))
         return hash_grid_point_id(id, index);
-    return wl::grid_header(id).order()[index] & 0x7fffffff;
+    return wl::grid_header(id).order()[index] & wl::NOT_NEGATIVE;
 }
 
 }  // namespace wp

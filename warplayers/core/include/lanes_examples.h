@@ -49,7 +49,7 @@ WL_OUT_OF_LINE void hand_back_numbers(const lanes<T>* source, Examples examples,
             rows.at[lane][i] = source[i].v[lane];
 }
 
-// Hands out a worker's room for interleaved arrays. lowering/cpu.py sets aside enough.
+// Hands out a worker's room for interleaved arrays. lowering/evaluate.py sets aside enough.
 struct Workspace {
     static constexpr wp::uint64 ALIGNMENT = 128;
     char* free;

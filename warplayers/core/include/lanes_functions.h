@@ -137,8 +137,8 @@ WL_OF_PLAIN lanes<T> rshift(lanes<T> x, lanes<T> by)
 WL_LANES lanes<uint32> rand_pcg(lanes<uint32> state)
 {
     const auto stepped = state.v * 747796405u + 2891336453u;
-    const auto mixed = (stepped ^ stepped >> ((stepped >> 28) + 4)) * 277803737u;
-    return lanes<uint32>::of(mixed ^ mixed >> 22);
+    const auto mixed = (stepped ^ (stepped >> ((stepped >> 28) + 4))) * 277803737u;
+    return lanes<uint32>::of(mixed ^ (mixed >> 22));
 }
 
 WL_LANES lanes<uint32> rand_init(lanes<int> seed) { return rand_pcg(lanes<uint32>(seed)); }

@@ -3,11 +3,12 @@
 
 namespace wl {
 
-// Each lane's run of the grid's order goes from `begin` to `end`. This is the first place from `place` on that is in one.
+// Each lane's run of the grid's order goes from `begin` to `end`. This is the first place from `place` on that is in one,
+// or `LARGEST_INT` if none is.
 WL_LANES int next_in_a_run(mask on, lanes<int> begin, lanes<int> end, int place)
 {
     const lanes<int> first = wp::choose(begin > place, begin, lanes<int>(place));
-    return __builtin_reduce_min(wp::choose(on && first < end, first, lanes<int>(0x7fffffff)).v);
+    return __builtin_reduce_min(wp::choose(on && first < end, first, lanes<int>(LARGEST_INT)).v);
 }
 
 // Moves all lanes on to their next rows. False if none has any.
@@ -39,7 +40,7 @@ WL_ACCESS void sweep(
     has_more = true;
     takes_part = begin <= place && end > place;
     if (!WL_LIKELY(wp::any_of(on && takes_part))) {
-        for (; (place = next_in_a_run(on, begin, end, place)) == 0x7fffffff; place = 0) {
+        for (; (place = next_in_a_run(on, begin, end, place)) == LARGEST_INT; place = 0) {
             if (!next_runs(on, queries, begin, end)) {
                 takes_part = true, has_more = false;
                 return;
@@ -47,7 +48,7 @@ WL_ACCESS void sweep(
         }
         takes_part = begin <= place && end > place;
     }
-    point = grid_header(grid).order()[place++] & 0x7fffffff;
+    point = grid_header(grid).order()[place++] & NOT_NEGATIVE;
 }
 
 }  // namespace wl

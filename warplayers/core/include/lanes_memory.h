@@ -41,7 +41,8 @@ WL_ACCESS int offset_of(int index, int length, int stride) { return (index < 0 ?
 template <typename Index> WL_ACCESS lanes<int> offset_of(lanes<Index> index, int length, int stride)
 {
     const lanes<int> narrow(index);
-    return (narrow + (lanes<int>::of(narrow.v >> 31) & length)) * stride;
+    const lanes<int> ones_if_negative = lanes<int>::of(narrow.v >> 31);
+    return (narrow + (ones_if_negative & length)) * stride;
 }
 
 WL_ACCESS lanes<int> offset_of(Counting index, int length, int stride) { return offset_of(index.all(), length, stride); }
@@ -168,7 +169,7 @@ template <typename T, typename Place> WL_ACCESS bool add_in_blocks(mask on, cons
 {
     using Plain = plain_of<T>;
     constexpr int count = parts_of<T> * WIDTH;
-    const int shift = at.index.first * parts_of<T> & 7, start = at.index.first * parts_of<T> - shift;
+    const int shift = (at.index.first * parts_of<T>) & 7, start = at.index.first * parts_of<T> - shift;
     const int end = at.length * parts_of<T>;
     if (!__builtin_constant_p(shift) || !WL_LIKELY(at.is_together(on) && (end % 8 == 0 || start + count + 8 <= end)))
         return false;

@@ -186,7 +186,7 @@ struct On {
     WL_LANES int end() const { return 0; }
     WL_LANES bool operator!=(int) const { return left != 0; }
     WL_LANES int operator*() const { return WL_LANES_RUN_BACKWARDS ? 31 - __builtin_clz(left) : __builtin_ctz(left); }
-    WL_LANES void operator++() { left = WL_LANES_RUN_BACKWARDS ? left ^ 1u << **this : left & (left - 1); }
+    WL_LANES void operator++() { left = WL_LANES_RUN_BACKWARDS ? left ^ (1u << **this) : left & (left - 1); }
 };
 
 }  // namespace wl

@@ -16,7 +16,7 @@ WL_INLINE void each_group(Rows rows, const Grid& grid, const Body& body, Thread 
             thread.index[Axis] = Axis == LanesAxis ? index & -WIDTH : index;
             each_group<Axes, Backwards, LanesAxis, TellsFull, Axis + 1>(rows, grid, body, thread, group);
         };
-        const int first = Axis == 0 ? rows.begin & 0x7fffffff : 0, last = Axis == 0 ? rows.end : grid.dim[Axis];
+        const int first = Axis == 0 ? rows.begin & NOT_NEGATIVE : 0, last = Axis == 0 ? rows.end : grid.dim[Axis];
         if constexpr (Axis != LanesAxis) {
             for (int i = first; i < last; ++i)
                 run(Backwards ? first + (last - 1 - i) : i, on);

@@ -24,6 +24,9 @@ constexpr int MAX_LEVELS = 8;  // Of nested vmap.
 constexpr int MAX_CUDA_SLOTS = 256;  // Their 8 kB are well within the 32 kB that CUDA 13 passes a kernel.
 constexpr int MESSAGE_BYTES = 1024;
 constexpr int WARP = 32;  // The threads that a GPU runs in step.
+constexpr int LARGEST_INT = 0x7fffffff;
+// `index & NOT_NEGATIVE` changes no valid index. It tells the compiler to drop Warp's wrap-around of negative ones.
+constexpr int NOT_NEGATIVE = LARGEST_INT;
 
 struct Grid {
     char* message;  // Where to describe a fault. Null on CUDA, where nobody could read it without waiting.
@@ -68,7 +71,7 @@ static WP_NOINLINE CUDA_CALLABLE wp::int64 partly_shared_position(const Grid& gr
 {
     wp::int64 result = 0, stride = 1;
     for (int level = grid.levels - 1; level >= 0; --level) {
-        if (levels >> level & 1) {
+        if ((levels >> level) & 1) {
             result += example % grid.batch[level] * stride;
             stride *= grid.batch[level];
         }
@@ -85,7 +88,7 @@ WL_INLINE wp::int64 position(const Grid& grid, unsigned levels, wp::int64 exampl
     // Every thread comes here for every slot, and a call would cost each a stack frame.
     return example;
 #else
-    if (levels + 1 == 1u << grid.levels)
+    if (levels + 1 == (1u << grid.levels))  // Every level has its bit.
         return example;
     // A copy, so that the launch's address does not escape and its fields can stay in registers.
     return partly_shared_position(Grid(grid), levels, example);

@@ -120,7 +120,8 @@ template <int slots> struct Schedule {
     {
         if (target-- == 0)
             return -1;
-        top -= held.at[top].value > target;
+        if (held.at[top].value > target)
+            --top;
         position = held.at[top].value;
         if (is_early())
             plan();

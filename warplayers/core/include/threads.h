@@ -19,8 +19,7 @@ struct Rows {
         if constexpr (Axis == Axes) {
             body(thread);
         } else {
-            // The mask tells the compiler that no index is negative, so that it drops Warp's wrap-around.
-            const int first = Axis == 0 ? begin & 0x7fffffff : 0, last = Axis == 0 ? end : grid.dim[Axis];
+            const int first = Axis == 0 ? begin & NOT_NEGATIVE : 0, last = Axis == 0 ? end : grid.dim[Axis];
             for (int i = first; i < last; ++i) {
                 thread.index[Axis] = Backwards ? first + (last - 1 - i) : i;
                 each<Axes, Backwards, Axis + 1>(grid, body, thread);
@@ -45,12 +44,11 @@ struct OneThread {
         if (Backwards)
             rest = grid.dim[0] * grid.dim[1] * grid.dim[2] * grid.dim[3] - 1 - rest;
 #endif
-        // The masks change no index. They tell the compiler that none is negative.
         for (int axis = Axes - 1; axis > 0; --axis) {
-            thread.index[axis] = rest % grid.dim[axis] & 0x7fffffff;
+            thread.index[axis] = (rest % grid.dim[axis]) & NOT_NEGATIVE;
             rest /= grid.dim[axis];
         }
-        thread.index[0] = rest & 0x7fffffff;
+        thread.index[0] = rest & NOT_NEGATIVE;
         body(thread);
     }
 };

@@ -68,7 +68,7 @@ private:
     WP_FORCEINLINE CUDA_CALLABLE wp::uint32 pop()
     {
         const wp::uint32 bytes = words[size - 1];
-        void* address = reinterpret_cast<void*>(words[size - 3] | static_cast<wp::uint64>(words[size - 2]) << 32);
+        void* address = reinterpret_cast<void*>(words[size - 3] | (static_cast<wp::uint64>(words[size - 2]) << 32));
         size -= (bytes + 3) / 4 + 3;
         if (bytes == 4)
             memcpy(address, words + size, 4);

@@ -65,7 +65,7 @@ constexpr wp::uint16 WIDE = 1 << 15, WIDE_GRADIENT = WIDE >> 1, CROWDED = 1 << 1
 template <typename T> WL_INLINE wp::uint16 gradient_flags(const wp::array_t<T>& array)
 {
     constexpr int of_values = WIDE | CROWDED, of_gradient = WIDE_GRADIENT | CROWDED_GRADIENT;
-    return (array.flags & ~(of_values | of_gradient)) | (array.flags & of_gradient) << 1;
+    return (array.flags & ~(of_values | of_gradient)) | ((array.flags & of_gradient) << 1);
 }
 
 // Warp's view forgets the flags, which say how the array's sums are kept.
