@@ -1,6 +1,5 @@
 """The numbers of the rows in one step, as the solver takes them."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +19,6 @@ _LEAST_INERTIA = -1e-7
 """An actuator's negative slope acts at the step's start, as it could leave the step without a solution. Only so much of
 it as adds this inertia stays, which spares a gain of zero a kink."""
 
-_FEW_COLUMNS = 8
-
 
 class Terms(NamedTuple):
     """As in `rows.Term`, with an entry for each term."""
@@ -29,7 +26,7 @@ class Terms(NamedTuple):
     base: Any
     by_length: Any
     slope: Any
-    late_slope: Any  # The part that acts at the step's start, or None.
+    explicit_slope: Any  # The part that acts at the step's start, or None.
 
 
 def clipped(value: jax.Array, lower: Any, upper: Any) -> jax.Array:
@@ -47,35 +44,31 @@ def actuator_defaults(robot: Robot) -> dict[str, np.ndarray]:
 def held_terms(robot: Robot, rows: Rows, model: dict[str, Any], control: Any, dt: jax.Array) -> Terms:
     """What stays the same through a step's substeps."""
     terms: Any = in_precision(rows.terms, dt.dtype)
-    base, by_length, slope, late_slope = terms.base, terms.by_length, terms.firmness + dt * terms.stiffness, None
+    base, by_length, slope, explicit_slope = terms.base, terms.by_length, terms.firmness + dt * terms.stiffness, None
     if len(rubbing := np.flatnonzero(terms.rubbing >= 0)):
         base = replaced(base, rubbing, model["joint_friction"][terms.rubbing[rubbing]])
     if not len(driven := np.flatnonzero(terms.actuator >= 0)):
-        return Terms(base, by_length, slope, late_slope)
+        return Terms(base, by_length, slope, explicit_slope)
 
     own = {name: value.astype(dt.dtype) for name, value in actuator_defaults(robot).items()}
     gain, bias = (model.get(name, value) for name, value in own.items())
     control = clipped(control, *np.array([actuator.control_range for actuator in robot.actuators], dt.dtype).T)
     is_servo = isinstance(gain, np.ndarray) and not gain[:, 1:].any()
     # The force is these three times 1, the actuator's length, and its velocity.
-    parts = [bias[:, k] if k and is_servo else gain[:, k] * control + bias[:, k] for k in range(3)]
+    parts = [gain[:, 0] * control + bias[:, 0]]
+    parts += [bias[:, k] if is_servo else gain[:, k] * control + bias[:, k] for k in (1, 2)]
     force, per_length, per_velocity = (taken(part, terms.actuator[driven]) for part in parts)
     gear, shift = terms.gear[driven], terms.shift[driven]
     own_slope = -gear * gear * (per_velocity + dt * per_length)
     if not (is_servo and isinstance(bias, np.ndarray) and (bias[:, 1:] <= 0).all()):
-        late = jnp.minimum(own_slope - _LEAST_INERTIA / dt, 0)
-        own_slope, late_slope = own_slope - late, replaced(np.zeros_like(terms.base), driven, late)
+        explicit = jnp.minimum(own_slope - _LEAST_INERTIA / dt, 0)
+        own_slope, explicit_slope = own_slope - explicit, replaced(np.zeros_like(terms.base), driven, explicit)
     return Terms(
         replaced(base, driven, gear * (force + per_length * shift)),
         replaced(by_length, driven, jnp.asarray(gear * gear * per_length)),
         replaced(slope, driven, own_slope),
-        late_slope,
+        explicit_slope,
     )
-
-
-def _row_sums(table: jax.Array) -> jax.Array:
-    """On the CPU, XLA hands a reduction to a library, which takes longer to call than a few columns take to add."""
-    return functools.reduce(jnp.add, table.T) if 0 < table.shape[1] <= _FEW_COLUMNS else table.sum(1)
 
 
 def row_inputs(
@@ -84,7 +77,10 @@ def row_inputs(
     """The struct `Rows`. A joint's own drive, if it saturates, has the effort `drive - drive_slope * v`."""
     q, constant = posture.q, posture.constant
     dofs = group_velocities(posture.robot).dofs[rows.entry_blocks]
-    lengths = constant(rows.constants) + _row_sums(constant(rows.weights) * taken(q, rows.coordinates))
+    lengths: Any = constant(rows.constants)
+    # XLA hands a sum over an axis to a library, which takes longer to call than these few columns take to add.
+    for weights, coordinates in zip(constant(rows.weights).T, rows.coordinates.T, strict=True):
+        lengths = lengths + weights * taken(q, coordinates)
     jacobian: Any = constant(rows.jacobian)
     if rows.curved:
         own_lengths, jacobians = zip(*(measure.evaluate(posture) for measure in rows.curved), strict=True)
@@ -95,9 +91,9 @@ def row_inputs(
         jacobian = jnp.concatenate([posture.varying(jacobian), own_entries])
         lengths = jnp.concatenate([posture.varying(lengths), jnp.stack([posture.varying(x) for x in own_lengths])])
     offset, slope = terms.base + terms.by_length * taken(lengths, rows.term_rows), terms.slope
-    if terms.late_slope is not None:
-        rates = summed_into(len(lengths), rows.entry_rows, _row_sums(jacobian * (dofs >= 0) * v[dofs]))
-        offset -= terms.late_slope * taken(rates, rows.term_rows)
+    if terms.explicit_slope is not None:
+        rates = summed_into(len(lengths), rows.entry_rows, (jacobian * (dofs >= 0) * v[dofs]).sum(1))
+        offset -= terms.explicit_slope * taken(rates, rows.term_rows)
     of_terms = np.asarray(rows.terms.saturated)
     if len(saturated := np.flatnonzero(of_terms >= 0)):
         offset = replaced(offset, saturated, drive[of_terms[saturated]])

@@ -92,8 +92,9 @@ FREE, ON_PLANE, LISTED = range(3)
 def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
     real, types = types_in(dtype).real, solver_types(dtype)
     vec2 = wp.types.vector(2, real)
-    Model, Inputs, Outputs, Work, BackwardWork = vars(types).values()
-    is_held, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
+    Model, Inputs, Outputs = types.Model, types.Inputs, types.Outputs
+    Work, BackwardWork = types.Work, types.BackwardWork
+    is_nonlinear, has_list, tolerance = kind != FREE, kind == LISTED, wp.float64(TOLERANCE[real])
     first_tolerance = wp.float64(FIRST_TOLERANCE[real])
     blocks, contacts = block_functions(has_list), contact_functions(has_list)
     use_masses, start_from_masses = blocks.use_masses, blocks.start_from_masses
@@ -151,7 +152,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         start_from_masses(model.blocks, work.system)
         for b in range(work.a.shape[0]):
             work.system.x[b] = -work.residual[b]
-        if wp.static(is_held):
+        if wp.static(is_nonlinear):
             linearise_rows(model, inputs, is_forward, is_last, seeds.row_forces, work)
             linearise_contacts(model, inputs, is_forward, is_last, seeds.contact_forces, work)
         return factor_and_solve(model.blocks, work.system)
@@ -198,7 +199,11 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
 
     @wp.func
     def minimise(model: Model, inputs: Inputs, number: int, outputs: Outputs, work: Work):
-        """Moves `work.a` to the stage's accelerations, and returns whether they solve it."""
+        """Moves `work.a` to the stage's accelerations, and returns whether they solve it.
+
+        `endings` counts the updates in a row that were small enough to end on. After enough of them it looks for rows
+        and contacts that have come to act, and ends if there are none.
+        """
         # Forward mode differentiates this loop. Two whole updates at the end make two derivatives exact. The forces are
         # those before the last update, so they need one more. In float32 the first stage's last update may count
         # for the second, which ends that soon only if it has changed next to nothing.
@@ -207,9 +212,9 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
         has_forces = outputs.row_forces.shape[0] + outputs.contact_forces.shape[0] > 0
         least_endings = 1 + int(has_forces and not is_first)
         allowed = wp.where(is_first, first_tolerance, tolerance)
-        change, looks_round = wp.float64(-1.0), bool(is_first)
+        change, looks_for_more = wp.float64(-1.0), bool(is_first)
         for iteration in range(NEWTON_ITERATIONS):
-            if wp.static(is_held) and looks_round:
+            if wp.static(is_nonlinear) and looks_for_more:
                 unpack(model, work.a, work.stage.a)
                 margin = wp.where(iteration == 0, NEAR_SPEED, ZERO)
                 if activate(model, inputs, margin, False, work) == 0 and endings > 0:
@@ -217,17 +222,18 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
                 whole_updates, endings = 0, 0
             descent = solve_linearised(model, inputs, True, False, outputs, work)
             length = wp.float64(1.0)
-            if wp.static(is_held):
+            if wp.static(is_nonlinear):
                 change, length = take_update(model, inputs, descent, iteration >= BOLD_ITERATIONS, work)
             for b in range(work.a.shape[0]):
                 work.a[b] += length * work.system.x[b]
-            if wp.static(not is_held):
+            if wp.static(not is_nonlinear):
                 return True
             whole_updates = wp.where(length < ONE, 0, whole_updates + 1)
             has_ended = change < ZERO or (not change > allowed * allowed and whole_updates > 1)
             endings = wp.where(has_ended, endings + 1, 0)
-            looks_round = endings >= least_endings
-        # Rounding can keep the last digits moving. Anything more is no solution, and must not pass for one.
+            looks_for_more = endings >= least_endings
+        # Rounding can keep the last digits moving, so here the squared change need only meet the plain tolerance.
+        # Anything more is no solution, and must not pass for one.
         return not change > tolerance
 
     @wp.func
@@ -259,11 +265,15 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             for k in range(outputs.a.shape[0]):
                 work.stage.a[k] = real(0.0)
             set_up(model, inputs, outputs.stages, number, work)
-            if number != FIRST:
+            goes_on = wp.static(is_nonlinear) and number != FIRST  # A linear residual needs no start.
+            if goes_on:
                 multiply_masses(model.blocks, work.system.masses, work.a, work.residual_change)
             for b in range(work.a.shape[0]):
-                at_rest = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
-                work.residual[b] = at_rest + wp.where(number == FIRST, wp.vec3d(), work.residual_change[b])
+                work.residual[b] = in_block(model.blocks.dofs[b], work.stage.efforts, ZERO)
+                if goes_on:
+                    work.residual[b] += work.residual_change[b]
+                else:
+                    work.a[b] = wp.vec3d()
             is_solved = minimise(model, inputs, number, outputs, work) and is_solved
             store_stage(model, number, work, outputs.stages)
 
@@ -272,7 +282,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             work.a[b] = poison * work.a[b]
         store_stage(model, LAST, work, outputs.stages)
         unpack(model, work.a, outputs.a)
-        if wp.static(is_held):
+        if wp.static(is_nonlinear):
             for r in range(outputs.row_forces.shape[0]):
                 outputs.row_forces[r] = real(poison * work.rows.force[r])
             for c in range(outputs.contact_forces.shape[0]):
@@ -309,7 +319,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             for b in range(work.a.shape[0]):
                 work.residual[b] = in_block(model.blocks.dofs[b], back.virtual_rates, ZERO)
             set_up(model, inputs, outputs.stages, number, work)
-            if wp.static(is_held):
+            if wp.static(is_nonlinear):
                 activate(model, inputs, ZERO, True, work)
             solve_linearised(model, inputs, False, is_last, adj_outputs, work)
             unpack(model, work.system.x, back.virtual_rates)
@@ -319,7 +329,7 @@ def _kernels(dtype: np.dtype, kind: int) -> tuple[wp.Kernel, wp.Kernel]:
             inertia_adjoint(inputs.bodies.mass, posed, work.moving, back.virtual_twist, back.adj, adj_inputs.bodies)
             motion_adjoint(tree, stage.v, stage.a, posed, work.moving, back.adj, back.adj_v, stage.efforts)
             loads_adjoint(model.load_points, inputs.loads, posed, back.virtual_twist, back.adj, adj_inputs.loads)
-            if wp.static(is_held):
+            if wp.static(is_nonlinear):
                 rows_adjoint(model, inputs, is_last, adj_outputs.row_forces, work, back, adj_inputs)
                 contacts_adjoint(model, inputs, is_last, adj_outputs.contact_forces, work, back, adj_inputs)
             for k in range(stage.a.shape[0]):

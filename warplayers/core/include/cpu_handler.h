@@ -8,7 +8,7 @@
 namespace wl {
 
 constexpr int MAX_SLOTS = 250;
-constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 60000;  // A shorter launch is over before another thread is of use.
+constexpr wp::int64 LEAST_SHARED_NANOSECONDS = 20000;  // A shorter launch is over before another thread is of use.
 constexpr wp::int64 MOST_CLEARED_BY_ONE = 1 << 18;  // Bytes of a buffer.
 constexpr wp::int64 MOST_RANGES = 32;
 
@@ -54,14 +54,21 @@ struct Job {
     const Entry* entry;
     const Plan* plan;
     const XLA_FFI_CallFrame* frame;
-    wp::int64 chunks, first, tasks, ranges, finished, holders, joined, failed;
+    wp::int64 chunks, first, tasks, ranges;  // Copied, since the plan may be gone by then.
+    wp::int64 finished, holders, joined, failed;
     wp::int64 taken[STAGE_COUNT][MOST_RANGES];
     char message[MESSAGE_BYTES];
 };
 
 static Registry<Entry> registry;
-// Whether a plan's last launch was short, by a hash of its address. It decides who runs the chunks, never what they are.
-static bool was_short[BUCKETS];
+
+// Whether the plan's last launch was short. It decides who runs the chunks, never what they are, so plans may share it.
+static bool* was_short(const Plan& plan)
+{
+    static bool flags[BUCKETS];
+    constexpr wp::uint64 GOLDEN_RATIO = 0x9e3779b97f4a7c15;  // Of 2^64. Its multiples spread addresses evenly.
+    return &flags[reinterpret_cast<wp::uint64>(&plan) * GOLDEN_RATIO / (~0ull / BUCKETS + 1)];
+}
 
 static char* buffer(const Entry& entry, const XLA_FFI_CallFrame& frame, const SlotPlan& slot)
 {
@@ -93,8 +100,8 @@ static wp::int64 share(wp::int64 number, wp::int64 shares, wp::int64 things)
     return number * (things / shares) + least(number, things % shares);
 }
 
-static void run_task(
-    const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task, wp::int64 worker, char* message)
+static void run_task(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, wp::int64 task,
+    wp::int64 worker, char* message)
 {
     const wp::int64 stage = task / plan.chunks, chunk = task % plan.chunks;
     const wp::int64 groups = plan.chunks / plan.pieces, group = chunk / plan.pieces, piece = chunk % plan.pieces;
@@ -120,7 +127,7 @@ static void run_task(
     }
     const int parts = plan.parts / plan.pieces, first = piece * parts;
     const Chunk work = { share(group, groups, plan.examples), share(group + 1, groups, plan.examples),
-                         first + (stage == ODD_PARTS), first + parts, plan.alternates ? 2 : 1,
+                         stage == ODD_PARTS ? first + 1 : first, first + parts, plan.alternates ? 2 : 1,
                          static_cast<int>(plan.parts), static_cast<int>(plan.rows_per_part) };
     const auto run = [&] { entry.build->run(&launch, work); };
     constexpr char no_stack[] = "warplayers: there is no memory for the stack that this kernel's variables need.";
@@ -143,15 +150,18 @@ static void finish_task(Job* job, wp::int64 task, wp::int64 worker)
     __atomic_fetch_add(&job->finished, 1, __ATOMIC_RELEASE);
 }
 
-// Returns how many it took. The chunks are dealt into ranges, and a worker empties its own before it helps with the
-// others. So it mostly gets the examples that it had in the launch before, whose arrays are still in its core's cache.
+// Returns how many it took. The chunks are dealt into ranges, and a core empties its own before it helps with the
+// others. So it mostly gets the examples that it had in the launch before, whose arrays are still in its cache.
 static wp::int64 take_tasks(Job* job, wp::int64 worker)
 {
+    const int core = host.sched_getcpu ? host.sched_getcpu() : -1;
+    const wp::int64 own_range = core < 0 ? worker : core;
     wp::int64 count = 0;
     for (wp::int64 first = job->first; first < job->tasks; first += job->chunks) {
         for (wp::int64 turn = 0; turn < job->ranges; ++turn) {
-            const wp::int64 range = (worker + turn) % job->ranges;
-            const wp::int64 begin = share(range, job->ranges, job->chunks), end = share(range + 1, job->ranges, job->chunks);
+            const wp::int64 range = (own_range + turn) % job->ranges;
+            const wp::int64 begin = share(range, job->ranges, job->chunks);
+            const wp::int64 end = share(range + 1, job->ranges, job->chunks);
             wp::int64* taken = &job->taken[first / job->chunks][range];
             for (wp::int64 chunk; (chunk = begin + __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED)) < end; ++count)
                 finish_task(job, first + chunk, worker);
@@ -192,11 +202,12 @@ static void run_alone(const Entry& entry, const Plan& plan, const XLA_FFI_CallFr
 static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& frame, char* message)
 {
     int64_t threads = 1;
-    XLA_FFI_ThreadPool_NumThreads_Args count = { XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads };
-    bool* is_short = &was_short[reinterpret_cast<wp::uint64>(&plan) * 0x9e3779b97f4a7c15 / (~0ull / BUCKETS + 1)];
-    const wp::int64 first = first_task(plan), tasks = end_of_tasks(plan);
+    XLA_FFI_ThreadPool_NumThreads_Args count
+        = { XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads };
+    bool* is_short = was_short(plan);
     Job* job = nullptr;
-    if (!__atomic_load_n(is_short, __ATOMIC_RELAXED) && succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
+    if (!__atomic_load_n(is_short, __ATOMIC_RELAXED)
+        && succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&count)))
         job = static_cast<Job*>(malloc(sizeof(Job)));
     if (!job) {
         const wp::int64 start = now();
@@ -204,10 +215,17 @@ static void run_on_pool(const Entry& entry, const Plan& plan, const XLA_FFI_Call
         __atomic_store_n(is_short, now() - start < LEAST_SHARED_NANOSECONDS, __ATOMIC_RELAXED);
         return;
     }
-    const wp::int64 helpers = (threads < 1 ? 1 : threads < plan.workers ? threads : plan.workers) - 1;
-    *job = { &entry, &plan, &frame, plan.chunks, first, tasks, least(helpers + 1, MOST_RANGES), first, helpers + 1, 0, 0, {}, {} };
-    for (wp::int64 i = 0; i < helpers; ++i) {
-        XLA_FFI_ThreadPool_Schedule_Args task = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
+    const wp::int64 first = first_task(plan), tasks = end_of_tasks(plan);
+    const wp::int64 workers = threads < 1 ? 1 : least(threads, plan.workers);
+    *job = { &entry, &plan, &frame };
+    job->chunks = plan.chunks;
+    job->first = job->finished = first;
+    job->tasks = tasks;
+    job->ranges = least(workers, MOST_RANGES);
+    job->holders = workers;
+    for (wp::int64 helper = 1; helper < workers; ++helper) {
+        XLA_FFI_ThreadPool_Schedule_Args task
+            = { XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, help, job };
         if (!succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&task)))
             leave(job);
     }
@@ -229,7 +247,10 @@ static void run(const Entry& entry, const Plan& plan, const XLA_FFI_CallFrame& f
             memset(buffer(entry, frame, plan.slots[i]), 0, plan.slots[i].clear_bytes);
     while (entry.uses_tiles && __atomic_exchange_n(&entry.build->tile_lock, 1, __ATOMIC_ACQUIRE))
         host.yield_thread();
-    (plan.chunks == 1 ? run_alone : run_on_pool)(entry, plan, frame, message);
+    if (plan.chunks == 1)
+        run_alone(entry, plan, frame, message);
+    else
+        run_on_pool(entry, plan, frame, message);
     if (entry.uses_tiles)
         __atomic_store_n(&entry.build->tile_lock, 0, __ATOMIC_RELEASE);
 }
@@ -241,7 +262,8 @@ static void run_in_agreement(const Entry& entry, const Plan& plan, const XLA_FFI
     if (!succeeded(frame, frame.api->XLA_FFI_RunId_Get(&execution))
         || !succeeded(frame, frame.api->XLA_FFI_DeviceOrdinal_Get(&device)) || plan.devices > MOST_DEVICES)
         return run(entry, plan, frame, message);
-    Agreement agreement(execution.run_id, device.device_ordinal, plan.devices, reinterpret_cast<wp::uint64>(&plan) ^ plan.key);
+    const wp::uint64 call = reinterpret_cast<wp::uint64>(&plan) ^ plan.key;
+    Agreement agreement(execution.run_id, device.device_ordinal, plan.devices, call);
     run(entry, plan, frame, message);
     agreement.settle(message);
 }
@@ -288,7 +310,10 @@ extern "C" WP_API XLA_FFI_Error* wl_handler(XLA_FFI_CallFrame* frame)
 
     char message[MESSAGE_BYTES];
     message[0] = 0;
-    (plan.devices > 1 ? run_in_agreement : run)(*entry, plan, *frame, message);
+    if (plan.devices > 1)
+        run_in_agreement(*entry, plan, *frame, message);
+    else
+        run(*entry, plan, *frame, message);
     return message[0] ? failure(*frame, XLA_FFI_Error_Code_OUT_OF_RANGE, message) : nullptr;
 }
 

@@ -21,7 +21,10 @@ struct System {
     int (*pthread_join)(void* thread, void** result);
     int (*nanosleep)(const Time*, Time* left);
     long (*clock)();  // The microseconds for which the process has used a processor.
+    int (*sched_getcpu)();  // Only Linux has it.
 };
+
+static_assert(sizeof(System) == 10 * sizeof(void*), "It must match _SYSTEM_FUNCTIONS in lowering/cpu.py.");
 
 static System host;
 

@@ -39,8 +39,9 @@ _SYSTEM_FUNCTIONS = (
     "pthread_join",
     "nanosleep",
     "clock",
+    "sched_getcpu",
 )
-"""The fields of `System` in include/host.h. Windows has only the first two, under other names."""
+"""The fields of `System` in include/host.h. Windows has only the first two, under other names. Null stands for none."""
 
 _lock = threading.Lock()
 _entries: dict[int, Any] = {}
@@ -86,7 +87,7 @@ class _Handler:
         if sys.platform == "win32":
             functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
         else:
-            functions = [ctypes.CDLL(None)[name] for name in _SYSTEM_FUNCTIONS]
+            functions = [getattr(ctypes.CDLL(None), name, None) for name in _SYSTEM_FUNCTIONS]
         addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
         self._system = (ctypes.c_void_p * len(_SYSTEM_FUNCTIONS))(*addresses)
 
