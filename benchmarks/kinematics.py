@@ -69,6 +69,7 @@ def forward_rows(name: str, path: Path, batch: int) -> Iterator[Row]:
     sides = {"plain JAX": peers.plain_jax(robot), "MJX": peers.mujoco_xla(robot)}
     label, targets = f"kinematics, {name}, batch {batch:,}", TARGETS if (name, batch) == ("G1", 4096) else {}
     for work in (forward, gradient):
+        compiled(work(functools.partial(wl.forward_kinematics, robot)), q, {})  # It warms Warp's kernel cache.
         ours, our_compile = compiled(work(functools.partial(wl.forward_kinematics, robot)), q, {})
         calls, compile_times = {"ours": ours}, dict.fromkeys(sides, np.inf)
         for side, kinematics in sides.items():

@@ -11,13 +11,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, overload
 
+import jax
 import warp as wp
 
 from warplayers.core import arguments, blocks, build_options, generics, handles, ir, options, primitive, shapes, statics
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.grids.table import HashGrid
 from warplayers.core.leaves import BUILDS, Leaf, Shape, check_size, id_fields
-from warplayers.core.lowering import explain
+from warplayers.core.lowering import cpu, explain
 from warplayers.core.options import Names, Outputs, Roles, ShapeRule
 from warplayers.core.variant import Call, KernelVariant, Settings
 
@@ -214,6 +215,9 @@ class _KernelOp(Op):
 
     def _call(self, values: Mapping[str, Any]) -> tuple[Call, list[Any]]:
         """The call with its types and shapes settled, and the arrays that it takes."""
+        is_portable = _wants_portable()
+        if not is_portable and jax.default_backend() == "cpu":
+            cpu.build_handler_ahead()
         types = self._traced
         if self._is_generic:
             types = generics.resolve(self.name, self._settings.kernel, types, values)
@@ -228,7 +232,7 @@ class _KernelOp(Op):
         variant = _variant(self._settings, tuple(types.items()), constants, builds, grids)
         arrays, known = self._convert(variant.leaves, values)
         dim = self._settle_shapes(variant, known, values)
-        return Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), _wants_portable()), arrays
+        return Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), is_portable), arrays
 
     def _settle_shapes(self, variant: KernelVariant, known: dict[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
         """Adds the shapes of the other leaves to those of the inputs, and returns that of the launch."""

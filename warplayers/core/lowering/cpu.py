@@ -1,5 +1,6 @@
 """The CPU lowering: a call of include/cpu_handler.h, which runs compiled kernels with no Python in between."""
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import warp as wp
 
-from warplayers.core import handles
+from warplayers.core import handles, warp_internals
 from warplayers.core.emit.headers import header
 from warplayers.core.lowering import cpu_build, xla
 from warplayers.core.lowering.plan import Buffer, GridStruct, Launch, SlotStruct
@@ -96,6 +97,19 @@ class _Handler:
 
 
 _handler = functools.cache(_Handler)
+
+
+@functools.cache
+def build_handler_ahead() -> None:
+    """On another thread, while the first kernel is translated. With a cold cache that saves over a second."""
+
+    def build() -> None:
+        # The first lowering tries again, and raises the error where the caller sees it.
+        with _lock, contextlib.suppress(Exception):
+            _handler()
+
+    warp_internals.initialize()  # Two threads must not start Warp at once.
+    threading.Thread(target=build, name="warplayers_handler", daemon=False).start()
 
 
 def _own_stack(program: Program) -> int:
