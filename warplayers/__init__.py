@@ -39,7 +39,7 @@ from warplayers.robot import Actuator, Collider, Equality, Joint, Keyframe, Link
 from warplayers.shapes import Neighbors, nearest_neighbors, stack_scenes
 from warplayers.viewer import Viewer, view
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Actuator",
