@@ -246,3 +246,14 @@ def test_a_files_friction_and_gravity_can_be_overruled():
     robot, plain = load(c='frictionloss="9"', option='gravity="0 0 -1"'), load()
     step = lambda robot, **options: wl.rigid_body_step(robot, at_rest(robot), dt=0.01, **options).v
     np.testing.assert_array_equal(step(robot, joint_friction=False, gravity=(0.0, 0.0, -9.81)), step(plain))
+
+
+def test_the_equations_of_motion_follow_a_files_gravity():
+    text = """<mujoco><option gravity="2 0 -1"/><worldbody><body>
+      <joint axis="0 1 0"/><geom size="0.1" pos="0.3 0 0.2"/></body></worldbody></mujoco>"""
+    robot, model = wl.Robot.from_mjcf(io.StringIO(text)), mujoco.MjModel.from_xml_string(text)
+    data, zero = mujoco.MjData(model), np.zeros(1)
+    mujoco.mj_forward(model, data)
+    np.testing.assert_allclose(wl.forward_dynamics(robot, zero, zero, zero), data.qacc, rtol=1e-5)
+    np.testing.assert_allclose(wl.inverse_dynamics(robot, zero, zero, zero), data.qfrc_bias, rtol=1e-5)
+    np.testing.assert_array_equal(wl.inverse_dynamics(robot, zero, zero, zero, gravity=(0, 0, 0)), zero)

@@ -51,7 +51,10 @@ def velocity(owner: str, name: str, value: Any, robot: Robot) -> Any:
     return shaped(owner, name, value, (robot.nv,), f"one entry for each of the nv velocities of robot {robot.name!r}")
 
 
-def gravity_vector(owner: str, value: Any) -> Any:
+def gravity_vector(owner: str, robot: Robot, value: Any) -> Any:
+    """An MJCF file's own takes the place of the default."""
+    if value is GRAVITY and robot.gravity:
+        value = robot.gravity
     return shaped(owner, "gravity", value, (3,), "a vector in m/s^2")
 
 

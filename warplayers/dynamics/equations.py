@@ -45,7 +45,7 @@ def forward_dynamics(
         q: (nq,) the configuration, in radians and metres. Quaternions are xyzw, and are normalised.
         v: (nv,) the velocity, in rad/s and m/s.
         torque: (nv,) the joints' efforts, in N m and N.
-        gravity: (3,) in the world's frame, in m/s^2.
+        gravity: (3,) in the world's frame, in m/s^2. If it is left out, an MJCF file's own holds.
         armature: (nv,) inertia to add to the mass matrix's diagonal, or True for the robot's own. Default: none.
         mass: (L,) in place of the links' own, in the order of `robot.link_names`, in kg.
         center_of_mass: (L, 3) likewise, each in its link's frame, in metres.
@@ -57,7 +57,7 @@ def forward_dynamics(
     owner = "forward_dynamics"
     q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
     v, torque = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "torque", torque, robot)
-    gravity = arguments.gravity_vector(owner, gravity)
+    gravity = arguments.gravity_vector(owner, robot, gravity)
     if robot.nv == 0:
         return jnp.zeros(0, precision(q, v, torque))
     check_inertia(owner, robot, armature, links)
@@ -83,7 +83,7 @@ def inverse_dynamics(
     owner = "inverse_dynamics"
     q, armature, links = _check_model(owner, robot, q, armature, mass, center_of_mass, inertia)
     v, a = arguments.velocity(owner, "v", v, robot), arguments.velocity(owner, "acceleration", acceleration, robot)
-    gravity = arguments.gravity_vector(owner, gravity)
+    gravity = arguments.gravity_vector(owner, robot, gravity)
     if robot.nv == 0:
         return jnp.zeros(0, precision(q, v, a))
     return _inverse_dynamics(robot, q, v, a, gravity, armature, links)

@@ -86,8 +86,7 @@ def check_flag(owner: str, name: str, value: Any) -> None:
 def check_model(owner: str, robot: Robot, **given: Any) -> Model:
     """Gravity, the gains that are given, and the joints' and colliders' properties."""
     joints = robot._tables.velocities
-    gravity = robot.gravity if given["gravity"] is arguments.GRAVITY and robot.gravity else given["gravity"]
-    values = {"gravity": arguments.gravity_vector(owner, gravity)}
+    values = {"gravity": arguments.gravity_vector(owner, robot, given["gravity"])}
     for name in ("kp", "kd"):
         if given[name] is not None:
             values[name] = arguments.per_velocity(owner, name, given[name], robot, np.zeros(robot.nv))
