@@ -192,4 +192,10 @@ def block_functions(has_marks: bool) -> SimpleNamespace:
             x[row] = rest * hessian[diagonal]
         return product
 
-    return SimpleNamespace(**locals())
+    return SimpleNamespace(
+        use=use,
+        couple=couple,
+        use_masses=use_masses,
+        start_from_masses=start_from_masses,
+        factor_and_solve=factor_and_solve,
+    )

@@ -11,8 +11,10 @@ from warplayers.dynamics.contact_kernels import (
     SPIN_LEVER,
     contact_functions,
     contact_law,
+    contact_of,
     offers,
     series_shares,
+    slots_per_contact,
     smooth_speed,
 )
 from warplayers.dynamics.law_kernels import ONE, ZERO, last_push
@@ -67,7 +69,7 @@ def contacts_adjoint_function(has_list: bool) -> Any:
             # A spin's slot goes before its contact's, to which it hands the gradient for their load.
             c = visit
             if wp.static(has_list):
-                c = visit ^ (model.is_spin.shape[0] - 1)
+                c = visit ^ (slots_per_contact(model) - 1)
             if work.modes[c] == IDLE:
                 continue
             velocity, normal, pair = state.velocity[c], normal_of(state, c), pair_of(model, inputs, c)
@@ -110,7 +112,7 @@ def contacts_adjoint_function(has_list: bool) -> Any:
                 by_first = -by_first_speed * normal
                 by_load = ZERO
                 if wp.static(has_list):
-                    adj_inputs.contacts.weight[c // model.is_spin.shape[0]] += real.dtype(by_stiffness * series)
+                    adj_inputs.contacts.weight[contact_of(model, c)] += real.dtype(by_stiffness * series)
                     by_normal = -stiffness * (push.value * moved + by_push * push.by_speed * velocity)
                     by_normal -= by_first_speed * (velocity - dt * acceleration)
             adj_inputs.dt[0] += real.dtype(by_dt)
@@ -124,7 +126,7 @@ def contacts_adjoint_function(has_list: bool) -> Any:
                 rise = wp.dot(normal, velocity)
                 turned = (wp.dot(normal, moved) - by_grip * inverse * rise) * velocity + rise * moved
                 by_normal += (state.grip[c] * inverse * bias) * turned
-                k = c // model.is_spin.shape[0]
+                k = contact_of(model, c)
                 adj_inputs.contacts.point[k] += by_point
                 adj_inputs.contacts.normal[k] += type(by_point)(by_normal)
                 adj_inputs.contacts.depth[k] += real.dtype(by_depth)

@@ -38,6 +38,18 @@ def contact_law(model: Any) -> Law:
 
 
 @wp.func
+def slots_per_contact(model: Any) -> int:
+    """In a list: two if any pair has friction against its spin, and else one."""
+    return model.is_spin.shape[0]
+
+
+@wp.func
+def contact_of(model: Any, c: int) -> int:
+    """The index in the list of the contact that a slot belongs to."""
+    return c // slots_per_contact(model)
+
+
+@wp.func
 def smooth_speed(model: Any, sliding: wp.vec3d):
     return wp.sqrt(wp.length_sq(sliding) + wp.float64(model.slip) * wp.float64(model.slip))
 
@@ -67,21 +79,21 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
     @wp.func
     def slot_count(model: Any, inputs: Any):
         if wp.static(has_list):
-            return wp.min(inputs.contacts.count[0], inputs.contacts.row.shape[0]) * model.is_spin.shape[0]
+            return wp.min(inputs.contacts.count[0], inputs.contacts.row.shape[0]) * slots_per_contact(model)
         else:
             return model.spheres.shape[0]
 
     @wp.func
     def pair_of(model: Any, inputs: Any, c: int):
         if wp.static(has_list):
-            return inputs.contacts.row[c // model.is_spin.shape[0]]
+            return inputs.contacts.row[contact_of(model, c)]
         else:
             return c
 
     @wp.func
     def is_spin(model: Any, c: int):
         if wp.static(has_list):
-            return model.is_spin[c % model.is_spin.shape[0]]
+            return model.is_spin[c % slots_per_contact(model)]
         else:
             return False
 
@@ -137,7 +149,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
     def place_of(model: Any, inputs: Any, posed: Any, c: int):
         """The depth, and the arms from the two nodes' origins to the point."""
         if wp.static(has_list):
-            k = c // model.is_spin.shape[0]
+            k = contact_of(model, c)
             pair, point = inputs.contacts.row[k], inputs.contacts.point[k]
             first, second = model.pairs.first_node[pair], model.pairs.second_node[pair]
             return inputs.contacts.depth[k], point - posed.position[first], point - posed.position[second]
@@ -205,7 +217,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
     @wp.func
     def weight_of(model: Any, inputs: Any, c: int):
         if wp.static(has_list):
-            return wp.float64(inputs.contacts.weight[c // model.is_spin.shape[0]])
+            return wp.float64(inputs.contacts.weight[contact_of(model, c)])
         else:
             return ONE
 
@@ -222,7 +234,7 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
             # The tree itself couples the blocks on the way from one node to the world, and a spin's are its contact's.
             if not is_spin(model, c) and wp.min(model.pairs.first_node[pair], model.pairs.second_node[pair]) > 0:
                 couple(model.blocks, work.system, state.blocks, c, state.block_count[c])
-            state.normal[c] = wp.vec3d(inputs.contacts.normal[c // model.is_spin.shape[0]])
+            state.normal[c] = wp.vec3d(inputs.contacts.normal[contact_of(model, c)])
             state.across[c] = ONE
             state.along[c] = -ONE
         if is_spin(model, c):
@@ -371,4 +383,26 @@ def contact_functions(has_list: bool) -> SimpleNamespace:
                 guess = (sliding + slid - state.direction[c] * (wp.dot(sliding, slid) * inverse)) * inverse
                 state.direction[c] = guess * (ONE / wp.sqrt(wp.max(wp.length_sq(guess), ONE)))
 
-    return SimpleNamespace(**locals())
+    return SimpleNamespace(
+        # For the solver.
+        activate_contacts=activate_contacts,
+        linearise_contacts=linearise_contacts,
+        measure_contacts=measure_contacts,
+        contacts_along=contacts_along,
+        advance_contacts=advance_contacts,
+        # For `contact_adjoint_kernels.py`.
+        slot_count=slot_count,
+        pair_of=pair_of,
+        is_spin=is_spin,
+        place_of=place_of,
+        weight_of=weight_of,
+        block_count=block_count,
+        block_of=block_of,
+        velocity_of=velocity_of,
+        normal_of=normal_of,
+        along_normal=along_normal,
+        sliding_of=sliding_of,
+        push_at=push_at,
+        contact_force=contact_force,
+        is_engaged=is_engaged,
+    )
