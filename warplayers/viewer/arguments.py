@@ -96,7 +96,8 @@ class Arrays:
 
     def _items(
         self, name: str, array: np.ndarray, count: int | None = None, *, size: int = 3, must_be_finite: bool = True
-    ) -> np.ndarray:
+    ) -> Float[np.ndarray, "#B #T N size"]:
+        """Checks that the array holds `count` items, or any number for None, of `size` numbers each."""
         items = np.atleast_2d(array)
         if items.shape[-1] != size or items.ndim > 4 or count not in (None, items.shape[-2]):
             one = f"{'N' if count is None else count}, {size}"
@@ -106,7 +107,10 @@ class Arrays:
             )
         return self._counted(name, items, must_be_finite)
 
-    def _counted(self, name: str, items: np.ndarray, must_be_finite: bool = True) -> np.ndarray:
+    def _counted(
+        self, name: str, items: Float[np.ndarray, "... N size"], must_be_finite: bool = True
+    ) -> Float[np.ndarray, "#B #T N size"]:
+        """Adds the leading axes that are missing, and compares their lengths with those of the earlier arrays."""
         items = items.reshape((1,) * (4 - items.ndim) + items.shape)
         for what, length in zip(("examples", "frames"), items.shape, strict=False):
             known = getattr(self, what)
@@ -121,7 +125,8 @@ class Arrays:
                 setattr(self, what, length)
                 self._counted_by[what] = name
         if must_be_finite and not np.isfinite(items).all():
-            frame, example = np.argwhere(~np.isfinite(items).all(axis=(2, 3)).T)[0]
+            is_finite = np.isfinite(items).all(axis=(2, 3))
+            frame, example = np.argwhere(~is_finite.T)[0]  # The earliest frame, in whichever example.
             place = f"frame {frame}" + (f" of example {example}" if len(items) > 1 else "")
             fix = f"\nTo see what led there, pass only the first {frame} frames." if frame else ""
             raise ValueError(f"view: '{name}' must be finite, but is not in {place}.{fix}")
@@ -134,7 +139,7 @@ def _field(given: Any, name: str) -> Any:
     return getattr(given, name, given)
 
 
-def _numbers(name: str, given: Any) -> np.ndarray:
+def _numbers(name: str, given: Any) -> Float[np.ndarray, "..."]:
     """A copy, so that the picture stays as it is whatever the caller does next."""
     if is_traced(given):
         raise TypeError(

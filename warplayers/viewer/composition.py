@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from warplayers._support.checks import brief
 from warplayers.robot import Robot
 from warplayers.shapes import Collider, Mesh, Scene
@@ -24,8 +27,8 @@ class Given(NamedTuple):
     cloth: Any
 
 
-def compose(given: Given, looks: Looks) -> tuple[Drawing, Any]:
-    """The drawing, and the checked `q` of shape `(B, T, nq)`, which is None without a robot."""
+def compose(given: Given, looks: Looks) -> tuple[Drawing, Float[np.ndarray, "#B #T nq"] | None]:
+    """The drawing, and the checked `q`, which is None without a robot."""
     _check_combination(given)
     robot, q, arrays, drawing = given.robot, None, Arrays(), Drawing()
     if robot is not None:

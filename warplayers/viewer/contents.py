@@ -15,8 +15,9 @@ from warplayers.viewer.drawing import UNTURNED, Body, Cloud, Drawing, Floor, rot
 from warplayers.viewer.looks import SCENERY, Looks, at_origin, is_terrain
 from warplayers.viewer.surfaces import Shape, Surface, arrow, merged, primitive, rod
 
+# Colours, as RGBA.
 _FLOOR, _CLOTH = (0.9, 0.91, 0.93, 1.0), (0.2, 0.5, 0.75, 1.0)
-_TARGET, _FORCE, _DOT = (0.1, 0.75, 0.3, 0.8), (0.9, 0.15, 0.5, 1.0), (0.9, 0.15, 0.1, 1.0)
+_TARGET, _FORCE, _POINT = (0.1, 0.75, 0.3, 0.8), (0.9, 0.15, 0.5, 1.0), (0.9, 0.15, 0.1, 1.0)
 # Shares of the drawing's size.
 _TARGET_RADIUS, _AXIS_LENGTH, _ARROW_RADIUS, _TYPICAL_ARROW = 0.02, 0.1, 0.008, 0.3
 _SAMPLED_VERTICES = 256
@@ -42,6 +43,11 @@ def add_scenery(
     drawing: Drawing, looks: Looks, shapes: Sequence[Shape], poses: tuple[Vectors, Quaternions] | None = None
 ) -> None:
     """Shapes that stay where they are become one body."""
+
+    def surfaces(shapes: Sequence[Shape]) -> list[Surface]:
+        found, _ = looks.read(shapes, SCENERY)
+        return merged(found)
+
     drawing.has_terrain |= any(map(is_terrain, shapes))
     for index, shape in enumerate(shapes):
         pose = None if poses is None else (poses[0][:, :, [index]], poses[1][:, :, [index]])
@@ -50,9 +56,9 @@ def add_scenery(
             color = shape.color if isinstance(shape, Visual) else None
             drawing.floors.append(Floor(color or _FLOOR, *(pose or own_pose)))
         elif pose is not None:
-            drawing.scenery.append(Body(f"shape {index}", merged(looks.read([at_origin(shape)], SCENERY)[0]), *pose))
+            drawing.scenery.append(Body(f"shape {index}", surfaces([at_origin(shape)]), *pose))
     if poses is None:
-        drawing.scenery.append(Body("shapes", merged(looks.read(shapes, SCENERY)[0])))
+        drawing.scenery.append(Body("shapes", surfaces(shapes)))
 
 
 def add_cloth(drawing: Drawing, looks: Looks, model: ParticleSystem | Mesh, positions: Vectors) -> None:
@@ -68,7 +74,7 @@ def add_cloth(drawing: Drawing, looks: Looks, model: ParticleSystem | Mesh, posi
 
 
 def add_points(drawing: Drawing, points: Vectors) -> None:
-    drawing.dots.append(Cloud("points", points, _DOT))
+    drawing.points.append(Cloud("points", points, _POINT))
 
 
 def add_targets(drawing: Drawing, position: Vectors, quaternion: Quaternions | None) -> None:
@@ -79,7 +85,7 @@ def add_targets(drawing: Drawing, position: Vectors, quaternion: Quaternions | N
         length = _AXIS_LENGTH * drawing.size
         surfaces += [Surface(*rod(tuple(length * x for x in axis), radius / 4), (*axis, 1.0)) for axis in axes]
     if position.size:
-        drawing.marks.append(Body("targets", surfaces, position, UNTURNED if quaternion is None else quaternion))
+        drawing.targets.append(Body("targets", surfaces, position, UNTURNED if quaternion is None else quaternion))
 
 
 def add_forces(drawing: Drawing, force: Vectors, torque: Vectors | None) -> None:
@@ -95,8 +101,11 @@ def add_forces(drawing: Drawing, force: Vectors, torque: Vectors | None) -> None
     pushed = np.flatnonzero(is_pushed.any(axis=(0, 1, 3)))
     tails = []
     for index in pushed:
-        link, own = drawing.links[index], (slice(None), slice(None), [index])
-        tails.append(link.position if torque is None else _point_of_action(link, force[own], torque[own]))
+        link = drawing.links[index]
+        if torque is None:
+            tails.append(link.position)
+        else:
+            tails.append(_point_of_action(link, force[:, :, [index]], torque[:, :, [index]]))
     position = np.concatenate(np.broadcast_arrays(*tails), axis=2)
     scale = np.concatenate([radius, radius, length], axis=-1)[:, :, pushed]
     surfaces = [Surface(*arrow(), _FORCE)]
@@ -113,14 +122,16 @@ def _point_of_action(link: Body, force: Vectors, torque: Vectors) -> Vectors:
     nearest = link.position + np.cross(direction, torque) / strength
     if not link.surfaces:
         return nearest
-    vertices = np.concatenate([surface.vertices for surface in link.surfaces])
-    local_direction = rotated(link.quaternion * (-1, -1, -1, 1), direction)
-    rear = (local_direction @ vertices[:: len(vertices) // _SAMPLED_VERTICES + 1].T).min(axis=-1, keepdims=True)
+    vertices = link.vertices()
+    stride = len(vertices) // _SAMPLED_VERTICES + 1
+    link_from_world = link.quaternion * (-1, -1, -1, 1)
+    rear = (rotated(link_from_world, direction) @ vertices[::stride].T).min(axis=-1, keepdims=True)
     return nearest + rear * direction
 
 
 def _turning_z_to(direction: Float[np.ndarray, "... 3"]) -> Float[np.ndarray, "... 4"]:
     """The shortest turn from the z axis to each unit vector; a half turn about x for one that points down."""
     x, y, z = np.moveaxis(direction, -1, 0)
-    quaternion = np.where((z < 1e-9 - 1)[..., None], (1, 0, 0, 0), np.stack([-y, x, 0 * z, 1 + z], axis=-1))
+    points_down = z < 1e-9 - 1
+    quaternion = np.where(points_down[..., None], (1, 0, 0, 0), np.stack([-y, x, np.zeros_like(z), 1 + z], axis=-1))
     return quaternion / np.linalg.norm(quaternion, axis=-1, keepdims=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from warplayers._support.transforms import from_rpy, multiply
+from warplayers._support.transforms import Vector, from_rpy, multiply
 from warplayers.robot import Joint, Robot
+from warplayers.robot.parts import QUATERNION_JOINTS, UNLIMITED
 from warplayers.viewer.contents import link_poses
 from warplayers.viewer.stage import Stage
 
@@ -102,7 +103,7 @@ class JointSliders:
             *(self._slider(f"{joint.name} {name}", x, math.pi) for name, x in zip(turns, angles, strict=True)),
         ]
 
-    def _slider(self, label: str, value: float, reach: float, limits: Any = (-math.inf, math.inf)) -> Any:
+    def _slider(self, label: str, value: float, reach: float, limits: Vector = UNLIMITED) -> Any:
         """It spans the limits, or `reach` to either side where there is none, and a value that lies beyond them."""
         lower = min(value, limits[0]) if math.isfinite(limits[0]) else value - reach
         upper = max(value, limits[1]) if math.isfinite(limits[1]) else value + reach
@@ -127,7 +128,7 @@ class JointSliders:
             q = self._start.copy()
             for name, sliders in self._sliders.items():
                 entries, values = q[self._robot.q_slice(name)], [slider.value for slider in sliders]
-                if len(entries) > len(values):
+                if self._robot._joints_by_name[name].type in QUATERNION_JOINTS:
                     values[-3:] = multiply(tuple(entries[-4:]), from_rpy(*values[-3:]))
                 entries[:] = values
             self._stage.pose_links(*link_poses(self._robot, q[None, None]))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from warplayers._support.transforms import Vector
+from warplayers._support.transforms import NO_ROTATION, Vector
 from warplayers.viewer.arguments import Quaternions, Vectors
 from warplayers.viewer.surfaces import Surface
 
-ORIGIN, UNTURNED = np.zeros((1, 1, 1, 3)), np.eye(4)[3].reshape(1, 1, 1, 4)
+ORIGIN, UNTURNED = np.zeros((1, 1, 1, 3)), np.reshape(NO_ROTATION, (1, 1, 1, 4))
 _SAMPLED_FRAMES = 64
 
 
@@ -24,16 +24,19 @@ class Body(NamedTuple):
     quaternion: Quaternions = UNTURNED
     scale: Vectors | None = None
 
+    def vertices(self) -> Float[np.ndarray, "V 3"]:
+        """Those of all its surfaces, in its own frame."""
+        return np.concatenate([np.zeros((0, 3)), *(surface.vertices for surface in self.surfaces)])
+
     def first_vertices(self) -> Float[np.ndarray, "V 3"]:
         """Where those of the first copy are, in the first frame of the first example."""
-        vertices = np.concatenate([np.zeros((0, 3)), *(surface.vertices for surface in self.surfaces)])
-        return self.position[0, 0, 0] + rotated(self.quaternion[0, 0, 0], vertices)
+        return self.position[0, 0, 0] + rotated(self.quaternion[0, 0, 0], self.vertices())
 
     def corners(self, frames: Int[np.ndarray, " S"]) -> Float[np.ndarray, "#B S corners 3"]:
         """Of the box round each copy, in those frames."""
         if not self.surfaces:
             return np.zeros((1, len(frames), 0, 3))
-        vertices = np.concatenate([surface.vertices for surface in self.surfaces])
+        vertices = self.vertices()
         is_upper = np.indices((2, 2, 2), bool).reshape(3, 8).T
         box = np.where(is_upper, vertices.max(axis=0), vertices.min(axis=0))
         position, quaternion = (in_frames(x, frames)[..., None, :] for x in (self.position, self.quaternion))
@@ -72,7 +75,6 @@ class Drawing:
     Attributes:
         size: Of the robot, or else of what is shown, in metres. Thicknesses and the camera's distance follow it.
         links: One body for each link of the robot.
-        marks: The targets.
         has_terrain: Whether the scenery holds one.
     """
 
@@ -82,10 +84,10 @@ class Drawing:
     links: list[Body] = dataclasses.field(default_factory=list)
     scenery: list[Body] = dataclasses.field(default_factory=list)
     floors: list[Floor] = dataclasses.field(default_factory=list)
-    marks: list[Body] = dataclasses.field(default_factory=list)
+    targets: list[Body] = dataclasses.field(default_factory=list)
     arrows: list[Body] = dataclasses.field(default_factory=list)
     cloth: list[Cloud] = dataclasses.field(default_factory=list)
-    dots: list[Cloud] = dataclasses.field(default_factory=list)
+    points: list[Cloud] = dataclasses.field(default_factory=list)
     has_terrain: bool = False
 
     @property
@@ -98,15 +100,18 @@ class Drawing:
         frames = self.sampled_frames
         points = [part.corners(frames) if isinstance(part, Body) else in_frames(part.points, frames) for part in parts]
         axes = (self.examples, len(frames))
-        return np.concatenate([np.zeros((*axes, 0, 3)), *(np.broadcast_to(x, axes + x.shape[2:]) for x in points)], 2)
+        for_each_example = [np.broadcast_to(each, (*axes, *each.shape[2:])) for each in points]
+        return np.concatenate([np.zeros((*axes, 0, 3)), *for_each_example], axis=2)
 
     def subject(self) -> Float[np.ndarray, "B S points 3"]:
         """The outline of what the viewer is there to show: the robot and the cloth, else the scenery and the rest."""
         points = self.outline([*self.links, *self.cloth])
-        return points if points.size else self.outline([*self.scenery, *self.dots, *self.marks])
+        return points if points.size else self.outline([*self.scenery, *self.points, *self.targets])
 
 
-def in_frames(array: np.ndarray, frames: int | np.ndarray) -> np.ndarray:
+def in_frames(
+    array: Float[np.ndarray, "#B #T N size"], frames: int | Int[np.ndarray, " S"]
+) -> Float[np.ndarray, "#B ... N size"]:
     """`array[:, frames]`, where an array with one frame has it at all times."""
     return array[:, np.minimum(frames, array.shape[1] - 1)]
 

@@ -34,8 +34,8 @@ class Layout(NamedTuple):
 
 def lay_out(drawing: Drawing, dt: float, spacing: float | None, follow: bool | None) -> Layout:
     subject, scenery = drawing.subject(), drawing.outline(drawing.scenery)
-    marked = np.concatenate([subject, drawing.outline(drawing.marks)], axis=2)
-    whole = np.concatenate([marked, scenery], axis=2)
+    with_targets = np.concatenate([subject, drawing.outline(drawing.targets)], axis=2)
+    whole = np.concatenate([with_targets, scenery], axis=2)
     # Copies of a terrain, a slope or a wall would hide each other's robots.
     if spacing is None and (drawing.has_terrain or not all(floor.is_shared for floor in drawing.floors)):
         spacing = 0.0
@@ -47,20 +47,24 @@ def lay_out(drawing: Drawing, dt: float, spacing: float | None, follow: bool | N
         # The others may go elsewhere, so the first example's motion stands for theirs.
         seen = seen[:1] + offsets[:, None, None]
     else:
-        is_scenery_near = span(whole) < 3 * span(marked)
-        seen = (whole if is_scenery_near else marked) + offsets[:, None, None]
+        is_scenery_near = span(whole) < 3 * span(with_targets)
+        seen = (whole if is_scenery_near else with_targets) + offsets[:, None, None]
     focus = bounds(seen).mean(axis=0)
     distance = 0.55 * max(span(seen), drawing.size) / math.tan(FIELD_OF_VIEW / 2)
-    return Layout(offsets, track, focus + distance * _bearing(subject, drawing), focus)
+    return Layout(offsets, track, focus + distance * _camera_direction(subject, drawing), focus)
 
 
 def _offsets(points: Float[np.ndarray, "B S N 3"], size: float, spacing: float | None) -> Float[np.ndarray, "B 3"]:
     """A grid that is about square, in whose cells no example reaches another."""
     count = len(points)
-    pitch = np.ptp(bounds(points), axis=0)[:2] + 0.25 * size if spacing is None else np.full(2, spacing)
-    along_y = math.ceil(math.sqrt(count * pitch[0] / pitch[1])) if pitch.all() else count
+    if spacing is None:
+        extent = np.ptp(bounds(points), axis=0)[:2]
+        cell = extent + 0.25 * size
+    else:
+        cell = np.full(2, spacing)
+    along_y = math.ceil(math.sqrt(count * cell[0] / cell[1])) if cell.all() else count
     row, column = np.divmod(np.arange(count), along_y)
-    return np.column_stack([-row * pitch[0], column * pitch[1], np.zeros(count)])
+    return np.column_stack([-row * cell[0], column * cell[1], np.zeros(count)])
 
 
 def _track(drawing: Drawing, dt: float, follow: bool | None) -> Float[np.ndarray, "T 3"]:
@@ -80,7 +84,7 @@ def _track(drawing: Drawing, dt: float, follow: bool | None) -> Float[np.ndarray
     return steady - steady[0]
 
 
-def _bearing(subject: Float[np.ndarray, "B S N 3"], drawing: Drawing) -> Float[np.ndarray, " 3"]:
+def _camera_direction(subject: Float[np.ndarray, "B S N 3"], drawing: Drawing) -> Float[np.ndarray, " 3"]:
     """The direction from the focus to the camera: the first that does not point at scenery as high as the subject."""
     headings = np.column_stack([np.cos(_AZIMUTHS), np.sin(_AZIMUTHS)])
     heading, middle = headings[0], bounds(subject).mean(axis=0)
@@ -88,5 +92,6 @@ def _bearing(subject: Float[np.ndarray, "B S N 3"], drawing: Drawing) -> Float[n
     high = scenery[scenery[:, 2] > middle[2]]
     if (drawing.links or drawing.cloth) and len(high) and not drawing.has_terrain:
         to_scenery = (bounds(high).mean(axis=0) - middle)[:2]
-        heading = headings[np.argmax(headings @ to_scenery < 0.02 * drawing.size)]
+        is_clear = headings @ to_scenery < 0.02 * drawing.size
+        heading = headings[is_clear.argmax()]
     return np.append(math.cos(_ELEVATION) * heading, math.sin(_ELEVATION))

@@ -3,14 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from warplayers._support.arguments import warn
-from warplayers._support.transforms import ZERO, Vector
+from warplayers._support.transforms import NO_ROTATION, ZERO, Vector
 from warplayers.robot import Robot
 from warplayers.shapes import Collider, Mesh, Scene, Visual
 from warplayers.viewer.surfaces import Shape, Surface, merged, placed_surfaces, rod
 
+# The colours of what has none of its own, as RGBA.
 VISUAL, COLLIDER, BONE = (0.62, 0.64, 0.68, 1.0), (0.25, 0.47, 0.8, 1.0), (0.4, 0.44, 0.52, 1.0)
 SCENERY = (0.48, 0.43, 0.35, 1.0)
 _BONE_RADIUS = 0.015  # As a share of the robot's size.
@@ -48,19 +47,19 @@ class Looks:
         # A file may hide all but its floor, and then the robot would seem to touch thin air.
         if all(shape.shape == "plane" for shape in visuals) and len(colliders) > len(visuals):
             return colliders
-        _, is_whole = self.read(visuals, SCENERY)
-        return visuals if is_whole else colliders
+        _, all_read = self.read(visuals, SCENERY)
+        return visuals if all_read else colliders
 
     def read(self, shapes: Sequence[Shape], color: Vector) -> tuple[list[Surface], bool]:
         """The surfaces of those shapes that can be read, and whether all can."""
-        surfaces, is_whole = [], True
+        surfaces, all_read = [], True
         for shape in shapes:
             try:
                 surfaces += placed_surfaces(shape, color)
             except (OSError, ValueError, ImportError) as error:
                 self._faults[str(error).removeprefix("view: ")] = None
-                is_whole = False
-        return surfaces, is_whole
+                all_read = False
+        return surfaces, all_read
 
     def warn_of_faults(self) -> None:
         if self._faults:
@@ -71,10 +70,11 @@ class Looks:
             )
 
     def _best(self, visuals: Sequence[Visual], colliders: Sequence[Collider]) -> list[Surface]:
-        shown, is_whole = self.read(() if self._colliders else visuals, VISUAL)
-        if shown and is_whole:
+        shown, all_read = self.read(() if self._colliders else visuals, VISUAL)
+        if shown and all_read:
             return shown
-        return self.read(colliders, COLLIDER)[0] or shown
+        of_colliders, _ = self.read(colliders, COLLIDER)
+        return of_colliders or shown
 
 
 def _bones(robot: Robot) -> dict[str, list[Vector]]:
@@ -84,7 +84,10 @@ def _bones(robot: Robot) -> dict[str, list[Vector]]:
     for joint in first_joints.values():
         if joint.parent is not None and joint.type != "floating":
             ends[joint.parent].append(joint.position)
-    return {link.name: [end for end in ends[link.name] or [link.center_of_mass] if any(end)] for link in robot.links}
+    for link in robot.links:
+        if not ends[link.name]:
+            ends[link.name].append(link.center_of_mass)
+    return {name: [end for end in points if end != ZERO] for name, points in ends.items()}
 
 
 def shapes_of(scene: Scene | Mesh | Collider) -> Sequence[Shape]:
@@ -92,7 +95,7 @@ def shapes_of(scene: Scene | Mesh | Collider) -> Sequence[Shape]:
 
 
 def at_origin(shape: Shape) -> Shape:
-    return shape if isinstance(shape, Mesh) else dataclasses.replace(shape, position=ZERO, quaternion=np.eye(4)[3])
+    return shape if isinstance(shape, Mesh) else dataclasses.replace(shape, position=ZERO, quaternion=NO_ROTATION)
 
 
 def is_terrain(shape: Shape) -> bool:

@@ -113,7 +113,7 @@ def view(
     from warplayers.viewer import controls, layout, server, stage
 
     drawing, q = compose(Given(robot, q, scene, poses, targets, forces, points, cloth), Looks(bool(colliders)))
-    places = layout.lay_out(drawing, dt, spacing, None if follow is None else bool(follow))
+    arrangement = layout.lay_out(drawing, dt, spacing, None if follow is None else bool(follow))
     title = "warplayers" if robot is None else robot.name
     has_sliders = robot is not None and robot.nq > 0 and drawing.examples == drawing.frames == 1
 
@@ -122,7 +122,7 @@ def view(
         with contextlib.ExitStack() as stack:
             recorder = server.Server(server.LOOPBACK, 0, title)
             stack.callback(recorder.stop)
-            page = stage.Stage(recorder, drawing, places).page(dt)
+            page = stage.Stage(recorder, drawing, arrangement).page(dt)
         if file is None:
             _display(f'<iframe srcdoc="{html.escape(page)}" {_INLINE}></iframe>')
             return Viewer(None)
@@ -133,11 +133,11 @@ def view(
     with contextlib.ExitStack() as stack:
         live = server.Server(host, int(port), title)
         stack.callback(live.stop)
-        shown = stage.Stage(live, drawing, places)
+        shown = stage.Stage(live, drawing, arrangement)
         if drawing.frames > 1:
             stack.callback(controls.Player(shown, dt).stop)
         controls.add_switches(shown)
-        if robot is not None and has_sliders:
+        if has_sliders and robot is not None and q is not None:
             controls.JointSliders(shown, robot, q[0, 0])
         viewer = Viewer(live.url, stack.pop_all().close)
     _present(viewer, block)
@@ -189,11 +189,13 @@ def _display(frame: str) -> None:
 def _present(viewer: Viewer, block: bool | None) -> None:
     """Tells the person where the page is, and keeps a script alive until they are done."""
     if block is None:
-        block = not (_shell() or hasattr(sys, "ps1") or sys.flags.interactive)
+        is_interactive = _shell() or hasattr(sys, "ps1") or sys.flags.interactive
+        block = not is_interactive
     if _is_notebook():
         _display(f'<iframe src="{html.escape(viewer.url or "")}" {_INLINE}></iframe>')
+    until = " until you press Ctrl+C" if block else ""
     try:
-        print(f"The viewer is at {viewer.url}{' until you press Ctrl+C' if block else ''}", flush=True)
+        print(f"The viewer is at {viewer.url}{until}", flush=True)
         while block:
             time.sleep(1)
     except KeyboardInterrupt:

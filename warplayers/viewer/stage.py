@@ -14,6 +14,7 @@ from warplayers.viewer.drawing import Body, Cloud, Drawing, Floor, in_frames, sp
 from warplayers.viewer.layout import FIELD_OF_VIEW, Layout
 from warplayers.viewer.server import Server
 
+# A saved page keeps at least this many frames a second, and is thinned only towards this many in all.
 _SAVED_RATE, _SAVED_FRAMES = 60, 1000
 _DOT_SIZE, _ROPE_WIDTH = 0.015, 0.008  # Shares of the drawing's size.
 _CLEAR = (1.0, 1.0, 1.0, 0.0)
@@ -24,17 +25,17 @@ class Stage:
 
     def __init__(self, server: Server, drawing: Drawing, layout: Layout) -> None:
         self.server, self.drawing, self._layout = server, drawing, layout
-        self._movers: list[Callable[[int], None]] = []
+        self._movers: list[Callable[[int], None]] = []  # Each brings some nodes to a given frame.
         self._world = server.scene.add_frame("/world", show_axes=False)
         self.groups: dict[str, Any] = {}
 
         self._links = [self._add_body("robot", index, body) for index, body in enumerate(drawing.links)]
-        for group, bodies in (("scene", drawing.scenery), ("targets", drawing.marks), ("forces", drawing.arrows)):
+        for group, bodies in (("scene", drawing.scenery), ("targets", drawing.targets), ("forces", drawing.arrows)):
             for index, body in enumerate(bodies):
                 self._add_body(group, index, body)
         for index, floor in enumerate(drawing.floors):
             self._add_floor(index, floor)
-        for cloud in (*drawing.cloth, *drawing.dots):
+        for cloud in (*drawing.cloth, *drawing.points):
             self._add_cloud(cloud)
 
         # viser's own light comes from straight above, and leaves the relief of a terrain flat.
@@ -59,7 +60,8 @@ class Stage:
     def page(self, dt: float) -> str:
         """An HTML page that plays by itself. Of a long motion it leaves out frames that no screen has time to show."""
         frames, recording = self.drawing.frames, self.server.get_scene_serializer()
-        stride = max(1, min(int(1 / (_SAVED_RATE * dt)), math.ceil(frames / _SAVED_FRAMES)))
+        frames_per_refresh = int(1 / (_SAVED_RATE * dt))
+        stride = max(1, min(frames_per_refresh, math.ceil(frames / _SAVED_FRAMES)))
         if frames > 1:
             for before, frame in itertools.pairwise([*range(0, frames - 1, stride), frames - 1]):
                 recording.insert_sleep((frame - before) * dt)
@@ -72,7 +74,9 @@ class Stage:
             self.groups[group] = self.server.scene.add_frame(f"/world/{group}", show_axes=False)
         return f"/world/{group}/{name.replace('/', '_')}"
 
-    def _spread(self, array: np.ndarray, frame: int, *, is_position: bool = False) -> Float[np.ndarray, "B N numbers"]:
+    def _per_example(
+        self, array: Float[np.ndarray, "#B #T N size"], frame: int, *, is_position: bool = False
+    ) -> Float[np.ndarray, "#B N size"]:
         """A frame's values for each example. What is the same for examples that stand in one place is there once."""
         values, offsets = in_frames(array, frame), self._layout.offsets[:, None]
         if not offsets.any():
@@ -82,11 +86,11 @@ class Stage:
     def _copies(self, body: Body, frame: int) -> dict[str, np.ndarray]:
         """The properties of a body's nodes in one frame."""
         values = {
-            "batched_positions": self._spread(body.position, frame, is_position=True),
-            "batched_wxyzs": np.roll(self._spread(body.quaternion, frame), 1, axis=-1),
+            "batched_positions": self._per_example(body.position, frame, is_position=True),
+            "batched_wxyzs": np.roll(self._per_example(body.quaternion, frame), 1, axis=-1),
         }
         if body.scale is not None:
-            values["batched_scales"] = self._spread(body.scale, frame)
+            values["batched_scales"] = self._per_example(body.scale, frame)
         axes = np.broadcast_shapes(*(value.shape[:2] for value in values.values()))
         return {
             name: np.broadcast_to(value, (*axes, value.shape[2])).reshape(-1, value.shape[2]).astype(np.float32)
@@ -146,7 +150,7 @@ class Stage:
         scene, path, color = self.server.scene, self._path(cloud.name, cloud.name), _rgb(cloud.color)
 
         def geometry(frame: int) -> dict[str, np.ndarray]:
-            points = self._spread(cloud.points, frame, is_position=True).astype(np.float32)
+            points = self._per_example(cloud.points, frame, is_position=True).astype(np.float32)
             if cloud.faces is not None:
                 return {"vertices": points.reshape(-1, 3)}
             if cloud.lines is not None:

@@ -27,19 +27,20 @@ class Surface(NamedTuple):
     is_smooth: bool = True
 
 
-def surfaces_of(shape: Shape, default: Vector) -> list[Surface]:
+def _local_surfaces(shape: Shape, default: Vector) -> list[Surface]:
     """The shape in its own frame. A plane has no triangles, and a mesh file that cannot be read is an error."""
     if isinstance(shape, Mesh):
         return [Surface(shape.vertices, shape.faces, default, is_smooth=False)]
     if shape.shape in ("plane", "other"):
         return []
-    color = shape._color if isinstance(shape, Visual) else default
+    color = shape._color if isinstance(shape, Visual) else default  # None leaves it to the mesh's file.
     if shape.shape != "mesh":
         return [Surface(*primitive(shape.shape, shape.size), color or default, is_smooth=shape.shape != "box")]
     if color is None and isinstance(shape._source, MeshSource) and (parts := _colored_parts(shape._source, default)):
         return parts
     mesh = shape._required_mesh("view")
-    return surfaces_of(mesh, (shape.color if isinstance(shape, Visual) else None) or default)
+    mesh_color = shape.color if isinstance(shape, Visual) else None
+    return _local_surfaces(mesh, mesh_color or default)
 
 
 def _colored_parts(source: MeshSource, default: Vector) -> list[Surface]:
@@ -50,12 +51,14 @@ def _colored_parts(source: MeshSource, default: Vector) -> list[Surface]:
     if not all(np.isfinite(part.vertices).all() for part in parts):
         return []
     matrix, offset = np.array(source.transform)[:, :3], np.array(source.transform)[:, 3]
-    return [Surface(part.vertices @ matrix.T + offset, part.faces, part.color or default, False) for part in parts]
+    return [
+        Surface(part.vertices @ matrix.T + offset, part.faces, part.color or default, is_smooth=False) for part in parts
+    ]
 
 
 def placed_surfaces(shape: Shape, default: Vector) -> list[Surface]:
     """The shape in the frame of its link or its scene."""
-    surfaces = surfaces_of(shape, default)
+    surfaces = _local_surfaces(shape, default)
     if isinstance(shape, Mesh):
         return surfaces
     rotation = rotation_matrix(shape.quaternion)
