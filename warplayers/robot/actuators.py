@@ -93,7 +93,7 @@ def as_motor(actuator: Actuator) -> Motor | None:
 def check_motors_are_actuators(motors: Sequence[Motor], actuators: Sequence[Actuator]) -> None:
     by_name = {actuator.name: actuator for actuator in actuators}
     for motor in motors:
-        if motor.name not in by_name or not _stands_for(by_name[motor.name], motor):
+        if motor.name not in by_name or not _does_the_same(by_name[motor.name], motor):
             raise ValueError(
                 f"Robot: motor {checks.brief(motor.name)} has no actuator of its name that does the same.\n"
                 "Give only one of 'motors' and 'actuators'; robot.replace keeps the other in step."
@@ -105,7 +105,7 @@ def check_motors_are_actuators(motors: Sequence[Motor], actuators: Sequence[Actu
         )
 
 
-def _stands_for(actuator: Actuator, motor: Motor) -> bool:
+def _does_the_same(actuator: Actuator, motor: Motor) -> bool:
     """An MJCF file's flags may switch an actuator or its clipping off, and leave its motor as it is."""
     if actuator.joint == motor.joint and not any(actuator.gain) and not any(actuator.bias):
         return True

@@ -1,4 +1,4 @@
-"""Joins one robot's parts to another's."""
+"""Joins one robot's parts to another's. The *mount* is where the other robot's world comes to lie."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,11 @@ from warplayers.robot.attaching_worlds import joined_worlds
 from warplayers.robot.contact_filter import as_other_files
 from warplayers.robot.couplings import LOOP_CLOSURES, Equality, Tendon
 from warplayers.robot.keyframes import Layout, side_by_side
-from warplayers.robot.parts import Arguments, Joint, Link, Site
+from warplayers.robot.parts import WELD, Arguments, Joint, Link, Site
+from warplayers.robot.topology import unused_name
 
 Placed = TypeVar("Placed", Joint, Site)
 
-# The fixed joints that no file names start with this.
-WELD = "#weld"
 _LISTS = ("links", "sites", "motors", "actuators", "tendons", "equalities", "joint_order", "excluded_pairs")
 
 
@@ -44,12 +43,14 @@ def attach(robot: Arguments, other: Arguments, link: str | None, pose: Transform
 
 def _on_mount(equality: Equality, link: str | None, pose: Transform) -> Equality:
     """What was held to the other's world is held to the mount."""
-    for side in ("first", "second"):
-        if equality.type in LOOP_CLOSURES and getattr(equality, side) is None:
-            fields = f"{side}_position", f"{side}_quaternion"
-            frame = compose(pose, (getattr(equality, fields[0]), getattr(equality, fields[1])))
-            changes: dict[str, Any] = {side: link, fields[0]: frame[0], fields[1]: frame[1]}
-            return replace(equality, **changes)
+    if equality.type not in LOOP_CLOSURES:
+        return equality
+    if equality.first is None:
+        position, quaternion = compose(pose, (equality.first_position, equality.first_quaternion))
+        return replace(equality, first=link, first_position=position, first_quaternion=quaternion)
+    if equality.second is None:
+        position, quaternion = compose(pose, (equality.second_position, equality.second_quaternion))
+        return replace(equality, second=link, second_position=position, second_quaternion=quaternion)
     return equality
 
 
@@ -94,11 +95,8 @@ def _with_free_weld_names(joints: Sequence[Joint], others: Sequence[Joint], pref
     result = []
     for joint in joints:
         if joint.name in clashing and joint.type == "fixed" and joint.name.startswith(prefix + WELD):
-            name = joint.name
-            while name in taken:
-                name += "_"
-            taken.add(name)
-            joint = replace(joint, name=name)
+            joint = replace(joint, name=unused_name(joint.name, taken))
+            taken.add(joint.name)
         result.append(joint)
     return result
 

@@ -18,10 +18,11 @@ _COINCIDENT = 1e-9
 
 
 def joined_worlds(robot: Arguments, other: Arguments, link: str | None, pose: Transform) -> tuple[Arguments, list[str]]:
-    """The joint robot's `scene` and `timestep`, and phrases for what is left out. Gravity stays the first's."""
+    """The combined robot's `scene` and `timestep`, and phrases for what is left out. Gravity stays the first's."""
     timesteps = [each["timestep"] for each in (robot, other) if each["timestep"] is not None]
     scene, left_out = robot["scene"], []
-    if other["gravity"] not in (None, robot["gravity"] or _DEFAULT_GRAVITY):
+    gravity = robot["gravity"] or _DEFAULT_GRAVITY
+    if other["gravity"] is not None and other["gravity"] != gravity:
         left_out.append(f"the gravity {other['gravity']} of the attached robot {brief(other['name'])}")
     if other["scene"] is not None:
         if link is None or link in static_links(robot["links"], robot["joints"]):
@@ -29,7 +30,8 @@ def joined_worlds(robot: Arguments, other: Arguments, link: str | None, pose: Tr
             mount = compose(_static_pose(robot["joints"], link), pose)
             added = [_moved(shape, mount) for shape in other["scene"].meshes]
             # One floor twice would be twice as stiff.
-            scene = Scene([*own, *(shape for shape in added if not any(_is_same_plane(shape, each) for each in own))])
+            added = [shape for shape in added if not any(_is_same_plane(shape, each) for each in own)]
+            scene = Scene([*own, *added])
         else:
             left_out.append(
                 f"the scenery of {brief(other['name'])}, which is attached to the moving link {brief(link)}"
@@ -40,6 +42,7 @@ def joined_worlds(robot: Arguments, other: Arguments, link: str | None, pose: Tr
 
 
 def _static_pose(joints: list[Joint], link: str | None) -> Transform:
+    """The pose in the world of a link that no joint moves."""
     pose = IDENTITY
     while series := [joint for joint in joints if joint.child == link]:
         pose = compose(*((joint.position, joint.quaternion) for joint in series), pose)

@@ -1,14 +1,17 @@
 """What an MJCF file says that each geom touches, and with what friction.
 
-A collider carries its own filter, so the filter follows it through any edit of the robot's links.
+A collider carries its own filter, so the filter follows it through any edit of the robot's links. A geom's *masks* are
+its contype and conaffinity. A *ground* is a plane or a height field, and a geom *meets* one that its masks or a <pair>
+let it touch, whether or not an <exclude> then forbids that.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from warplayers.robot.parts import Link
 from warplayers.shapes.collider import Collider
@@ -45,21 +48,29 @@ class Surface(NamedTuple):
         return Law(sliding, torsional, rolling, self.margin)
 
 
-def mixed(first: np.ndarray, second: np.ndarray, rule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+# The columns of an array of `Surface`s.
+_PRIORITY, _CONDIM, _FRICTIONS, _MARGIN = 0, 1, slice(2, 5), 5
+
+
+def mixed(
+    first: Float[np.ndarray, "N 6"], second: Float[np.ndarray, "N 6"], rule: Int[np.ndarray, " N"]
+) -> tuple[Float[np.ndarray, "N 4"], Float[np.ndarray, "N 2"]]:
     """Mixes rows of `Surface`s as MuJoCo does, by the `rule` of each row's file.
 
-    Returns rows of `Law`s, and (N, 2) the sliding friction that each side offers, of which the greater holds.
+    Returns rows of `Law`s, and the sliding friction that each side offers, of which the greater holds.
     """
-    priority, rule = np.column_stack([first[:, 0], second[:, 0]]), rule[:, None]
-    has_say = priority == priority.max(axis=1, keepdims=True)
+    priority = np.column_stack([first[:, _PRIORITY], second[:, _PRIORITY]])
+    has_priority = priority == priority.max(axis=1, keepdims=True)
     # The side with the higher priority stands in for the other, and every rule gives it back when mixed with itself.
-    a, b = np.where(has_say[:, :1], first, second), np.where(has_say[:, 1:], second, first)
-    is_used = np.maximum(a[:, 1:2], b[:, 1:2]) >= np.array([_LEAST_CONDIM])
-    a, b = np.where(is_used, a[:, 2:5], 0.0), np.where(is_used, b[:, 2:5], 0.0)
-    mixtures = [np.maximum(a, b), np.sqrt(a * b)]
-    frictions = np.select([rule == _GREATER, rule == _GEOMETRIC_MEAN], mixtures, default=np.minimum(a, b))
-    offers = np.where(rule == _GREATER, np.column_stack([a[:, 0], b[:, 0]]), frictions[:, :1])
-    return np.column_stack([frictions, first[:, 5] + second[:, 5]]), np.where(has_say, offers, 0.0)
+    a, b = np.where(has_priority[:, :1], first, second), np.where(has_priority[:, 1:], second, first)
+    condim = np.maximum(a[:, _CONDIM], b[:, _CONDIM])
+    is_used = condim[:, None] >= np.array(_LEAST_CONDIM)
+    a, b = np.where(is_used, a[:, _FRICTIONS], 0.0), np.where(is_used, b[:, _FRICTIONS], 0.0)
+    takes_greater, takes_mean = rule[:, None] == _GREATER, rule[:, None] == _GEOMETRIC_MEAN
+    frictions = np.select([takes_greater, takes_mean], [np.maximum(a, b), np.sqrt(a * b)], default=np.minimum(a, b))
+    offers = np.where(takes_greater, np.column_stack([a[:, 0], b[:, 0]]), frictions[:, :1])
+    margin = first[:, _MARGIN] + second[:, _MARGIN]
+    return np.column_stack([frictions, margin]), np.where(has_priority, offers, 0.0)
 
 
 class ContactFilter(NamedTuple):
@@ -72,18 +83,24 @@ class ContactFilter(NamedTuple):
     paired: tuple[int, ...]  # The geoms that a <pair> gives it. They touch it whatever the other fields say.
     excluded: tuple[int, ...]  # What it may not touch, where the robot's `excluded_pairs` cannot say so.
     meets_children: bool  # MuJoCo lets a static body touch its children, and any body if filterparent is off.
-    meets_ground: bool
+    meets_ground: bool  # One of its file's, or the file has none.
     fingerprint: int = 0  # Of all its file's contact parameters. A scene's shape with the same one is of that file.
     surface: Surface = Surface()
     mixing: int = _GREATER  # The file's fricmix.
     paired_laws: tuple[tuple[int, Law], ...] = ()  # For each of `paired`.
     ground_law: Law = Law()  # Against the file's floor, or else its own. `sliding` is `Collider.friction` as loaded.
-    is_ground_excluded: bool = False
+    is_ground_excluded: bool = False  # By an <exclude>.
     is_simulated: bool = True  # False if the file disables all constraints.
 
 
 # Stands in for the filter of a shape that has none.
 NO_FILE = ContactFilter(-1, 0, 0, geoms=(), paired=(), excluded=(), meets_children=False, meets_ground=True)
+
+
+def masks_match(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+    """Whether two geoms' masks let them touch. The masks may be integers, or arrays that broadcast."""
+    (contype, conaffinity), (other_contype, other_conaffinity) = first, second
+    return ((contype & other_conaffinity) | (conaffinity & other_contype)) != 0
 
 
 def meets_ground(collider: Collider) -> bool:
@@ -125,21 +142,23 @@ class FilterTable:
 
     def __init__(self, colliders: Sequence[Collider]) -> None:
         self.filters: list[ContactFilter | None] = [collider._filter for collider in colliders]
-        rows = [(f.file, f.contype, f.conaffinity, f.meets_children) if f else (-1, 0, 0, 0) for f in self.filters]
-        self.file, self.contype, self.conaffinity, self.meets_children = np.array(rows, np.int64).reshape(-1, 4).T
+        rows = [each or NO_FILE for each in self.filters]
+        self.file = np.array([row.file for row in rows], np.int64)
+        self.contype = np.array([row.contype for row in rows], np.int64)
+        self.conaffinity = np.array([row.conaffinity for row in rows], np.int64)
+        self.meets_children = np.array([row.meets_children for row in rows], bool)
         self.colliders_of: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for index, each in enumerate(self.filters):
-            if each is not None:
-                for geom in each.geoms:
-                    self.colliders_of[each.file, geom].append(index)
+        for index, row in enumerate(rows):
+            for geom in row.geoms:
+                self.colliders_of[row.file, geom].append(index)
 
-    def passes(self, index: int, is_adjacent: np.ndarray) -> np.ndarray:
-        """(C,) marks what this collider may touch, given which colliders lie across one joint from it."""
+    def passes(self, index: int, is_adjacent: Bool[np.ndarray, " C"]) -> Bool[np.ndarray, " C"]:
+        """Marks what this collider may touch, given which colliders lie across one joint from it."""
         own = self.filters[index]
         if own is None:
             return ~is_adjacent
-        is_unmasked = ((self.contype & own.conaffinity) | (self.conaffinity & own.contype)) != 0
-        by_file = is_unmasked & (~is_adjacent | (self.meets_children == 1) | own.meets_children)
+        is_unmasked = masks_match((self.contype, self.conaffinity), (own.contype, own.conaffinity))
+        by_file = is_unmasked & (~is_adjacent | self.meets_children | own.meets_children)
         for geom in own.excluded:
             by_file[self.colliders_of[own.file, geom]] = False
         for geom in own.paired:

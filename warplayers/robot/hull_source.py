@@ -32,5 +32,5 @@ def _hull(mesh: Mesh) -> Mesh:
 
     solid = Polytope(mesh.vertices)
     a, b, c = (solid.vertices - solid.vertices.mean(axis=0))[solid.triangles.T]
-    faces_outwards = (np.cross(b - a, c - a) * a).sum(axis=1, keepdims=True) > 0
+    faces_outwards = (np.cross(b - a, c - a) * a).sum(axis=1, keepdims=True) > 0  # Qhull winds them either way.
     return Mesh(solid.vertices, np.where(faces_outwards, solid.triangles, solid.triangles[:, ::-1]))

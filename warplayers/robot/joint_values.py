@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support import checks
 from warplayers._support.arrays import is_traced, replaced
@@ -22,7 +23,7 @@ def checked_joint_values(joints: Mapping[str, Joint], values: Mapping[str, Any])
     }
 
 
-def configuration(joints: Mapping[str, Joint], tables: Tables, values: Mapping[str, Any]) -> Any:
+def configuration(joints: Mapping[str, Joint], tables: Tables, values: Mapping[str, Any]) -> Float[Any, " nq"]:
     if not isinstance(values, Mapping):
         raise TypeError(f"'values' must map joint names to values, but is {checks.brief(values)}.")
     traced = {name: value for name, value in values.items() if is_traced(value)}
@@ -37,7 +38,7 @@ def configuration(joints: Mapping[str, Joint], tables: Tables, values: Mapping[s
     return q
 
 
-def _traced_joint_value(joint: Joint, value: Any) -> jax.Array:
+def _traced_joint_value(joint: Joint, value: Any) -> Float[jax.Array, " entries"]:
     entries, count = jnp.atleast_1d(jnp.asarray(value)), JOINT_SIZES[joint.type].nq
     if entries.shape != (count,):
         raise ValueError(

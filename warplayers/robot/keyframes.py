@@ -33,10 +33,10 @@ class Keyframe:
     def __post_init__(self) -> None:
         for field in ("q", "v", "control"):
             value = getattr(self, field)
-            count = np.asarray(value, object).size
-            if np.asarray(value, object).ndim > 1:
+            array = np.asarray(value, object)
+            if array.ndim > 1:
                 raise ValueError(f"Keyframe: '{field}' must be one flat vector, but is {checks.brief(value)}.")
-            set_fields(self, **{field: frozen(checks.numbers(value, count, f"Keyframe: '{field}'"))})
+            set_fields(self, **{field: frozen(checks.numbers(value, array.size, f"Keyframe: '{field}'"))})
 
     def _values(self) -> tuple[Vector, ...]:
         return tuple(tuple(array.tolist()) for array in (self.q, self.v, self.control))
@@ -86,7 +86,8 @@ def checked_keyframes(keyframes: Any, layout: Layout) -> dict[str, Keyframe]:
         return {}
     neutral, result = layout.neutral(), {}
     for name, given in keyframes.items():
-        v, control = given.v if len(given.v) else neutral.v, given.control if len(given.control) else neutral.control
+        v = given.v if len(given.v) else neutral.v
+        control = given.control if len(given.control) else neutral.control
         keyframe = Keyframe(given.q, v, control)
         for field, meaning in (("q", "robot.nq"), ("v", "robot.nv"), ("control", "one for each actuator")):
             found, needed = len(getattr(keyframe, field)), len(getattr(neutral, field))

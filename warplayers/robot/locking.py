@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from warplayers._support.transforms import (
     NO_ROTATION,
@@ -47,8 +46,15 @@ def _fixed(joint: Joint, value: Vector) -> Joint:
         _motion(joint, value),
         (scaled(joint.anchor, -1.0), NO_ROTATION),
     )
-    origin: dict[str, Any] = {"position": position, "quaternion": quaternion}
-    return Joint(joint.name, "fixed", joint.parent, joint.child, **origin, _is_from_mjcf=joint._is_from_mjcf)
+    return Joint(
+        joint.name,
+        "fixed",
+        joint.parent,
+        joint.child,
+        position=position,
+        quaternion=quaternion,
+        _is_from_mjcf=joint._is_from_mjcf,
+    )
 
 
 def _motion(joint: Joint, value: Vector) -> Transform:
@@ -59,4 +65,6 @@ def _motion(joint: Joint, value: Vector) -> Transform:
     if joint.type == "planar":
         first, second = plane_axes(joint.axis)
         return added(scaled(first, value[0]), scaled(second, value[1])), from_axis_angle(joint.axis, value[2])
-    return value[:-4] or ZERO, value[-4:]
+    if joint.type == "spherical":
+        return ZERO, value
+    return value[:3], value[3:]

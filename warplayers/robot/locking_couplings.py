@@ -91,6 +91,7 @@ def _with_constants(
         return None
     root = min(roots, key=lambda x: abs(x - neutral[second]))
     # Its spring now acts on the second's value, through the polynomial's slope.
-    leverage = float(Polynomial(coefficients).deriv()(root)) ** 2 or 1.0
-    spring: Arguments = {"stiffness": equality.stiffness * leverage, "damping": equality.damping * leverage}
-    return replace(equality, first=second, second=None, coefficients=root, **spring)
+    slope = float(Polynomial(coefficients).deriv()(root))
+    scale = slope**2 or 1.0
+    stiffness, damping = equality.stiffness * scale, equality.damping * scale
+    return replace(equality, first=second, second=None, coefficients=root, stiffness=stiffness, damping=damping)

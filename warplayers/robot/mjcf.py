@@ -10,7 +10,6 @@ import numpy as np
 from warplayers._support.checks import brief, listed
 from warplayers._support.transforms import ZERO, from_wxyz, rotate_inertia
 from warplayers.robot import xmlfile
-from warplayers.robot.attaching import WELD
 from warplayers.robot.keyframes import Keyframe
 from warplayers.robot.mjcf_actuators import read_actuators, read_motors
 from warplayers.robot.mjcf_contacts import Contacts
@@ -19,11 +18,10 @@ from warplayers.robot.mjcf_file import HALF_SIZE_FACTORS, MjcfFile
 from warplayers.robot.mjcf_scenery import read_scene
 from warplayers.robot.mjcf_unsupported import unsupported
 from warplayers.robot.mjcf_visuals import body_visuals, scenery_visuals
-from warplayers.robot.parts import QUATERNION_JOINTS, Collider, Joint, Link, Site
+from warplayers.robot.parts import QUATERNION_JOINTS, WELD, Arguments, Collider, Joint, Link, Site
 
 
-def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
-    """The arguments of `Robot`."""
+def read_mjcf(source: xmlfile.Source) -> Arguments:
     file = MjcfFile(source)
     model = file.model
     if model.nbody == 1:
@@ -59,11 +57,19 @@ def read_mjcf(source: xmlfile.Source) -> dict[str, Any]:
 def _keyframes(file: MjcfFile) -> Iterator[tuple[str, Keyframe]]:
     model, order = file.model, np.arange(file.model.nq)
     for joint in range(model.njnt):
-        if (kind := file.joint_type(joint)) in QUATERNION_JOINTS:
-            turn = model.jnt_qposadr[joint] + (3 if kind == "floating" else 0)
-            order[turn : turn + 4] = np.roll(order[turn : turn + 4], -1)
+        if file.joint_type(joint) in QUATERNION_JOINTS:
+            wxyz = _quaternion_entries(file, joint)
+            order[wxyz] = np.roll(order[wxyz], -1)
     for key in range(model.nkey):
         yield file.name("key", key), Keyframe(model.key_qpos[key, order], model.key_qvel[key], model.key_ctrl[key])
+
+
+def _quaternion_entries(file: MjcfFile, joint: int) -> slice:
+    """Where a free or a ball joint's quaternion lies in `qpos`."""
+    start = file.model.jnt_qposadr[joint]
+    if file.joint_type(joint) == "floating":
+        start += 3
+    return slice(start, start + 4)
 
 
 class _Tree:
@@ -105,9 +111,9 @@ class _Tree:
             kind, options = file.joint_type(joint), self._joint_dynamics(joint)
             start = model.jnt_qposadr[joint]
             if kind in QUATERNION_JOINTS:
-                turn = start + 3 * (kind == "floating")
+                wxyz = _quaternion_entries(file, joint)
                 for field, qpos in (("neutral", model.qpos0), ("spring_reference", model.qpos_spring)):
-                    options[field] = (*qpos[start:turn], *from_wxyz(qpos[turn : turn + 4]))
+                    options[field] = (*qpos[start : wxyz.start], *from_wxyz(qpos[wxyz]))
                 if kind == "spherical" and model.jnt_limited[joint] and not file.is_disabled("limit"):
                     options["angle_limit"] = model.jnt_range[joint].max()
             else:
@@ -121,7 +127,7 @@ class _Tree:
             if kind != "floating":
                 options |= origin | {"anchor": model.jnt_pos[joint]}
             yield Joint(file.name("joint", joint), kind, *ends, **options, _is_from_mjcf=True)
-            origin = {}
+            origin = {}  # Of joints in series, only the first starts from the parent.
 
     def _joint_dynamics(self, joint: int) -> dict[str, Any]:
         file, model, dof = self.file, self.model, self.model.jnt_dofadr[joint]

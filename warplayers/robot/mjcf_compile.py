@@ -1,4 +1,7 @@
-"""Has MuJoCo compile an MJCF file, whether or not its meshes and textures are there."""
+"""Has MuJoCo compile an MJCF file, whether or not its meshes and textures are there.
+
+A small box, the *stand-in*, takes the place of each mesh file that is absent, or that MuJoCo has no need to read.
+"""
 
 import itertools
 import math
@@ -59,8 +62,8 @@ def compile_mjcf(mujoco: ModuleType, source: xmlfile.Source) -> Compiled:
 
 
 class _Size(NamedTuple):
-    parts: int
-    attachments: int
+    parts: int  # Bodies, geoms and sites.
+    attachments: int  # An <attach> copies at most the whole of a <model>.
     largest_model: int
 
     @property
@@ -92,10 +95,15 @@ class _Survey:
                 check_counts(copies=copies)
             if element.tag in ("include", "model") and (inner := self._included(element, path)):
                 if element.tag == "include":
-                    parts, attachments = parts + copies * inner.parts, attachments + copies * inner.attachments
-                largest_model = max(largest_model, inner.total if element.tag == "model" else inner.largest_model)
-            parts += copies * (element.tag in ("body", "geom", "site", "composite", "flexcomp"))
-            attachments += copies * (element.tag == "attach")
+                    parts += copies * inner.parts
+                    attachments += copies * inner.attachments
+                    largest_model = max(largest_model, inner.largest_model)
+                else:
+                    largest_model = max(largest_model, inner.total)
+            elif element.tag in ("body", "geom", "site", "composite", "flexcomp"):
+                parts += copies
+            elif element.tag == "attach":
+                attachments += copies
             stack += [(child, copies) for child in xmlfile.children(element, "*")]
         self.open.pop()
         size = _Size(parts, attachments, largest_model)
@@ -113,7 +121,9 @@ class _Survey:
             fault = "includes itself" if key in self.open else f"is more than {_MAX_INCLUDE_DEPTH} includes deep"
             raise ValueError(f"line {element.line}: {brief(name)} {fault}.")
         if key not in self.sizes and (element.tag == "include" or path.suffix == ".xml"):
-            folder, self.folder = self.folder, path.parent if element.tag == "model" else self.folder
+            folder = self.folder
+            if element.tag == "model":  # Its own includes count from its folder.
+                self.folder = path.parent
             with xmlfile.prefixed(name):
                 self.sizes[key] = self.size(xmlfile.parse(xmlfile.read_text(path)), path)
             self.folder = folder
@@ -139,9 +149,7 @@ def _compile(mujoco: ModuleType, spec: Any) -> Compiled:
             model = attempt.compile()
             break
         except ValueError as error:
-            unopened = re.search(r"Error opening file '(.+)'", str(error))
-            meshes = _readers_of(unopened[1], [mesh for mesh in spec.meshes if _is_real(mesh)]) if unopened else []
-            fields = _height_fields_in(str(error), spec)
+            meshes, fields = _assets_at_fault(str(error), spec)
             if not meshes and not fields:
                 raise
             unread |= {field.name for field in fields}
@@ -176,20 +184,20 @@ def _readers_of(file: str, assets: list[Any]) -> list[Any]:
     path = Path(file).parts
     namesakes = [asset for asset in assets if Path(asset.file).name == path[-1]]
     own = [tuple(part for part in Path(os.path.normpath(asset.file)).parts if part != "..") for asset in namesakes]
-    longest = max((parts for parts in own if path[-len(parts) :] == parts), key=len, default=None)
-    return [asset for asset, parts in zip(namesakes, own, strict=True) if longest in (parts, None)]
+    endings = [parts for parts in own if path[-len(parts) :] == parts]
+    if not endings:
+        return namesakes
+    longest = max(endings, key=len)
+    return [asset for asset, parts in zip(namesakes, own, strict=True) if parts == longest]
 
 
-def _height_fields_in(error: str, spec: Any) -> list[Any]:
-    """The height fields whose file MuJoCo's error is about. It names the field, unless the file is absent."""
+def _assets_at_fault(error: str, spec: Any) -> tuple[list[Any], list[Any]]:
+    """The meshes whose file is absent by MuJoCo's error, and the height fields whose file is absent or unreadable."""
     fields = [field for field in spec.hfields if field.file]
     if unopened := re.search(r"Error opening file '(.+)'", error):
-        return _readers_of(unopened[1], fields)
-    return [field for field in fields if f"Element name '{field.name}'" in error]
-
-
-def _is_real(mesh: Any) -> bool:
-    return bool(mesh.file) and not mesh.file.endswith(_STAND_IN_SUFFIX)
+        meshes = [mesh for mesh in spec.meshes if mesh.file and not mesh.file.endswith(_STAND_IN_SUFFIX)]
+        return _readers_of(unopened[1], meshes), _readers_of(unopened[1], fields)
+    return [], [field for field in fields if f"Element name '{field.name}'" in error]
 
 
 def _drop_appearance(spec: Any) -> None:
@@ -215,6 +223,7 @@ def _stand_in_for(meshes: list[Any], spec: Any) -> None:
 
 
 def _is_fitted(mujoco: ModuleType, geom: Any) -> bool:
+    """Whether it is a primitive that takes its size from a mesh."""
     return bool(geom.meshname) and geom.type not in (mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from warplayers.robot.contact_filter import ContactFilter, Law, Surface, mixed
+from warplayers.robot.contact_filter import ContactFilter, Law, Surface, masks_match, mixed
 from warplayers.robot.mjcf_file import GROUND_SHAPES, MjcfFile
 
 # All of a model that decides which geoms touch, and by what law.
@@ -33,9 +33,9 @@ class Contacts:
         self.filters_parents = not file.is_disabled("filterparent")
         self.fingerprint = _fingerprint(file.model)
         self.paired = self._read_pairs()
-        is_masked = self.model.geom_contype | self.model.geom_conaffinity
+        has_mask = self.model.geom_contype | self.model.geom_conaffinity
         geoms = () if file.is_disabled("contact") else range(self.model.ngeom)
-        self.solid = dict.fromkeys(geom for geom in geoms if is_masked[geom] or geom in self.paired)
+        self.solid = dict.fromkeys(geom for geom in geoms if has_mask[geom] or geom in self.paired)
         self.grounds = dict.fromkeys(geom for geom in self.solid if file.shape(geom) in GROUND_SHAPES)
         self.scenery = dict.fromkeys(geom for geom in self.solid if self._is_scenery(geom))
         self.mask_counts = Counter(self._masks(geom) for geom in self.solid)
@@ -57,7 +57,8 @@ class Contacts:
         for pair, (first, second) in enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True)):
             sliding, _, torsional, rolling, _ = model.pair_friction[pair].clip(min=0).tolist()
             law = Surface(0, int(model.pair_dim[pair]), sliding, torsional, rolling, float(model.pair_margin[pair])).law
-            paired.setdefault(first, {})[second] = paired.setdefault(second, {})[first] = law
+            paired.setdefault(first, {})[second] = law
+            paired.setdefault(second, {})[first] = law
         return paired
 
     def _read_exclusions(self) -> None:
@@ -71,33 +72,41 @@ class Contacts:
             first, second = divmod(signature, 1 << 16)
             has_pair = (first, second) in paired_bodies
             for body, other in ((first, second), (second, first)):
-                self.excluded_geoms[body].update(g for g in self.file.geoms_of(other) if has_pair or g in self.scenery)
+                geoms = [geom for geom in self.file.geoms_of(other) if has_pair or geom in self.scenery]
+                self.excluded_geoms[body].update(geoms)
                 if other == 0:
                     self.excluded_from_world.add(body)
-            if first and second and first != second and not has_pair:
+            if 0 not in (first, second) and first != second and not has_pair:
                 self.excluded_bodies.append((first, second))
 
     def _exclude_grounds_of_parents(self) -> None:
         """A mocap body, unlike other static ones, does not touch its children."""
+        if not self.filters_parents:
+            return
         weld = self.model.body_weldid
-        for ground in self.grounds if self.filters_parents else ():
+        for ground in self.grounds:
             if parent := weld[self.model.geom_bodyid[ground]]:
                 for body in np.flatnonzero(weld[self.model.body_parentid[weld]] == parent).tolist():
                     self.excluded_geoms[body].add(ground)
 
     def touches_another(self, geom: int) -> bool:
         own = self._masks(geom)
-        return geom in self.paired or any(_match(own, other) for other in self.mask_counts - Counter([own]))
+        others = self.mask_counts - Counter([own])
+        return geom in self.paired or any(masks_match(own, other) for other in others)
 
-    def touches_a_link(self, geom: int) -> bool:
-        return geom in self.paired or any(_match(self._masks(geom), other) for other in self.masks_on_links)
+    def touched_scenery(self) -> list[int]:
+        """The geoms of the scenery that a link can touch."""
+        return [geom for geom in self.scenery if self._touches_a_link(geom)]
+
+    def _touches_a_link(self, geom: int) -> bool:
+        return geom in self.paired or any(masks_match(self._masks(geom), other) for other in self.masks_on_links)
 
     def collider_arguments(self, geom: int) -> dict[str, Any]:
         """A collider's `friction` and `_filter`. The friction is that of its contact with the first ground it meets."""
         body, surface, paired = int(self.model.geom_bodyid[geom]), self._surface(geom), self.paired.get(geom, {})
         contype, conaffinity = masks = self._masks(geom)
         grounds = () if geom in self.scenery else self.grounds
-        met = [ground for ground in grounds if ground in paired or _match(masks, self._masks(ground))]
+        met = [ground for ground in grounds if ground in paired or masks_match(masks, self._masks(ground))]
         if met:
             law = paired.get(met[0]) or self._mixture(surface, self._surface(met[0]))
             is_ground_excluded = all(ground in self.excluded_geoms[body] and ground not in paired for ground in met)
@@ -139,12 +148,7 @@ class Contacts:
         return int(self.model.geom_contype[geom]), int(self.model.geom_conaffinity[geom])
 
 
-def _match(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    """For two geoms' contype and conaffinity."""
-    return bool(first[0] & second[1] or first[1] & second[0])
-
-
 def _fingerprint(model: Any) -> int:
     fields = [getattr(model, name).tolist() for name in _CONTACT_FIELDS]
     digest = hashlib.sha256(repr((fields, int(model.opt.fricmix))).encode()).digest()
-    return 1 + int.from_bytes(digest[:7])
+    return 1 + int.from_bytes(digest[:7])  # It fits an int64, and zero stands for no file.

@@ -15,7 +15,13 @@ def path_of(file: MjcfFile, tendon: int) -> range:
 
 def wraps(file: MjcfFile, tendon: int) -> bool:
     """Whether it runs round a geom or over a pulley, which a `Tendon` cannot."""
-    return any(file.word("mjtWrap", file.model.wrap_type[i]) not in ("joint", "site") for i in path_of(file, tendon))
+    kinds = (file.enum_name("mjtWrap", file.model.wrap_type[row]) for row in path_of(file, tendon))
+    return any(kind not in ("joint", "site") for kind in kinds)
+
+
+def is_fixed(file: MjcfFile, tendon: int) -> bool:
+    """Whether it is a sum of joints' values, and not a path through space."""
+    return file.enum_name("mjtWrap", file.model.wrap_type[path_of(file, tendon)[0]]) == "joint"
 
 
 def read_tendons(file: MjcfFile) -> Iterator[Tendon]:
@@ -23,12 +29,15 @@ def read_tendons(file: MjcfFile) -> Iterator[Tendon]:
     for tendon in range(model.ntendon):
         if wraps(file, tendon):
             continue
-        path = path_of(file, tendon)
-        is_fixed = file.word("mjtWrap", model.wrap_type[path[0]]) == "joint"
+        path, joints, sites = path_of(file, tendon), [], []
+        if is_fixed(file, tendon):
+            joints = [(file.name("joint", model.wrap_objid[row]), model.wrap_prm[row]) for row in path]
+        else:
+            sites = [file.site_name(model.wrap_objid[row]) for row in path]
         yield Tendon(
             file.name("tendon", tendon),
-            joints=[(file.name("joint", model.wrap_objid[i]), model.wrap_prm[i]) for i in path] if is_fixed else (),
-            sites=() if is_fixed else [file.site_name(model.wrap_objid[i]) for i in path],
+            joints=joints,
+            sites=sites,
             limits=range_if(model.tendon_limited[tendon] and not file.is_disabled("limit"), model.tendon_range[tendon]),
             margin=model.tendon_margin[tendon],
             limit_stiffness=file.limit_stiffness(
@@ -45,9 +54,11 @@ def read_tendons(file: MjcfFile) -> Iterator[Tendon]:
 def active_equalities(file: MjcfFile) -> Iterator[tuple[int, str, int, int]]:
     """The id and the type of each, and the ids of its two objects; -1 for none."""
     model = file.model
-    for equality in range(0 if file.is_disabled("equality") else model.neq):
+    if file.is_disabled("equality"):
+        return
+    for equality in range(model.neq):
         if model.eq_active0[equality]:
-            kind = file.word("mjtEq", model.eq_type[equality])
+            kind = file.enum_name("mjtEq", model.eq_type[equality])
             yield equality, kind, int(model.eq_obj1id[equality]), int(model.eq_obj2id[equality])
 
 
@@ -81,7 +92,7 @@ def _loop_closure(file: MjcfFile, equality: int, kind: str, first: int, second: 
     """None for two sites of one body, which nothing can move."""
     model, data = file.model, file.model.eq_data[equality]
     frames: list[Transform]
-    if file.word("mjtObj", model.eq_objtype[equality]) == "site":
+    if file.enum_name("mjtObj", model.eq_objtype[equality]) == "site":
         frames = [file.site_pose(first), file.site_pose(second)]
         first, second = model.site_bodyid[first], model.site_bodyid[second]
     elif kind == "connect":

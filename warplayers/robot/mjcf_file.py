@@ -1,20 +1,25 @@
-"""A compiled MJCF file, with the names and flags that every part of the reader needs."""
+"""A compiled MJCF file, with the names and flags that every part of the reader needs.
+
+Bodies, joints, geoms and the like are given by MuJoCo's ids. A *mobility* is an inverse inertia, MuJoCo's `invweight0`.
+"""
 
 import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.extras import require
 from warplayers._support.transforms import IDENTITY, Transform, Vector, compose, from_wxyz, inverse
 from warplayers.robot import xmlfile
 from warplayers.robot.mjcf_compile import compile_mjcf
 from warplayers.robot.mjcf_meshes import centring, height_field, mesh_source
-from warplayers.robot.parts import UNLIMITED
+from warplayers.robot.parts import SCALAR_JOINTS, UNLIMITED
 
 # By the value of mujoco.mjtJoint.
 _JOINT_TYPES = ("floating", "spherical", "prismatic", "revolute")
+# They turn MuJoCo's sizes, which are radii and half lengths, into a `Collider`'s.
 HALF_SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (2, 2, 2)}
 GROUND_SHAPES = ("plane", "hfield")
 _KINDS_OF_CONSTRAINT = ("equality", "frictionloss", "limit")
@@ -45,8 +50,8 @@ class MjcfFile:
         name = self.name("site", site)
         return f"site:{name}" if name in self.link_names else name
 
-    def word(self, enum: str, value: int) -> str:
-        """A value of one of MuJoCo's enums as a word: "filter" for mjDYN_FILTER."""
+    def enum_name(self, enum: str, value: int) -> str:
+        """A value of one of MuJoCo's enums by its short name: "filter" for mjDYN_FILTER."""
         return getattr(self.mujoco, enum)(int(value)).name.partition("_")[2].lower()
 
     def joint_type(self, joint: int) -> str:
@@ -63,8 +68,8 @@ class MjcfFile:
     def unless_disabled(self, flag: str, value: float) -> float:
         return 0.0 if self.is_disabled(flag) else value
 
-    def spring_of(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> Spring:
-        """MuJoCo's soft constraint near rest, at its full impedance. `mobility` is an inverse inertia."""
+    def spring_of(self, solref: Float[np.ndarray, "2"], solimp: Float[np.ndarray, "5"], mobility: float) -> Spring:
+        """MuJoCo's soft constraint near rest, at its full impedance."""
         softness = (1 - np.clip(solimp[1], 1e-4, 1 - 1e-4)) * mobility
         time, ratio = solref
         # Stand-ins for absent meshes give a wrong inertia.
@@ -76,7 +81,7 @@ class MjcfFile:
             time = max(time, 2 * self.model.opt.timestep)
         return Spring(1 / (softness * (time * ratio) ** 2), 2 / (softness * time))
 
-    def limit_stiffness(self, solref: np.ndarray, solimp: np.ndarray, mobility: float) -> float:
+    def limit_stiffness(self, solref: Float[np.ndarray, "2"], solimp: Float[np.ndarray, "5"], mobility: float) -> float:
         """A limit that only damps would be none at all in the step, so it stays a firm one."""
         return self.spring_of(solref, solimp, mobility).stiffness or math.inf
 
@@ -107,16 +112,15 @@ class MjcfFile:
         return range(first, first + int(self.model.body_geomnum[body]))
 
     def shape(self, geom: int) -> str:
-        return "mesh" if geom in self.compiled.unshaped_geoms else self.word("mjtGeom", self.model.geom_type[geom])
+        return "mesh" if geom in self.compiled.unshaped_geoms else self.enum_name("mjtGeom", self.model.geom_type[geom])
 
     def geometry(self, geom: int) -> dict[str, Any]:
         """The arguments of a `Collider` or a `Visual`, for a primitive or a geom that has a mesh."""
         model, shape = self.model, self.shape(geom)
         position, quaternion = self.geom_pose(geom)
         if shape in HALF_SIZE_FACTORS:
-            size = [
-                factor * half for factor, half in zip(HALF_SIZE_FACTORS[shape], model.geom_size[geom], strict=False)
-            ]
+            factors = HALF_SIZE_FACTORS[shape]
+            size = (model.geom_size[geom, : len(factors)] * factors).tolist()
             return {"shape": shape, "size": size, "position": position, "quaternion": quaternion}
         mesh = self.compiled.unshaped_geoms.get(geom, int(model.geom_dataid[geom]))
         position, quaternion = compose((position, quaternion), inverse(centring(model, mesh)))
@@ -125,35 +129,35 @@ class MjcfFile:
     @functools.cached_property
     def transmissions(self) -> list[str]:
         """For each actuator, what it acts on. The two kinds of "joint" differ only for a ball or a free one."""
-        words = [self.word("mjtTrn", kind) for kind in self.model.actuator_trntype]
-        for actuator, word in enumerate(words):
+        kinds = [self.enum_name("mjtTrn", value) for value in self.model.actuator_trntype]
+        for actuator, kind in enumerate(kinds):
             joint = self.model.actuator_trnid[actuator, 0]
-            if word == "jointinparent" and self.joint_type(joint) in ("prismatic", "revolute"):
-                words[actuator] = "joint"
-        return words
+            if kind == "jointinparent" and self.joint_type(joint) in SCALAR_JOINTS:
+                kinds[actuator] = "joint"
+        return kinds
 
-    def reflected(self, values: np.ndarray, kind: str) -> np.ndarray:
+    def reflected(self, values: Float[np.ndarray, " actuators"], kind: str) -> Float[np.ndarray, " targets"]:
         """For each joint or tendon, its actuators' damping or armature. These act whatever else an actuator does."""
         model = self.model
         total = np.zeros(model.njnt if kind == "joint" else model.ntendon)
-        acting = np.flatnonzero([word.removesuffix("inparent") == kind for word in self.transmissions])
+        acting = np.flatnonzero([each.removesuffix("inparent") == kind for each in self.transmissions])
         gears = model.actuator_gear[model.actuator_outadr[acting], 0]
         np.add.at(total, model.actuator_trnid[acting, 0], gears**2 * values[acting])
         return total
 
     @functools.cached_property
-    def joint_damping(self) -> np.ndarray:
+    def joint_damping(self) -> Float[np.ndarray, " joints"]:
         """With that of their actuators. It may be negative."""
         model = self.model
         total = model.dof_damping[model.jnt_dofadr] + self.reflected(model.actuator_damping, "joint")
         return np.zeros_like(total) if self.is_disabled("damper") else total
 
     @functools.cached_property
-    def tendon_damping(self) -> np.ndarray:
+    def tendon_damping(self) -> Float[np.ndarray, " tendons"]:
         """Likewise."""
         total = self.model.tendon_damping + self.reflected(self.model.actuator_damping, "tendon")
         return np.zeros_like(total) if self.is_disabled("damper") else total
 
 
-def range_if(is_limited: bool, bounds: np.ndarray) -> Vector:
+def range_if(is_limited: bool, bounds: Float[np.ndarray, "2"]) -> Vector:
     return tuple(bounds.tolist()) if is_limited else UNLIMITED

@@ -37,9 +37,10 @@ def mesh_source(compiled: Compiled, mesh: int) -> Mesh | MeshSource:
             "Put it there, or name its folder in the MJCF file's <compiler meshdir=...>."
         )
         return MeshSource(asset.file, fault=fault)
-    matrix = np.diag(asset.scale) @ rotation_matrix(asset.reference[1]).T
+    position, quaternion = asset.reference
+    matrix = np.diag(asset.scale) @ rotation_matrix(quaternion).T
     file = MjcfMeshFile.at(asset.path)
-    return MeshSource(asset.file, file, affine(matrix, -matrix @ asset.reference[0]))
+    return MeshSource(asset.file, file, affine(matrix, -matrix @ position))
 
 
 def height_field(model: Any, field: int) -> Mesh:

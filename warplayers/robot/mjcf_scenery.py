@@ -11,7 +11,7 @@ from warplayers.shapes.scene import Scene
 
 
 def read_scene(file: MjcfFile, contacts: Contacts) -> Scene | None:
-    geoms = [geom for geom in contacts.scenery if contacts.touches_a_link(geom)]
+    geoms = contacts.touched_scenery()
     readable = [geom for geom in geoms if file.shape(geom) != "sdf" and not lacks_its_file(file, geom)]
     shapes = [Collider(**_geometry(file, geom), **contacts.collider_arguments(geom)) for geom in readable]
     return Scene(shapes) if shapes else None

@@ -8,7 +8,7 @@ from warplayers.robot.mjcf_file import GROUND_SHAPES, MjcfFile
 from warplayers.robot.mjcf_scenery import ground_geometry, lacks_its_file
 from warplayers.robot.parts import Visual
 
-# MuJoCo's viewer shows these groups of geoms at first.
+# MuJoCo's viewer shows this many groups of geoms at first.
 _DRAWN_GROUPS = 3
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
 _WHITE = (1.0, 1.0, 1.0, 1.0)

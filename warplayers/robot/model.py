@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int, Real
 
 from warplayers._support import checks
 from warplayers._support.transforms import NO_ROTATION, ZERO, Vector, compose
@@ -20,7 +21,7 @@ from warplayers.robot.joint_values import checked_joint_values, configuration
 from warplayers.robot.keyframes import Keyframe, Layout, checked_keyframes
 from warplayers.robot.locking_couplings import locked_arguments
 from warplayers.robot.mjcf import read_mjcf
-from warplayers.robot.parts import Joint, Link, Motor, Site, neutral_value
+from warplayers.robot.parts import Arguments, Joint, Link, Motor, Site, neutral_value
 from warplayers.robot.qpos import gathered, qpos_sources
 from warplayers.robot.references import check_references
 from warplayers.robot.replacing import PARTS, changed_arguments
@@ -232,42 +233,42 @@ class Robot:
         return len(self._tables.velocities.damping)
 
     @property
-    def neutral(self) -> np.ndarray:
+    def neutral(self) -> Float[np.ndarray, " nq"]:
         """(nq,) the configuration as the file draws it (MuJoCo's `qpos0`). It may lie outside the limits."""
         return self._tables.coordinates.neutral
 
     @property
-    def lower_limits(self) -> np.ndarray:
+    def lower_limits(self) -> Float[np.ndarray, " nq"]:
         """(nq,) the least values of `q`, in radians or metres; `-inf` where there is no limit."""
         return self._tables.coordinates.lower
 
     @property
-    def upper_limits(self) -> np.ndarray:
+    def upper_limits(self) -> Float[np.ndarray, " nq"]:
         """(nq,) the greatest values of `q`, in radians or metres; `inf` where there is no limit."""
         return self._tables.coordinates.upper
 
     @property
-    def velocity_limits(self) -> np.ndarray:
+    def velocity_limits(self) -> Float[np.ndarray, " nv"]:
         """(nv,) the greatest speeds, in rad/s or m/s; `inf` where there is no limit."""
         return self._tables.velocities.velocity_limit
 
     @property
-    def effort_limits(self) -> np.ndarray:
+    def effort_limits(self) -> Float[np.ndarray, " nv"]:
         """(nv,) the greatest efforts, in N m or N; `inf` where there is no limit."""
         return self._tables.velocities.effort_limit
 
     @functools.cached_property
-    def collider_links(self) -> np.ndarray:
+    def collider_links(self) -> Int[np.ndarray, " C"]:
         """(C,) for each of `colliders`, the index of its link in `link_names`."""
         return pairs.collider_links(self.links)
 
     @functools.cached_property
-    def collider_sizes(self) -> np.ndarray:
+    def collider_sizes(self) -> Float[np.ndarray, "C 3"]:
         """(C, 3) the `size` of each of `colliders`, filled up with zeros, in metres."""
         return size_table(self.colliders)
 
     @functools.cached_property
-    def collision_pairs(self) -> np.ndarray:
+    def collision_pairs(self) -> Int[np.ndarray, "P 2"]:
         """(P, 2) the pairs of `colliders` that can touch, as indices, the lower first, in sorted order.
 
         Left out are those on one rigid body, those across one joint that is not floating, and those of
@@ -286,14 +287,14 @@ class Robot:
         return any(joint._is_from_mjcf for joint in self.joints)
 
     @functools.cached_property
-    def _applied_friction(self) -> np.ndarray:
-        """(nv,) marks the joints whose dry friction is simulated by default, which are those of MJCF files."""
+    def _applied_friction(self) -> Bool[np.ndarray, " nv"]:
+        """Marks the joints whose dry friction is simulated by default, which are those of MJCF files."""
         is_applied = np.zeros(self.nv, bool)
         for name, entries in self._tables.v_slices.items():
             is_applied[entries] = self._joints_by_name[name]._is_from_mjcf
         return frozen(is_applied, bool)
 
-    def from_qpos(self, qpos: Any) -> Any:
+    def from_qpos(self, qpos: Real[Any, "*batch nq"]) -> Real[Any, "*batch nq"]:
         """MuJoCo's `qpos`, shape `(..., nq)`, as `q`. It is a JAX array if `qpos` is one, and else a NumPy array.
 
         In `qpos`, quaternions are wxyz, and the joints are in the order of `joints`, which `reorder_joints` does not
@@ -301,7 +302,7 @@ class Robot:
         """
         return gathered("Robot.from_qpos", "qpos", qpos, np.argsort(qpos_sources(self.joints, self._tables.q_slices)))
 
-    def to_qpos(self, q: Any) -> Any:
+    def to_qpos(self, q: Real[Any, "*batch nq"]) -> Real[Any, "*batch nq"]:
         """`q`, shape `(..., nq)`, as MuJoCo's `qpos`. It is the inverse of `from_qpos`."""
         return gathered("Robot.to_qpos", "q", q, qpos_sources(self.joints, self._tables.q_slices))
 
@@ -313,14 +314,14 @@ class Robot:
         """Where an independent joint's entries lie in `v`, and in a torque."""
         return self._tables.v_slices[self._independent(joint).name]
 
-    def configuration(self, values: Mapping[str, Any] | None = None) -> Any:
+    def configuration(self, values: Mapping[str, Any] | None = None) -> Float[Any, " nq"]:
         """The flat vector `q`, shape (nq,), with the named joints at `values` and the others neutral.
 
         It is a float64 NumPy array, or a JAX array if a value is traced, as under `jit`, `grad` or `vmap`.
         """
         return configuration(self._joints_by_name, self._tables, {} if values is None else values)
 
-    def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Any:
+    def random_configuration(self, key: Any = None, shape: int | Sequence[int] = ()) -> Float[Any, "*shape nq"]:
         """Configurations drawn uniformly within the limits, shape `(*shape, nq)`.
 
         Without limits, an angle lies within pi of neutral and a distance within 1 m. Orientations are uniform.
@@ -343,9 +344,9 @@ class Robot:
         if not isinstance(joints, Mapping):
             names = checks.instances([joints] if isinstance(joints, str) else joints, str, "'joints'")
             # Naming a whole gripper is natural, and its followers are locked with their leader anyway.
-            drives, named = self._tables.drives, set(names)
+            named = set(names)
             followers = {
-                name for name in named & drives.keys() if (leader := drives[name].leader) != name and leader in named
+                name for name, drive in self._tables.drives.items() if drive.leader != name and drive.leader in named
             }
             joints = {name: neutral_value(self._independent(name)) for name in names if name not in followers}
         return self.replace(**locked_arguments(self._arguments(), checked_joint_values(self._joints_by_name, joints)))
@@ -382,7 +383,7 @@ class Robot:
         pose = position, checks.unit(quaternion, 4, "Robot.attach: 'quaternion'")
         if parent is not None:
             with xmlfile.prefixed("Robot.attach: 'parent'"):
-                self._frame(parent)
+                self._frame(parent)  # It raises for a name that is unknown.
         if parent in self.site_names:
             site = self.sites[self.site_names.index(parent)]
             parent, pose = site.link, compose((site.position, site.quaternion), pose)
@@ -425,7 +426,7 @@ class Robot:
     def _independent(self, name: str) -> Joint:
         return find_independent(self._joints_by_name, name)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Arguments:
         fields = (*PARTS, "actuators", "name", "unsupported", "excluded_pairs", "scene", "timestep", "gravity")
         stored = {field: getattr(self, field) for field in fields}
         return stored | {
@@ -452,10 +453,10 @@ class Robot:
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"A Robot is immutable, so {name!r} cannot be deleted.")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Arguments:
         return self._arguments()
 
-    def __setstate__(self, arguments: dict[str, Any]) -> None:
+    def __setstate__(self, arguments: Arguments) -> None:
         Robot.__init__(self, **arguments)
 
     def __copy__(self) -> Self:

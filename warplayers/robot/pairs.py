@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from warplayers._support.checks import brief, suggestion
 from warplayers.robot.contact_filter import FilterTable
@@ -48,12 +49,12 @@ def checked_link_pairs(pairs: Any, link_names: Sequence[str], what: str) -> Link
     return tuple(sorted(result))
 
 
-def collider_links(links: Sequence[Link]) -> np.ndarray:
+def collider_links(links: Sequence[Link]) -> Int[np.ndarray, " C"]:
     return frozen([index for index, link in enumerate(links) for _ in link.colliders], np.int32)
 
 
-def collision_pairs(links: Sequence[Link], joints: Sequence[Joint], excluded: LinkPairs) -> np.ndarray:
-    """(P, 2) indices among all links' colliders, in order."""
+def collision_pairs(links: Sequence[Link], joints: Sequence[Joint], excluded: LinkPairs) -> Int[np.ndarray, "P 2"]:
+    """Indices among all links' colliders, in order."""
     owners, bodies = collider_links(links), _rigid_bodies(links, joints)
     body, parent, is_static = np.array([bodies[link.name] for link in links])[owners].T
     is_static = is_static.astype(bool)

@@ -10,7 +10,7 @@ import numpy as np
 from warplayers._support import checks
 from warplayers._support.arguments import set_fields
 from warplayers._support.checks import Numbers
-from warplayers._support.transforms import NO_ROTATION, ZERO
+from warplayers._support.transforms import NO_ROTATION, ZERO, Vector
 from warplayers.shapes.collider import Collider, Visual
 
 Arguments = dict[str, Any]  # Those of the constructor of `Robot`, by name.
@@ -33,8 +33,9 @@ JOINT_SIZES = {
     "planar": JointSize(3, 3),
     "spherical": JointSize(4, 3),
 }
+WELD = "#weld"  # The names of the fixed joints that no file names start with this.
 SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
-QUATERNION_JOINTS = ("floating", "spherical")  # Their last four entries of q are one.
+QUATERNION_JOINTS = ("floating", "spherical")  # Their last four entries of q are a quaternion.
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Link:
         )
 
 
-def _inertia(value: Any, what: str) -> tuple:
+def _inertia(value: Any, what: str) -> tuple[Vector, ...]:
     if not hasattr(value, "__len__") or np.asarray(value, object).shape not in ((3,), (3, 3)):
         raise ValueError(f"{what} must have shape (3, 3), or (3,) for a diagonal, but is {checks.brief(value)}.")
     if all(np.ndim(row) == 0 for row in value):
@@ -83,10 +84,10 @@ def _inertia(value: Any, what: str) -> tuple:
     else:
         matrix = np.array([checks.numbers(row, 3, what) for row in value])
     if (matrix != matrix.T).any():
-        halves = matrix / 2
+        halves = matrix / 2  # Their sum cannot overflow.
         if np.abs(halves - halves.T).max() > 1e-5 * np.abs(halves).max():
             raise ValueError(f"{what} must be symmetric, but is {matrix.tolist()}.")
-        matrix = halves + halves.T + 0.0
+        matrix = halves + halves.T + 0.0  # As in `checks.numbers`, adding zero turns -0.0 into 0.0.
     return tuple(map(tuple, matrix.tolist()))
 
 
@@ -165,10 +166,13 @@ class Joint:
         if self.parent is not None:
             set_fields(self, parent=checks.name(self.parent, f"{owner}: 'parent'"))
         checks.store_pose(self, owner)
-        has_axis = self.type in (*SCALAR_JOINTS, "planar")
+        if self.type in (*SCALAR_JOINTS, "planar"):
+            axis = checks.unit(self.axis, 3, f"{owner}: 'axis'")
+        else:  # It has no use for one, and files often give it zeros.
+            axis = checks.numbers(self.axis, 3, f"{owner}: 'axis'")
         set_fields(
             self,
-            axis=(checks.unit if has_axis else checks.numbers)(self.axis, 3, f"{owner}: 'axis'"),
+            axis=axis,
             anchor=checks.numbers(self.anchor, 3, f"{owner}: 'anchor'"),
             limits=checks.interval(self.limits, f"{owner}: 'limits'"),
         )
@@ -193,7 +197,7 @@ class Joint:
             raise ValueError(f"{owner} is {self.type}, but only joints with one coordinate take '{field}'.")
 
 
-def joint_value(joint: Joint, value: Any, what: str) -> tuple[float, ...]:
+def joint_value(joint: Joint, value: Any, what: str) -> Vector:
     """Checks a joint's entries of q, and normalises its quaternion."""
     entries = checks.numbers(value, JOINT_SIZES[joint.type].nq, what)
     if joint.type in QUATERNION_JOINTS:
@@ -201,7 +205,7 @@ def joint_value(joint: Joint, value: Any, what: str) -> tuple[float, ...]:
     return entries
 
 
-def neutral_value(joint: Joint) -> tuple[float, ...]:
+def neutral_value(joint: Joint) -> Vector:
     if joint.neutral is not None:
         return joint.neutral
     unmoved = {"fixed": (), "floating": ZERO + NO_ROTATION, "planar": ZERO, "spherical": NO_ROTATION}

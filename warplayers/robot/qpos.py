@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int, Real
 
 from warplayers._support.arrays import is_traced, real_array
 from warplayers._support.checks import brief
 from warplayers.robot.parts import QUATERNION_JOINTS, Joint
 
 
-def qpos_sources(joints: Sequence[Joint], q_slices: Mapping[str, slice]) -> np.ndarray:
-    """(nq,) for each entry of `qpos`, its index in `q`."""
+def qpos_sources(joints: Sequence[Joint], q_slices: Mapping[str, slice]) -> Int[np.ndarray, " nq"]:
+    """For each entry of `qpos`, its index in `q`."""
     sources: list[int] = []
     for joint in joints:
         if joint.name in q_slices:
@@ -24,7 +25,7 @@ def qpos_sources(joints: Sequence[Joint], q_slices: Mapping[str, slice]) -> np.n
     return np.array(sources, int)
 
 
-def gathered(owner: str, name: str, value: Any, sources: np.ndarray) -> Any:
+def gathered(owner: str, name: str, value: Any, sources: Int[np.ndarray, " nq"]) -> Real[Any, "*batch nq"]:
     """`value[..., sources]`: a JAX array if `value` is one or is traced, and else a NumPy array."""
     array = real_array(owner, name, value) if isinstance(value, jax.Array) or is_traced(value) else np.asarray(value)
     if isinstance(array, np.ndarray) and array.dtype.kind not in "fiu":

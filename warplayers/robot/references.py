@@ -33,8 +33,10 @@ def without_broken_references(robot: Arguments, given: Collection[str]) -> Argum
     """
     robot = dict(robot)
     for field in _KINDS:
-        names = _Names(robot)
-        broken = {part.name for part in robot[field] if names.broken_reference(part)} if field not in given else ()
+        if field in given:
+            continue
+        names = _Names(robot)  # Anew for each field, since a tendon that goes breaks what refers to it.
+        broken = {part.name for part in robot[field] if names.broken_reference(part)}
         if not broken:
             continue
         if field == "actuators":
@@ -54,6 +56,7 @@ class _Names:
         }
 
     def broken_reference(self, part: Part) -> tuple[str, str] | None:
+        """The kind and the name of the first thing that it refers to and that is absent, or an unfit joint."""
         for kind, name in _references(part):
             target = self.parts[kind].get(name)
             if target is None or (kind == "joint" and target.type not in _joint_types(part)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support.checks import brief
 from warplayers.robot.parts import QUATERNION_JOINTS, Joint, neutral_value
@@ -21,7 +22,7 @@ _REACH = {
 }
 
 
-def sampling_bounds(joints: Sequence[Joint]) -> tuple[np.ndarray, np.ndarray]:
+def _sampling_bounds(joints: Sequence[Joint]) -> tuple[Float[np.ndarray, " nq"], Float[np.ndarray, " nq"]]:
     """Finite lower and upper bounds for the entries of q, given the independent joints in order."""
     rows = []
     for joint in joints:
@@ -33,14 +34,14 @@ def sampling_bounds(joints: Sequence[Joint]) -> tuple[np.ndarray, np.ndarray]:
     return lowers, uppers
 
 
-def random_configuration(joints: Sequence[Joint], key: Any, shape: int | Sequence[int]) -> Any:
+def random_configuration(joints: Sequence[Joint], key: Any, shape: int | Sequence[int]) -> Float[Any, "*shape nq"]:
     batch = np.atleast_1d(shape)
     if batch.size and (batch.ndim != 1 or batch.dtype.kind not in "iu" or batch.min() < 0):
         raise ValueError(f"'shape' must be a count or a tuple of counts, but is {brief(shape)}.")
-    lower, upper = sampling_bounds(joints)
+    lower, upper = _sampling_bounds(joints)
     ends = np.cumsum([len(_REACH[joint.type]) for joint in joints], dtype=int)
-    turning = np.array([joint.type in QUATERNION_JOINTS for joint in joints], bool)
-    quaternions = ends[turning, None] + np.arange(-4, 0)
+    has_quaternion = np.array([joint.type in QUATERNION_JOINTS for joint in joints], bool)
+    quaternions = ends[has_quaternion, None] + np.arange(-4, 0)  # Their indices in q.
     q_shape, quaternion_shape = (*batch.tolist(), len(lower)), (*batch.tolist(), *quaternions.shape)
 
     if isinstance(key, jax.Array):
@@ -53,5 +54,5 @@ def random_configuration(joints: Sequence[Joint], key: Any, shape: int | Sequenc
     return q
 
 
-def _unit(vectors: Any) -> Any:
+def _unit(vectors: Float[Any, "*batch 4"]) -> Float[Any, "*batch 4"]:
     return vectors / (vectors * vectors).sum(-1, keepdims=True) ** 0.5

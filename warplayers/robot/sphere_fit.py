@@ -1,7 +1,8 @@
 """Covers the convex solids of one link with spheres.
 
 A sphere of radius r reaches `r + d` outside a convex solid, where d is the signed distance of its centre c. So to hold
-a point p it must overshoot by `|p - c| + d`, and the centres are placed to minimise
+a point p it must overshoot by `|p - c| + d`, which is the point's *need*. A point's *owner* is the sphere of which it
+needs least, and the centres are placed to minimise
 
     max over points p of (min over spheres of (|p - c| + d)).
 
@@ -14,14 +15,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy.spatial.distance import cdist
 
-from warplayers.robot.convex import ROUNDING, Polytope
+from warplayers.robot.convex import ROUNDING, Points, Polytope
 
 _SAMPLES = 8000
 _CORNERS_PER_CELL = 30
 _STEPS = 40
 _MOST_POLISHES = 5
+
+Centers = Float[np.ndarray, "N 3"]
 
 
 class _Schedule(NamedTuple):
@@ -38,10 +42,10 @@ _FINEST = _Schedule(0.02, 0.015, 0.005)
 
 
 class Cover(NamedTuple):
-    centers: np.ndarray  # (N, 3)
-    radii: np.ndarray  # (N,)
-    overshoots: np.ndarray  # (N,) upper bounds, from the one solid in which each centre is deepest.
-    holds: np.ndarray  # (N, solids) marks the solids of which a sphere answers for a part.
+    centers: Centers
+    radii: Float[np.ndarray, " N"]
+    overshoots: Float[np.ndarray, " N"]  # Upper bounds, from the one solid in which each centre is deepest.
+    holds: Bool[np.ndarray, "N solids"]  # Marks the solids that reach into a sphere's cell.
 
 
 class Fit:
@@ -72,8 +76,9 @@ class Fit:
             point, scale = self.samples[worst], max(least[worst], self.rounding) / 5
             candidates = point + np.linspace(0, 0.9, 7)[:, None] * (self.centers[owners[worst]] - point)
             after = np.minimum(self._needs(self.samples, candidates), least[:, None])
-            best = np.exp((after - least[worst]) / scale).sum(axis=0).argmin()
-            owners, least = np.where(after[:, best] < least, len(self.centers), owners), after[:, best]
+            best = np.exp((after - least[worst]) / scale).sum(axis=0).argmin()  # By a smooth maximum of the needs.
+            owners = np.where(after[:, best] < least, len(self.centers), owners)
+            least = after[:, best]
             self.centers = np.vstack([self.centers, candidates[best]])
         self._settle()
 
@@ -82,7 +87,9 @@ class Fit:
         distances = np.array([min(solid.signed_distance(center) for solid in self.solids) for center in self.centers])
         # Spheres that cover at all cover their own cells, so the diagram is that of about the radii to come.
         planned = np.maximum(self.estimate - distances, 0)
-        radii, holds, corners = np.zeros(len(distances)), np.zeros((len(distances), len(self.solids)), bool), []
+        radii = np.zeros(len(self.centers))
+        holds = np.zeros((len(self.centers), len(self.solids)), bool)
+        corners = []
         for index, center in enumerate(self.centers):
             if (cell := _power_cell(self.centers, planned, index)) is None:
                 continue
@@ -108,23 +115,28 @@ class Fit:
         self.centers = self._descend(min(best, self.centers, key=self._overshoot), _FINE)
         self.estimate = self._overshoot(self.centers)
 
-    def _first_samples(self) -> np.ndarray:
+    def _first_samples(self) -> Points:
         return self.samples[: 200 + 25 * len(self.centers)]
 
-    def _hardest_samples(self, centers: np.ndarray, width: float) -> np.ndarray:
+    def _hardest_samples(self, centers: Centers, width: float) -> Points:
         """Some of those that come within `width` of needing the most."""
         least = self._needs(self.samples, centers).min(axis=1)
-        return self.samples[least >= least.max() - width][-(50 + 8 * len(centers)) :]
+        count = 50 + 8 * len(centers)
+        return self.samples[least >= least.max() - width][-count:]
 
-    def _overshoot(self, centers: np.ndarray) -> float:
+    def _overshoot(self, centers: Centers) -> float:
         return float(self._needs(np.concatenate([self.samples, self.corners]), centers).min(axis=1).max())
 
-    def _needs(self, points: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        """(points, centers) the overshoot with which each sphere would hold each point."""
+    def _needs(self, points: Float[np.ndarray, "P 3"], centers: Centers) -> Float[np.ndarray, "P N"]:
+        """The overshoot with which each sphere would hold each point."""
         heights = centers @ self.normals.T - self.offsets
-        return cdist(points, centers) + np.maximum.reduceat(heights, self.first_faces, axis=1).min(axis=1)
+        return cdist(points, centers) + self._above_solids(heights).min(axis=1)
 
-    def _descend(self, centers: np.ndarray, schedule: _Schedule) -> np.ndarray:
+    def _above_solids(self, heights: Float[np.ndarray, "N faces"]) -> Float[np.ndarray, "N solids"]:
+        """The greatest height above each solid's faces, which inside it is the signed distance."""
+        return np.maximum.reduceat(heights, self.first_faces, axis=1)
+
+    def _descend(self, centers: Centers, schedule: _Schedule) -> Centers:
         """Adam, which steps over the objective's many kinks where a line search stops at them."""
         points = np.concatenate([self._first_samples(), self.corners])
         unit = max(self._overshoot(centers), self.rounding)
@@ -139,23 +151,28 @@ class Fit:
             centers = centers - unit * schedule.step * (1 - step / _STEPS) * mean / size
         return centers
 
-    def _gradient(self, points: np.ndarray, centers: np.ndarray, width: float) -> np.ndarray:
+    def _gradient(self, points: Points, centers: Centers, width: float) -> Float[np.ndarray, "N 3"]:
         """Of the overshoot, with its maxima over points and over faces smoothed by `width`."""
         heights = centers @ self.normals.T - self.offsets
         if len(self.solids) > 1:
-            deepest = np.maximum.reduceat(heights, self.first_faces, axis=1).argmin(axis=1)
+            deepest = self._above_solids(heights).argmin(axis=1)
             heights[self.solid_of_face != deepest[:, None]] = -np.inf
         distances, face_weights = _soft_maximum(heights, width / 2)
         needs = cdist(points, centers) + distances
         owners = needs.argmin(axis=1)
         _, weights = _soft_maximum(needs[np.arange(len(points)), owners], width)
         away = centers[owners] - points
-        away *= (weights / np.maximum(np.sqrt(np.einsum("nx,nx->n", away, away)), 1e-300))[:, None]
-        gradient = np.column_stack([np.bincount(owners, column, len(centers)) for column in away.T])
-        return gradient + np.bincount(owners, weights, len(centers))[:, None] * (face_weights @ self.normals)
+        lengths = np.maximum(np.sqrt(np.einsum("nx,nx->n", away, away)), 1e-300)
+        away *= (weights / lengths)[:, None]
+        # Each sphere sums over the points that it owns: first for the term |p - c|, and then for d.
+        by_points = np.column_stack([np.bincount(owners, column, len(centers)) for column in away.T])
+        by_faces = np.bincount(owners, weights, len(centers))[:, None] * (face_weights @ self.normals)
+        return by_points + by_faces
 
 
-def _soft_maximum(values: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+def _soft_maximum(
+    values: Float[np.ndarray, "*batch n"], width: float
+) -> tuple[Float[np.ndarray, "*batch"], Float[np.ndarray, "*batch n"]]:
     """Along the last axis, with its derivative."""
     largest = values.max(axis=-1, keepdims=True)
     weights = np.exp(np.maximum((values - largest) / width, -60))
@@ -163,22 +180,24 @@ def _soft_maximum(values: np.ndarray, width: float) -> tuple[np.ndarray, np.ndar
     return (largest + width * np.log(total))[..., 0], weights / total
 
 
-def _power_cell(centers: np.ndarray, radii: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarray] | None:
+def _power_cell(
+    centers: Centers, radii: Float[np.ndarray, " N"], index: int
+) -> tuple[Float[np.ndarray, "planes 3"], Float[np.ndarray, " planes"]] | None:
     """The normals and offsets of the planes within which `|x - centre|^2 - radius^2` is least for this sphere.
 
     Of spheres with one centre the first has the cell, and the others get None.
     """
-    arms = centers - centers[index]
-    lengths = np.linalg.norm(arms, axis=1)
+    to_centers = centers - centers[index]
+    lengths = np.linalg.norm(to_centers, axis=1)
     if not lengths[:index].all():
         return None
     others = lengths > 0
-    normals = arms[others] / lengths[others, None]
+    normals = to_centers[others] / lengths[others, None]
     reach = (lengths[others] ** 2 + (radii[index] ** 2 - radii[others] ** 2)) / (2 * lengths[others])
     return normals, normals @ centers[index] + reach
 
 
-def _spread(points: np.ndarray, count: int) -> np.ndarray:
+def _spread(points: Points, count: int) -> Float[np.ndarray, "count 3"]:
     """The means of `count` clusters: a few rounds of k-means, from points that lie far apart."""
     centers, nearest = np.empty((count, 3)), np.full(len(points), np.inf)
     for index in range(count):
@@ -191,7 +210,7 @@ def _spread(points: np.ndarray, count: int) -> np.ndarray:
     return centers
 
 
-def _samples(solids: Sequence[Polytope]) -> np.ndarray:
+def _samples(solids: Sequence[Polytope]) -> Points:
     """Points of the solids, in an order in which any first few are spread over all."""
     random = np.random.default_rng(0)
     sizes = np.array([solid.size for solid in solids])
@@ -199,9 +218,9 @@ def _samples(solids: Sequence[Polytope]) -> np.ndarray:
     for solid, count in zip(solids, np.ceil(_SAMPLES / 8 * sizes / sizes.sum()).astype(int), strict=True):
         vertices.append(random.permutation(solid.vertices)[: max(count, 8)])
         others += [
-            solid.on_edges(2 * count, random),
-            solid.on_faces(2 * count, random),
-            solid.inside(3 * count, random),
+            solid.sample_edges(2 * count, random),
+            solid.sample_faces(2 * count, random),
+            solid.sample_inside(3 * count, random),
         ]
     shuffled = random.permutation(np.concatenate(vertices))
     return np.concatenate([shuffled[:100], random.permutation(np.concatenate([shuffled[100:], *others]))])
@@ -215,8 +234,10 @@ def share_spheres(fits: Sequence[Fit], count: int) -> list[Cover]:
         neediest.add(max(1, min(len(neediest.centers) // 4, left, 2 * left // len(fits))))
     covers = [fit.cover() for fit in fits]
     polishes = [0] * len(fits)
-    while polishes[worst := int(np.argmax([cover.overshoots.max() for cover in covers]))] < _MOST_POLISHES:
+    while True:
+        worst = int(np.argmax([cover.overshoots.max() for cover in covers]))
+        if polishes[worst] == _MOST_POLISHES:
+            return covers
         polishes[worst] += 1
         fits[worst].polish()
         covers[worst] = min(covers[worst], fits[worst].cover(), key=lambda cover: cover.overshoots.max())
-    return covers

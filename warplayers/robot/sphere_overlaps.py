@@ -8,11 +8,12 @@ import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from warplayers._support.arguments import warn
 from warplayers._support.transforms import rotate, rotation_matrix
-from warplayers.robot.convex import Polytope, polytope_round
+from warplayers.robot.convex import Polytope, enclosing_polytope
 from warplayers.robot.spheres import OWNER
 from warplayers.robot.tables import Motion, Tables, unstacked
 from warplayers.shapes.collider import Collider
@@ -23,10 +24,14 @@ if TYPE_CHECKING:
 _CONFIGURATIONS = 1000
 # The original colliders take longer to test, and need be apart in only one of these.
 _CONFIGURATIONS_OF_ORIGINALS = 20
-_REST = 0
+_REST = 0  # The configuration with this index is the neutral one, within the limits.
 # In metres. A plane counts as a sphere of this radius.
 _PLANE_RADIUS = 1e6
 _MOST_NAMED = 12
+
+# Of the links, in each configuration.
+Positions = Float[np.ndarray, "N L 3"]
+Rotations = Float[np.ndarray, "N L 3 3"]
 
 
 def pairs_to_exclude(original: "Robot", covered: "Robot") -> list[tuple[str, str]]:
@@ -68,20 +73,22 @@ def _warn_of(excluded: list[tuple[str, str]], kept: list[tuple[str, str]], overs
 
 
 def _overlapping_links(
-    covered: "Robot", positions: np.ndarray, rotations: np.ndarray
+    covered: "Robot", positions: Positions, rotations: Rotations
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
     """The pairs of links whose spheres overlap at rest, and those of them whose spheres always do."""
     links, pairs = covered.collider_links, covered.collision_pairs
     spheres = np.array([_as_sphere(collider) for collider in covered.colliders])
-    keys = np.ravel_multi_index(tuple(links[pairs].T), (len(covered.links),) * 2)
-    overlapping = []
+    count = len(covered.links)
+    keys = links[pairs[:, 0]].astype(np.int64) * count + links[pairs[:, 1]]  # One number for each pair of links.
+    overlapping = []  # The keys of those that have overlapped in every configuration so far, after each one.
     for position, rotation in zip(positions, rotations, strict=True):
         centers = position[links] + np.einsum("cij,cj->ci", rotation[links], spheres[:, :3])
         overlaps = np.linalg.norm(centers[pairs[:, 0]] - centers[pairs[:, 1]], axis=1) < spheres[pairs, 3].sum(axis=1)
         overlapping.append(np.unique(keys[overlaps]))
         is_left = np.isin(keys, overlapping[-1])
         pairs, keys = pairs[is_left], keys[is_left]
-    at_rest, always = ([divmod(int(key), len(covered.links)) for key in overlapping[index]] for index in (_REST, -1))
+    at_rest = [divmod(key, count) for key in overlapping[_REST].tolist()]
+    always = [divmod(key, count) for key in overlapping[-1].tolist()]
     return at_rest, always
 
 
@@ -95,7 +102,7 @@ def _as_sphere(collider: Collider) -> tuple[float, ...]:
 class _Originals:
     """Tests the colliders that the spheres replace."""
 
-    def __init__(self, robot: "Robot", positions: np.ndarray, rotations: np.ndarray) -> None:
+    def __init__(self, robot: "Robot", positions: Positions, rotations: Rotations) -> None:
         self.robot, self.positions, self.rotations = robot, positions, rotations
         self.polytope = functools.cache(self._polytope)
 
@@ -105,10 +112,10 @@ class _Originals:
         return any(self._colliders_touch(pair, configuration) for pair in pairs.tolist())
 
     def _polytope(self, index: int) -> Polytope:
-        return polytope_round(self.robot.colliders[index], OWNER)
+        return enclosing_polytope(self.robot.colliders[index], OWNER)
 
     def _colliders_touch(self, pair: list[int], configuration: int) -> bool:
-        first, second = sorted(pair, key=lambda index: self.robot.colliders[index].shape != "plane")
+        first, second = sorted(pair, key=lambda index: self.robot.colliders[index].shape != "plane")  # Planes first.
         if self.robot.colliders[second].shape == "plane":
             return True
         links = self.robot.collider_links[[first, second]]
@@ -120,8 +127,8 @@ class _Originals:
         return self.polytope(first).touches(points)
 
 
-def _link_poses(tables: Tables, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The links' positions (N, L, 3) and rotations (N, L, 3, 3), for configurations (N, nq). It compiles nothing."""
+def _link_poses(tables: Tables, q: Float[np.ndarray, "N nq"]) -> tuple[Positions, Rotations]:
+    """Forward kinematics in NumPy, which compiles nothing."""
     poses = {-1: (np.zeros((len(q), 3)), np.tile(np.eye(3), (len(q), 1, 1)))}
     for index, frame in enumerate(unstacked(tables.frames)):
         position, rotation = poses[frame.parent]

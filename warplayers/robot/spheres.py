@@ -10,14 +10,14 @@ import numpy as np
 
 from warplayers._support.checks import brief
 from warplayers.robot.contact_filter import merged
-from warplayers.robot.convex import Polytope, polytope_round
-from warplayers.robot.overshoot import Union
+from warplayers.robot.convex import Polytope, enclosing_polytope
+from warplayers.robot.overshoot import SolidUnion
 from warplayers.robot.parts import Link
 from warplayers.robot.sphere_fit import Cover, Fit, share_spheres
 from warplayers.shapes.collider import Collider
 
 OWNER = "Robot.with_spheres"
-MOST_NEW_SPHERES = 1000
+_MOST_NEW_SPHERES = 1000
 # A plane has no edge, so no spheres cover it.
 _KEPT_SHAPES = ("sphere", "plane")
 
@@ -29,16 +29,20 @@ def covered_links(links: Sequence[Link], count: Any) -> list[Link]:
     _check_count(count, existing, len(replaced))
     if not replaced:
         return list(links)
-    solids = [[polytope_round(each, f"{OWNER}: link {brief(name)}") for each in replaced[name]] for name in replaced]
+    solids = [
+        [enclosing_polytope(collider, f"{OWNER}: link {brief(name)}") for collider in colliders]
+        for name, colliders in replaced.items()
+    ]
     covers = share_spheres([Fit(each) for each in solids], int(count) - existing)
     spheres = {
         name: _spheres(replaced[name], link_solids, cover)
         for name, link_solids, cover in zip(replaced, solids, covers, strict=True)
     }
-    return [
-        replace(link, colliders=[*(c for c in link.colliders if c.shape in _KEPT_SHAPES), *spheres.get(link.name, ())])
-        for link in links
-    ]
+    return [replace(link, colliders=[*_kept(link), *spheres.get(link.name, ())]) for link in links]
+
+
+def _kept(link: Link) -> list[Collider]:
+    return [collider for collider in link.colliders if collider.shape in _KEPT_SHAPES]
 
 
 def _replaced(link: Link) -> list[Collider]:
@@ -59,7 +63,8 @@ def _check_count(count: Any, existing: int, links: int) -> None:
             f"{OWNER}: 'count' is {count}, but each link to be covered needs a sphere, and there are {links}{kept}.\n"
             f"Ask for at least {existing + links}."
         )
-    if links and int(count) > (most := existing + max(MOST_NEW_SPHERES, links)):
+    most = existing + max(_MOST_NEW_SPHERES, links)
+    if links and int(count) > most:
         raise ValueError(
             f"{OWNER}: 'count' is {count}, and the limit for this robot is {most}.\n"
             "For a closer fit, use the robot's own colliders."
@@ -71,10 +76,12 @@ def _spheres(colliders: Sequence[Collider], solids: Sequence[Polytope], cover: C
     overshoot = _overshoot(solids, cover)
     spheres = []
     for center, radius, holds in zip(cover.centers, cover.radii, cover.holds, strict=True):
-        home = colliders[int(np.argmin([solid.signed_distance(center) for solid in solids]))]
-        filters = merged([collider._filter for collider in (home, *itertools.compress(colliders, holds))])
+        deepest = colliders[int(np.argmin([solid.signed_distance(center) for solid in solids]))]
+        filters = merged([collider._filter for collider in (deepest, *itertools.compress(colliders, holds))])
         spheres.append(
-            Collider("sphere", radius, position=center, friction=home.friction, _filter=filters, _overshoot=overshoot)
+            Collider(
+                "sphere", radius, position=center, friction=deepest.friction, _filter=filters, _overshoot=overshoot
+            )
         )
     return spheres
 
@@ -82,7 +89,7 @@ def _spheres(colliders: Sequence[Collider], solids: Sequence[Polytope], cover: C
 def _overshoot(solids: Sequence[Polytope], cover: Cover) -> float:
     if len(solids) == 1:
         return float(cover.overshoots.max())
-    union, worst = Union(solids), 0.0
+    union, worst = SolidUnion(solids), 0.0
     for index in np.argsort(-cover.overshoots):
         worst = max(worst, union.overshoot(cover.centers[index], cover.radii[index], cover.overshoots[index], worst))
     return float(worst)

@@ -32,7 +32,8 @@ def read_srdf(source: xmlfile.Source, link_names: Sequence[str]) -> list[tuple[s
         )
     by_default = {frozenset((name, other)) for (name,) in entries["disable_default_collisions"] for other in known}
     enabled, disabled = (set(map(frozenset, entries[tag])) for tag in ("enable_collisions", "disable_collisions"))
-    return [tuple(pair) for pair in (by_default - enabled) | disabled if len(pair) == 2 and pair <= known]
+    excluded = (by_default - enabled) | disabled
+    return [tuple(pair) for pair in excluded if len(pair) == 2 and pair <= known]  # A link with itself is a set of one.
 
 
 def _check_is_srdf(root: Element) -> None:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from warplayers._support.transforms import IDENTITY, NO_ROTATION, ZERO, Transform, Vector, compose, plane_axes, scaled
 from warplayers.robot.parts import JOINT_SIZES, SCALAR_JOINTS, UNLIMITED, Joint, Link, Motor, Site, neutral_value
@@ -36,16 +37,16 @@ class Motion(IntEnum):
 
 
 class Frames(NamedTuple):
-    parent: np.ndarray  # (F,) -1 for the world; several frames may have it.
-    motion: np.ndarray  # (F,) a Motion.
-    position: np.ndarray  # (F, 3)
-    quaternion: np.ndarray  # (F, 4) unit, xyzw.
-    axis: np.ndarray  # (F, 3) unit where it is used, and else zero.
-    q_index: np.ndarray  # (F,) -1 if fixed. A mimic joint has its leader's.
-    v_index: np.ndarray  # (F,) likewise.
-    multiplier: np.ndarray  # (F,) other than 1 only for mimic joints.
-    offset: np.ndarray  # (F,) other than 0 only for mimic joints and joints with a reference.
-    joint: np.ndarray  # (F,) the index in `robot.joints` of the joint whose origin this frame holds, or -1.
+    parent: Int[np.ndarray, " F"]  # -1 for the world; several frames may have it.
+    motion: Int[np.ndarray, " F"]  # A Motion.
+    position: Float[np.ndarray, "F 3"]
+    quaternion: Float[np.ndarray, "F 4"]  # Unit, xyzw.
+    axis: Float[np.ndarray, "F 3"]  # Unit where it is used, and else zero.
+    q_index: Int[np.ndarray, " F"]  # -1 if fixed. A mimic joint has its leader's.
+    v_index: Int[np.ndarray, " F"]  # Likewise.
+    multiplier: Float[np.ndarray, " F"]  # Other than 1 only for mimic joints.
+    offset: Float[np.ndarray, " F"]  # Other than 0 only for mimic joints and joints with a reference.
+    joint: Int[np.ndarray, " F"]  # The index in `robot.joints` of the joint whose origin this frame holds, or -1.
 
 
 class Frame(NamedTuple):
@@ -66,39 +67,39 @@ class Frame(NamedTuple):
 class Links(NamedTuple):
     """In the order of `robot.link_names`."""
 
-    frame: np.ndarray  # (L,)
-    mass: np.ndarray  # (L,)
-    center_of_mass: np.ndarray  # (L, 3) in the link's frame.
-    inertia: np.ndarray  # (L, 3, 3) about the centre of mass, along the link's axes.
+    frame: Int[np.ndarray, " L"]
+    mass: Float[np.ndarray, " L"]
+    center_of_mass: Float[np.ndarray, "L 3"]  # In the link's frame.
+    inertia: Float[np.ndarray, "L 3 3"]  # About the centre of mass, along the link's axes.
 
 
 class Coordinates(NamedTuple):
     """One row for each entry of q."""
 
-    neutral: np.ndarray
-    lower: np.ndarray  # -inf where there is no limit, as for quaternions.
-    upper: np.ndarray
-    spring_reference: np.ndarray
+    neutral: Float[np.ndarray, " nq"]
+    lower: Float[np.ndarray, " nq"]  # -inf where there is no limit, as for quaternions.
+    upper: Float[np.ndarray, " nq"]
+    spring_reference: Float[np.ndarray, " nq"]
 
 
 class Velocities(NamedTuple):
     """One row for each entry of v. A leader's row includes what its mimic joints add, except their limits."""
 
-    armature: np.ndarray
-    damping: np.ndarray
-    friction: np.ndarray
-    stiffness: np.ndarray
-    effort_limit: np.ndarray  # inf where there is none.
-    velocity_limit: np.ndarray
+    armature: Float[np.ndarray, " nv"]
+    damping: Float[np.ndarray, " nv"]
+    friction: Float[np.ndarray, " nv"]
+    stiffness: Float[np.ndarray, " nv"]
+    effort_limit: Float[np.ndarray, " nv"]  # inf where there is none.
+    velocity_limit: Float[np.ndarray, " nv"]
 
 
 class Motors(NamedTuple):
     """Motor `m` adds `gear[m] * clip(control[m], lower[m], upper[m])` to `torque[v_index[m]]`."""
 
-    v_index: np.ndarray
-    gear: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
+    v_index: Int[np.ndarray, " motors"]
+    gear: Float[np.ndarray, " motors"]
+    lower: Float[np.ndarray, " motors"]
+    upper: Float[np.ndarray, " motors"]
 
 
 class Tables(NamedTuple):
@@ -120,6 +121,7 @@ def frozen(values: Any, dtype: type = np.float64, row: tuple[int, ...] = ()) -> 
 
 def stacked(rows: Sequence[Frame]) -> Frames:
     columns = {}
+    # An example row gives each column its type and shape, even if there are no rows.
     for name, example in Frame(-1, Motion.FIXED, *IDENTITY)._asdict().items():
         dtype = np.int32 if isinstance(example, int) else np.float64
         columns[name] = frozen([getattr(row, name) for row in rows], dtype, np.shape(example))
@@ -143,6 +145,7 @@ def build_tables(
     v_slices = _slices({joint.name: JOINT_SIZES[joint.type].nv for joint in independent})
     drives = resolve_mimics(joints)
     frames, frame_of = _frames(links, joints, sites, drives, q_slices, v_slices)
+    coordinates, velocities = _joint_properties(joints, independent, drives, q_slices, v_slices)
     motor_drives = [drives[motor.joint] for motor in motors]
     return Tables(
         frames,
@@ -152,7 +155,8 @@ def build_tables(
             frozen([link.center_of_mass for link in links], row=(3,)),
             frozen([link.inertia for link in links], row=(3, 3)),
         ),
-        *_joint_properties(joints, independent, drives, q_slices, v_slices),
+        coordinates,
+        velocities,
         Motors(
             frozen([v_slices[drive.leader].start for drive in motor_drives], np.int32),
             frozen([motor.gear * drive.multiplier for motor, drive in zip(motors, motor_drives, strict=True)]),
@@ -176,7 +180,8 @@ def _slices(lengths: Mapping[str, int]) -> dict[str, slice]:
 
 def _motions(joint: Joint) -> list[tuple[Motion, Vector]]:
     if joint.type == "planar":
-        return [*((Motion.PRISMATIC, axis) for axis in plane_axes(joint.axis)), (Motion.REVOLUTE, joint.axis)]
+        first, second = plane_axes(joint.axis)
+        return [(Motion.PRISMATIC, first), (Motion.PRISMATIC, second), (Motion.REVOLUTE, joint.axis)]
     if joint.type in SCALAR_JOINTS:
         return [(Motion.PRISMATIC if joint.type == "prismatic" else Motion.REVOLUTE, joint.axis)]
     return [(Motion[joint.type.upper()], ZERO)]
@@ -224,7 +229,9 @@ def _frames(
             origin = compose(from_anchor, (joint.position, joint.quaternion), (anchor, NO_ROTATION))
             frame = add_joint(frame, origin, index)
             from_anchor = (scaled(anchor, -1.0), NO_ROTATION)
-        frame_of[link] = add_fixed(frame, from_anchor) if from_anchor != IDENTITY or not series else frame
+        # A link shares its last joint's frame, unless that lies at an anchor.
+        shares_frame = series and from_anchor == IDENTITY
+        frame_of[link] = frame if shares_frame else add_fixed(frame, from_anchor)
         for site in sites_on.get(link, ()):
             frame_of[site.name] = add_fixed(frame_of[link], (site.position, site.quaternion))
     for site in sites_on.get(None, ()):
@@ -265,9 +272,8 @@ def _joint_properties(
             velocities.stiffness[v] += stiffness
             if velocities.stiffness[v] == 0:
                 raise ValueError(f"joint {joint.name!r}: its spring cancels that of {leader!r}. Remove or change one.")
-            coordinates.spring_reference[q] += (
-                (rest - coordinates.spring_reference[q]) * stiffness / velocities.stiffness[v]
-            )
+            gap = rest - coordinates.spring_reference[q]
+            coordinates.spring_reference[q] += gap * stiffness / velocities.stiffness[v]
     return Coordinates(*map(frozen, coordinates)), Velocities(*map(frozen, velocities))
 
 

@@ -1,7 +1,11 @@
-"""Checks that a robot's parts refer to each other properly and form a tree."""
+"""Checks that a robot's parts refer to each other properly and form a tree.
+
+A link's *series* is the joints between it and its parent, in the order in which they act. A mimic joint is a
+*follower*, and its *leader* is the independent joint at the end of its chain of `mimic`s.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from warplayers._support.checks import brief, listed, suggestion
@@ -27,6 +31,12 @@ def check_counts(**counts: int) -> None:
 def check_unique(kind: str, parts: Sequence[Any]) -> None:
     if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
         raise ValueError(f"More than one {kind} has the name {listed(repeated)}. Names must be unique.")
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def check_names(links: Sequence[Link], joints: Sequence[Joint], sites: Sequence[Site], motors: Sequence[Motor]) -> None:
@@ -58,7 +68,7 @@ def check_names(links: Sequence[Link], joints: Sequence[Joint], sites: Sequence[
 
 
 def depth_first(links: Sequence[Link], joints: Sequence[Joint]) -> list[tuple[str, list[int]]]:
-    """Every link's name with the indices of the joints that lead to it, parents first."""
+    """Every link's name with its series, as indices into `joints`. Parents come first."""
     incoming: dict[str, list[int]] = {link.name: [] for link in links}
     children = defaultdict(list)
     for index, joint in enumerate(joints):
@@ -85,18 +95,23 @@ def depth_first(links: Sequence[Link], joints: Sequence[Joint]) -> list[tuple[st
         order.append((name, incoming.pop(name)))
         stack += children[name][::-1]
     if incoming:
-        # What is left is a loop and whatever hangs from it, so walking up from any link of it finds the loop.
-        path: dict[str, str] = {}
-        name = next(iter(incoming))
-        while name not in path:
-            joint = joints[incoming[name][0]]
-            path[name], name = joint.name, str(joint.parent)
-        loop = [*path][[*path].index(name) :]
+        loop = _find_loop({name: joints[series[0]] for name, series in incoming.items()})
         raise ValueError(
-            f"The links {listed(loop)} form a loop through the joints {listed(path[name] for name in loop)}. "
-            "The links must form a tree."
+            f"The links {listed(joint.child for joint in loop)} form a loop through the joints "
+            f"{listed(joint.name for joint in loop)}. The links must form a tree."
         )
     return order
+
+
+def _find_loop(joint_above: dict[str, Joint]) -> list[Joint]:
+    """Links that no root reaches are in a loop or hang from one, so walking up from any of them finds it."""
+    walked: dict[str, Joint] = {}
+    link = next(iter(joint_above))
+    while link not in walked:
+        walked[link] = joint_above[link]
+        link = str(joint_above[link].parent)
+    start = list(walked).index(link)
+    return list(walked.values())[start:]
 
 
 def resolve_mimics(joints: Sequence[Joint]) -> dict[str, Drive]:

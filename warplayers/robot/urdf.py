@@ -11,8 +11,8 @@ from warplayers._support.checks import brief, listed
 from warplayers._support.transforms import rotate_inertia
 from warplayers.robot import xmlfile
 from warplayers.robot.locking import lock
-from warplayers.robot.parts import Joint, Link
-from warplayers.robot.topology import check_counts, check_unique
+from warplayers.robot.parts import Arguments, Joint, Link
+from warplayers.robot.topology import check_counts, check_unique, unused_name
 from warplayers.robot.urdf_shapes import ShapeReader
 from warplayers.robot.urdf_spelling import misspellings
 from warplayers.robot.urdf_values import RUN_XACRO, first_child, read_number, read_numbers, read_origin, read_string
@@ -24,8 +24,7 @@ _MOST_FAULTS = 20
 _LOOP_TAGS = ("loop_joint", "loop", "constraint", "drake:ball_constraint")
 
 
-def read_urdf(source: xmlfile.Source, floating_base: bool, package_dirs: list[Path]) -> dict[str, Any]:
-    """The arguments of `Robot`."""
+def read_urdf(source: xmlfile.Source, floating_base: bool, package_dirs: list[Path]) -> Arguments:
     robot = xmlfile.parse(xmlfile.read_text(source))
     if robot.tag != "robot":
         hint = " This is MJCF: use Robot.from_mjcf." if robot.tag == "mujoco" else ""
@@ -53,9 +52,7 @@ def read_urdf(source: xmlfile.Source, floating_base: bool, package_dirs: list[Pa
             )
     roots = [link.name for link in links if link.name not in incoming]
     if floating_base and roots:
-        name, taken = "floating_base", {joint.name for joint in joints}
-        while name in taken:
-            name += "_"
+        name = unused_name("floating_base", {joint.name for joint in joints})
         # `Robot` refuses any further roots.
         joints.insert(0, Joint(name, "floating", None, roots[0]))
 
@@ -78,7 +75,8 @@ def _warn_of(source: xmlfile.Source, faults: list[str]) -> None:
 
 
 def refuse_xacro(robot: Element) -> None:
-    prefixes = {"xacro"} | {key[6:] for key, value in robot.items() if key.startswith("xmlns:") and "xacro" in value}
+    namespaces = [key for key, value in robot.items() if key.startswith("xmlns:") and "xacro" in value]
+    prefixes = {"xacro", *(key.removeprefix("xmlns:") for key in namespaces)}
     tags = [element.tag for element in robot.iter() if element.tag.rpartition(":")[0] in prefixes]
     # Early xacro had no prefix. Passing over its tags would load only a part of the robot.
     tags += [element.tag for element in robot if element.tag in ("include", "macro")]
@@ -90,8 +88,8 @@ def _link(element: Element, shapes: ShapeReader) -> Link:
     with prefixed(f"line {element.line}"):
         name = read_string(element, "name")
         with prefixed(f"link {brief(name)}"):
-            grip = first_child(first_child(element, "contact"), "lateral_friction")
-            friction = read_number(grip, "value") if grip.attrib else None
+            lateral = first_child(first_child(element, "contact"), "lateral_friction")
+            friction = read_number(lateral, "value") if lateral.attrib else None
             colliders = [shapes.collider(collision, friction) for collision in children(element, "collision")]
             inertial = _inertial(first_child(element, "inertial"))
         return Link(name, colliders=colliders, visuals=shapes.visuals(element), **inertial)
@@ -101,7 +99,8 @@ def _inertial(inertial: Element) -> dict[str, Any]:
     if len(inertial) == 0:
         return {}
     origin, inertia = read_origin(inertial), first_child(inertial, "inertia")
-    xx, yy, zz = (read_number(inertia, key, None if inertia.attrib else 0.0) for key in ("ixx", "iyy", "izz"))
+    default = None if inertia.attrib else 0.0  # An <inertia> that gives anything must give its diagonal.
+    xx, yy, zz = (read_number(inertia, key, default) for key in ("ixx", "iyy", "izz"))
     xy, xz, yz = (read_number(inertia, key, 0.0) for key in ("ixy", "ixz", "iyz"))
     return {
         "mass": read_number(first_child(inertial, "mass"), "value"),
@@ -116,9 +115,8 @@ def _joint(element: Element) -> Joint:
         with prefixed(f"joint {brief(name)}"):
             kind = read_string(element, "type")
             parent, child = (read_string(first_child(element, end), "link") for end in ("parent", "child"))
-            options: dict[str, Any] = read_origin(element) | {
-                "axis": read_numbers(first_child(element, "axis"), "xyz", 3, (1.0, 0.0, 0.0))
-            }
+            options = read_origin(element)
+            options["axis"] = read_numbers(first_child(element, "axis"), "xyz", 3, (1.0, 0.0, 0.0))
             if kind != "fixed":
                 options |= _motion(element, kind)
         return Joint(name, kind, parent, child, **options)
@@ -131,7 +129,8 @@ def _motion(joint: Element, kind: str) -> dict[str, Any]:
         # URDF requires both, so exporters fill in 0 or -1 when they do not know.
         value = read_number(limit, key, 0.0)
         options[f"{key}_limit"] = value if 0 < value < _NO_LIMIT else math.inf
-    for mimic in children(joint, "mimic")[:1]:
+    if children(joint, "mimic"):
+        mimic = first_child(joint, "mimic")
         options["mimic"] = read_string(mimic, "joint")
         options["multiplier"] = read_number(mimic, "multiplier", 1.0)
         options["offset"] = read_number(mimic, "offset", 0.0)

@@ -14,7 +14,8 @@ from warplayers.shapes.sources import Affine, MeshFile, MeshSource
 
 # model:// is Gazebo's word for package://.
 _IN_PACKAGE = re.compile(r"(?:package|model)://+([^/]+)/+(.+)", re.IGNORECASE | re.DOTALL)
-_URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)|(file):(.*)", re.IGNORECASE | re.DOTALL)
+# file: is also written without its slashes.
+_URL = re.compile(r"(?:(?P<scheme>[a-z][a-z0-9+.-]+)://|file:)(?P<path>.*)", re.IGNORECASE | re.DOTALL)
 
 
 def checked_package_dirs(value: Any) -> list[Path]:
@@ -34,8 +35,10 @@ class MeshFinder:
     def __init__(self, path: Path, package_dirs: list[Path], names: Iterable[str]) -> None:
         self.package_dirs = package_dirs
         # A workspace often holds links to the files of its packages, so both ends of a link count.
-        self.homes = list(dict.fromkeys(Path(resolve(path)).parent for resolve in (os.path.abspath, os.path.realpath)))
-        ancestors = [folder for home in self.homes for folder in (home, *home.parents)]
+        self.own_folders = list(
+            dict.fromkeys([Path(os.path.abspath(path)).parent, Path(os.path.realpath(path)).parent])
+        )
+        ancestors = [folder for own in self.own_folders for folder in (own, *own.parents)]
         self.roots = list(dict.fromkeys([*package_dirs, *ancestors]))
         self.packages = {match[1] for name in names if (match := _IN_PACKAGE.fullmatch(_tidied(name)))}
         self.files: dict[str, MeshFile | None] = {}
@@ -66,13 +69,15 @@ class MeshFinder:
 
     def _relative_folders(self) -> list[Path]:
         # Many files in a folder urdf/ count from the package that holds it.
-        return list(dict.fromkeys([*self.homes, *self.package_dirs, *(home.parent for home in self.homes)]))
+        parents = [folder.parent for folder in self.own_folders]
+        return list(dict.fromkeys([*self.own_folders, *self.package_dirs, *parents]))
 
     def _absence(self, name: str) -> str:
+        """The end of a sentence that says why the mesh was not found, and the fix."""
         if match := _IN_PACKAGE.fullmatch(name):
             given = "".join(f"in '{folder}', " for folder in self.package_dirs)
             return (
-                f"was not found. '{match[1]}/{match[2]}' was looked for {given}in '{self.homes[0]}' and in its "
+                f"was not found. '{match[1]}/{match[2]}' was looked for {given}in '{self.own_folders[0]}' and in its "
                 f"ancestors.\nPass the folder that holds '{match[1]}': wl.Robot.from_urdf(path, package_dirs=[folder])."
             )
         if not (paths := _local_paths(name)):
@@ -101,7 +106,7 @@ def _local_paths(name: str) -> list[Path]:
     url = _URL.fullmatch(name)
     if url is None:
         return [Path(name)]
-    scheme, path = (url[1].lower(), url[2]) if url[1] else ("file", url[4])
+    scheme, path = (url["scheme"] or "file").lower(), url["path"]
     if scheme in ("package", "model"):  # with no package's name, as in package:///a.stl
         return [Path(unquote(path.lstrip("/"))), Path(path.lstrip("/"))]
     if scheme != "file":

@@ -25,6 +25,7 @@ class ShapeReader:
         # A material that one visual defines may be named by another.
         materials = [material for owner in (robot, *visuals) for material in children(owner, "material")]
         self.colors = {material: color for material in materials if (color := self._color(material))}
+        # Of materials with one name, the first holds.
         self.named_colors = {
             name: color for material, color in reversed(self.colors.items()) if (name := material.get("name"))
         }
@@ -70,8 +71,11 @@ class ShapeReader:
     def _source(self, mesh: Element) -> MeshSource:
         try:
             name = read_string(mesh, "filename")
-            is_uniform = len(mesh.get("scale", "").split()) == 1
-            scale = read_numbers(mesh, "scale", 1) * 3 if is_uniform else read_numbers(mesh, "scale", 3, (1.0,) * 3)
+            scale: Vector
+            if len(mesh.get("scale", "").split()) == 1:
+                scale = (read_number(mesh, "scale"),) * 3
+            else:
+                scale = read_numbers(mesh, "scale", 3, (1.0, 1.0, 1.0))
         except ValueError as error:
             name = mesh.get("filename", "")
             fault = f"the mesh {name!r} on line {mesh.line} of its URDF cannot be used: {error}"

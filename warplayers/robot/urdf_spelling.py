@@ -19,7 +19,7 @@ class _Names(NamedTuple):
     attributes: str = ""
     children: str = ""
     extensions: str = ""  # Not read, and known to be no mistake.
-    is_open: bool = False
+    is_open: bool = False  # Whether tools add names of their own to it.
 
 
 _ELEMENTS = {
@@ -79,10 +79,11 @@ def misspellings(robot: Element) -> list[str]:
     lines: dict[str, list[int]] = {}
     for line, fault in _faults(robot):
         lines.setdefault(fault, []).append(line)
-    return [
-        f"line {first}{f' and {len(others)} more' if others else ''}: {fault}"
-        for fault, (first, *others) in lines.items()
-    ]
+    sentences = []
+    for fault, (first, *others) in lines.items():
+        more = f" and {len(others)} more" if others else ""
+        sentences.append(f"line {first}{more}: {fault}")
+    return sentences
 
 
 def _faults(element: Element) -> Iterator[tuple[int, str]]:
@@ -98,7 +99,9 @@ def _faults(element: Element) -> Iterator[tuple[int, str]]:
         if child.tag not in tags:
             if not _is_zero_origin(child) and (advice := _advice(element, child.tag, is_attribute=False)):
                 yield child.line, f"<{child.tag}> in <{element.tag}> is ignored. {advice}"
-        elif child.tag not in _REPEATED and _content(first_of.setdefault(child.tag, child)) != _content(child):
+            continue
+        first = child if child.tag in _REPEATED else first_of.setdefault(child.tag, child)
+        if first is not child and _content(first) != _content(child):
             yield child.line, f"a second <{child.tag}> in <{element.tag}> is ignored. Keep one."
         elif element.tag == "geometry" and child.tag != next(iter(first_of)):
             yield child.line, f"a second shape, <{child.tag}>, in <geometry> is ignored. Keep one."

@@ -83,7 +83,8 @@ def _decode(data: bytes) -> str:
     marked = [encoding for marks, encoding in _MARKED_ENCODINGS.items() if data.startswith(marks)]
     declared = [name.decode() for name in _DECLARED_ENCODING.findall(data[:200])]
     # Declarations often outlive a change of encoding, and other text is rarely valid UTF-8 by chance.
-    for encoding in [*marked, "utf-8", *(name for name in declared if not name.lower().startswith("utf")), "cp1252"]:
+    legacy = [name for name in declared if not name.lower().startswith("utf")]
+    for encoding in [*marked, "utf-8", *legacy, "cp1252"]:
         with contextlib.suppress(UnicodeError, LookupError):
             return data.decode(encoding)
     return data.decode("latin-1")
@@ -127,13 +128,16 @@ def parse(text: str) -> Element:
     parser.EndElementHandler = lambda tag: stack.pop()
     parser.CharacterDataHandler = characters
     parser.StartDoctypeDeclHandler = doctype
+    # What is taken out leaves its line breaks behind, so that errors name the right line.
+    content = _WITHOUT_CONTENT.sub(lambda match: "\n" * match[0].count("\n"), text)
     try:
-        parser.Parse(_WITHOUT_CONTENT.sub(lambda match: "\n" * match[0].count("\n"), text), True)
+        parser.Parse(content, True)
     except expat.ExpatError as error:
-        line = text.split("\n", error.lineno)[error.lineno - 1 :][:1] or [""]
+        lines = text.split("\n", error.lineno)
+        line = lines[error.lineno - 1] if error.lineno <= len(lines) else ""
         raise ValueError(
             f"line {error.lineno}: the file is not well-formed XML ({expat.ErrorString(error.code)}): "
-            f"{brief(line[0].strip())}"
+            f"{brief(line.strip())}"
         ) from None
     return children(stack[0], "*")[0]
 
