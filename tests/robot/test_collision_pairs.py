@@ -95,6 +95,19 @@ def test_bad_excluded_pairs(pairs, error, message):
         chain("revolute", "revolute", excluded_pairs=pairs)
 
 
+def test_an_excluded_pair_goes_with_its_link():
+    robot = chain(*["revolute"] * 4, excluded_pairs=[("a", "c"), ("b", "e")])
+    shorter = {"links": robot.links[:-1], "joints": robot.joints[:-1]}
+    assert robot.replace(**shorter) == chain(*["revolute"] * 3, excluded_pairs=[("a", "c")])
+    with pytest.raises(ValueError, match="'excluded_pairs' names the link 'e'"):
+        robot.replace(**shorter, excluded_pairs=robot.excluded_pairs)
+
+    link, joint = dataclasses.replace(robot.links[-1], name="tip"), dataclasses.replace(robot.joints[-1], child="tip")
+    renamed = robot.replace(links=[*shorter["links"], link], joints=[*shorter["joints"], joint])
+    assert renamed.excluded_pairs == (("a", "c"),)
+    assert renamed.unsupported == ("excluded pairs of links that an edit removed ('e')",)
+
+
 def test_attached_robots_pair_except_across_the_mount():
     arm = chain("revolute", "revolute", excluded_pairs=[("a", "c")])
     between = {f"{own}-x{other}" for own, other in itertools.product("abc", repeat=2)}

@@ -412,7 +412,7 @@ class Robot:
 
         Unless `joint_order` is given, joints keep their order in `q`, and new ones come last. Keyframes follow them,
         and new `motors` or `actuators` change the other to match. A tendon, an equality or an actuator that loses
-        what it acts on no longer acts, and is named in `unsupported`.
+        what it acts on no longer acts, and is named in `unsupported`. An excluded pair goes when one of its links does.
         """
         return type(self)(**changed_arguments(self._arguments(), changes))
 

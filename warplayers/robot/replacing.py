@@ -27,6 +27,8 @@ def changed_arguments(old: Arguments, changes: Arguments) -> Arguments:
         new["actuators"] = actuators_after(old["actuators"], old["motors"], new["motors"])
     new["unsupported"] = checks.instances(new["unsupported"], str, "Robot: 'unsupported'")
     new = without_broken_references(new, given=changes)
+    if "excluded_pairs" not in changes:
+        new |= _remaining_exclusions(old, new)
 
     if "joint_order" not in changes:
         rank = {name: index for index, name in enumerate(old["joint_order"])}
@@ -37,3 +39,18 @@ def changed_arguments(old: Arguments, changes: Arguments) -> Arguments:
         new["joint_order"] = [joint.name for joint in layout.joints]  # An iterator that was given is used up.
         new["keyframes"] = rearranged(old["keyframes"], Layout.of(old), layout)
     return new
+
+
+def _remaining_exclusions(old: Arguments, new: Arguments) -> Arguments:
+    """An excluded pair goes with its link.
+
+    If the edit also brings new links, that one may only have a new name, and would now collide. So `unsupported` says
+    what is lost.
+    """
+    old_names, new_names = {link.name for link in old["links"]}, {link.name for link in new["links"]}
+    changes: Arguments = {"excluded_pairs": [pair for pair in old["excluded_pairs"] if new_names.issuperset(pair)]}
+    gone = {name for pair in old["excluded_pairs"] for name in pair} - new_names
+    if gone and new_names - old_names:
+        phrase = f"excluded pairs of links that an edit removed ({checks.listed(sorted(gone), most=4)})"
+        changes["unsupported"] = [*new["unsupported"], phrase]
+    return changes
