@@ -85,6 +85,7 @@ class _Handler:
         execute, instantiate = module.address("wl_handler"), module.address("wl_instantiate")
         xla.register(xla.target_of(_HEADER), execute, "cpu", instantiate=instantiate)
         self._register = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(module.address("wl_register"))
+        functions: list[Any]
         if sys.platform == "win32":
             functions = [ctypes.CDLL("kernel32").SwitchToThread, ctypes.CDLL("ucrtbase")["_timespec64_get"]]
         else:
