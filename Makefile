@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 notebooks: $(VENV)/.dev
-	$(BIN)/python notebooks/run.py
+	$(BIN)/python -m notebooks.run
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
