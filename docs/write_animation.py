@@ -25,6 +25,10 @@ WIDTH, HEIGHT, PLAYER_HEIGHT = 640, 300, 41  # In pixels.
 def film(page: Path, chromium: str) -> Iterator[Image.Image]:
     with launch(chromium) as browser:
         tab = Tab(browser, page.absolute().as_uri() + "?fixedDpr=1", (WIDTH, HEIGHT + PLAYER_HEIGHT), offline=True)
+        # A player that runs would move on from the time that is typed.
+        tab.page.wait_for_selector(".tabler-icon-player-pause-filled")
+        tab.page.keyboard.press("Space")
+        tab.page.wait_for_selector(".tabler-icon-player-play-filled")
         picture = tab.picture()[:HEIGHT]
         for time in tqdm(START + FRAME_TIME * np.arange(round(DURATION / FRAME_TIME)), unit="frame"):
             tab.page.get_by_role("textbox").first.fill(f"{time + 0.001:.3f}")

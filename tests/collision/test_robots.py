@@ -242,6 +242,7 @@ def test_the_base_can_be_ignored(robot):
     assert is_base.any() and not is_base.all()
     whole, found = wl.scene_distance(robot, Q[0], SCENE), wl.scene_distance(robot, Q[0], SCENE, ignore_base=True)
     np.testing.assert_array_equal(found, np.where(is_base, np.inf, whole))
+    np.testing.assert_array_equal(wl.equinox.CollisionDistance(robot, SCENE, ignore_base=True)(Q[0]).to_scene, found)
     assert np.isnan(wl.scene_distance(robot, Q[0] * np.nan, SCENE, ignore_base=True)).all()
 
     witnesses = lambda scene, **options: wl.scene_distance(robot, Q[0], scene, with_witnesses=True, **options)

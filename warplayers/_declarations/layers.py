@@ -200,11 +200,14 @@ class CollisionDistance(Declaration):
         scene: A `Mesh` or a `Scene`; or None, if each call brings its own or only the robot's own distances count.
         learn: Any of the scene's `"vertices"`, `"poses"` and `"sizes"`, stored as in `RayCast`; and
             `"collider_sizes"`, stored as `(C, 3)` logarithms of factors on `robot.collider_sizes`.
+        ignore_base: Whether the colliders that no joint moves are infinitely far from the scene, as for a robot that
+            stands on a table.
     """
 
     robot: Robot
     scene: Mesh | Scene | None = None
     learn: str | Sequence[str] = ()
+    ignore_base: bool = dataclasses.field(default=False, kw_only=True)
 
     def __call__(self, q: ArrayLike, poses: Pose | None = None, scene: AnyScene | None = None) -> Distances:
         """The distances in the configuration `q` `(nq,)`, with the scene's shapes placed at `poses`.

@@ -13,6 +13,7 @@ from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax
 from warplayers.geometry import Pose
+from warplayers.kinematics.arguments import checked_flag
 from warplayers.kinematics.chain import check_robot
 from warplayers.kinematics.distances import scene_distance, self_distance
 from warplayers.robot import Robot
@@ -44,10 +45,12 @@ class CollisionDistanceSpec:
     robot: Robot
     scene: Mesh | Scene | None
     learn: tuple[str, ...]
+    ignore_base: bool
 
     def __post_init__(self) -> None:
         check_robot(_OWNER, self.robot)
         set_fields(self, learn=normalise_learn(_OWNER, self.learn, NAMES))
+        set_fields(self, ignore_base=checked_flag(_OWNER, "ignore_base", self.ignore_base))
         self._shapes.check()
 
     @property
@@ -64,6 +67,7 @@ class CollisionDistanceSpec:
         own: dict[str, Any] = self._shapes.collider_arguments(params)
         to_self = self_distance(self.robot, q, **own)
         if surroundings := self._shapes.scene_arguments(params, poses, scene):
-            return Distances(scene_distance(self.robot, q, **surroundings, **own), to_self)
+            to_scene = scene_distance(self.robot, q, **surroundings, **own, ignore_base=self.ignore_base)
+            return Distances(to_scene, to_self)
         nothing = jnp.where(jnp.isfinite(as_jax(q)).all(), jnp.inf, jnp.nan).astype(to_self.dtype)
         return Distances(jnp.full(len(self.robot.colliders), nothing), to_self)
