@@ -35,7 +35,7 @@ def large(statement):
 
 def test_lowering_does_not_wait_for_clang_but_compiling_does(monkeypatch):
     turns = threading.Semaphore(0)
-    monkeypatch.setattr(cpu_build, "_turns", turns)
+    monkeypatch.setattr(cpu_build, "_compiler_slots", turns)
     with concurrent.futures.ThreadPoolExecutor() as pool:
         try:
             compiling = pool.submit(jax.jit(large("return 2.0f * x;")).lower(X).compile)
