@@ -177,6 +177,8 @@ def _variant(
     options: tuple[build_options.BuildOptions, ...],
     grids: frozenset[ir.Path],
 ) -> KernelVariant:
+    if not _wants_portable() and jax.default_backend() == "cpu":
+        cpu.build_handler_ahead()
     return KernelVariant(settings, dict(types), constants, options, grids)
 
 
@@ -215,9 +217,6 @@ class _KernelOp(Op):
 
     def _call(self, values: Mapping[str, Any]) -> tuple[Call, list[Any]]:
         """The call with its types and shapes settled, and the arrays that it takes."""
-        is_portable = _wants_portable()
-        if not is_portable and jax.default_backend() == "cpu":
-            cpu.build_handler_ahead()
         types = self._traced
         if self._is_generic:
             types = generics.resolve(self.name, self._settings.kernel, types, values)
@@ -232,7 +231,7 @@ class _KernelOp(Op):
         variant = _variant(self._settings, tuple(types.items()), constants, builds, grids)
         arrays, known = self._convert(variant.leaves, values)
         dim = self._settle_shapes(variant, known, values)
-        return Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), is_portable), arrays
+        return Call(variant, dim, tuple(known[leaf] for leaf in variant.leaves), _wants_portable()), arrays
 
     def _settle_shapes(self, variant: KernelVariant, known: dict[Leaf, Shape], values: Mapping[str, Any]) -> Shape:
         """Adds the shapes of the other leaves to those of the inputs, and returns that of the launch."""

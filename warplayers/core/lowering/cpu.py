@@ -133,8 +133,10 @@ def _registered(program: Program) -> int:
     """The key under which the handler finds the program."""
     key = xla.key_of(program)
     with _lock:
-        stack_bytes, build = _own_stack(program), cpu_build.started(program)
-        if key not in _entries:
+        if key in _entries:
+            cpu_build.started(program)  # It tries a failed build again.
+        else:
+            stack_bytes, build = _own_stack(program), cpu_build.started(program)
             entry = _Entry(key, ctypes.pointer(build), program.uses_tiles, xla.handles_of(program), stack_bytes)
             _handler().register(entry)
             _entries[key] = entry, [handle.value for handle in program.variant.handles]
