@@ -76,6 +76,11 @@ def store_pose(part: Any, owner: str) -> None:
     set_fields(part, position=position, quaternion=unit(part.quaternion, 4, f"{owner}: 'quaternion'"))
 
 
+def flag(value: Any, what: str) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{what} must be True or False, but is {brief(value)}.")
+
+
 def name(value: Any, what: str) -> str:
     if not isinstance(value, str) or not value:
         raise ValueError(f"{what} must be a non-empty string, but is {brief(value)}.")

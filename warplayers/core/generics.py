@@ -68,7 +68,9 @@ def _fits(kind: ir.Type, shape: tuple[int, ...], dtype: np.dtype, is_weak: bool)
 
 def _fitting_fields(overload: Mapping[str, Any], name: str, values: Mapping[str, Any]) -> int:
     """The number of leaves of a struct, or of an array of structs, if the value fits them all. Otherwise 0."""
-    if warp_types.struct_fields(_element(overload[name])) is None or isinstance(values[name], jax.Array | np.ndarray):
+    if warp_types.struct_fields(warp_types.element_of(overload[name])) is None or isinstance(
+        values[name], jax.Array | np.ndarray
+    ):
         return 0
     try:
         fields = [
@@ -84,16 +86,12 @@ def _fitting_fields(overload: Mapping[str, Any], name: str, values: Mapping[str,
     return len(fields) if fits else 0
 
 
-def _element(annotation: Any) -> Any:
-    return annotation.dtype if warp_types.is_plain_array(annotation) else annotation
-
-
 def _concrete(op_name: str, name: str, annotation: Any, shape: tuple[int, ...], scalar: Any) -> Any:
     is_array = warp_types.is_plain_array(annotation)
     axes = 0
     if is_array:
         axes = annotation.ndim if isinstance(annotation.ndim, int) else len(shape)
-    concrete = _element_type(_element(annotation), shape, axes, scalar)
+    concrete = _element_type(warp_types.element_of(annotation), shape, axes, scalar)
     if concrete is not None and is_array:
         concrete = warp_types.array_type(concrete, axes)
     if concrete is None or not warp_types.matches(concrete, annotation):
@@ -124,8 +122,8 @@ def _like_inputs(op_name: str, name: str, annotation: Any, inputs: list[tuple[An
     arrays_first = sorted(inputs, key=lambda pair: not warp_types.is_plain_array(pair[0]))
     if warp_types.is_plain_array(annotation) and isinstance(annotation.ndim, int) and inputs:
         for generic, concrete in arrays_first:
-            if _element(generic) == annotation.dtype:
-                return warp_types.array_type(_element(concrete), annotation.ndim)
+            if warp_types.element_of(generic) == annotation.dtype:
+                return warp_types.array_type(warp_types.element_of(concrete), annotation.ndim)
         form = warp_types.composite_form(annotation.dtype)
         scalar = getattr(wp, warp_types.describe(arrays_first[0][1]).scalar)
         return _concrete(op_name, name, annotation, (1,) * annotation.ndim + (form.shape if form else ()), scalar)

@@ -17,6 +17,7 @@ from warplayers.geometry import (
     quaternion_to_rotation_vector,
 )
 from warplayers.robot import Robot
+from warplayers.robot.parts import QUATERNION_JOINTS
 
 _MOST_SLICES = 4
 
@@ -32,7 +33,7 @@ class _Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _layout(robot: Robot) -> _Layout:
-    turning = [joint.name for joint in robot.joints if joint.type in ("floating", "spherical")]
+    turning = [joint.name for joint in robot.joints if joint.type in QUATERNION_JOINTS]
     q = np.array([robot.q_slice(name).stop for name in turning], int)[:, None] + np.arange(-4, 0)
     v = np.array([robot.v_slice(name).stop for name in turning], int)[:, None] + np.arange(-3, 0)
     return _Layout(np.setdiff1d(np.arange(robot.nq), q), np.setdiff1d(np.arange(robot.nv), v), q, v)

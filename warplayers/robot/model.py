@@ -182,8 +182,7 @@ class Robot:
             FileNotFoundError: If there is no such file.
             ValueError: If the file is not a valid robot, or is beyond 32 MiB or 20,000 links.
         """
-        if not isinstance(floating_base, bool | np.bool_):
-            raise TypeError(f"'floating_base' must be True or False, but is {checks.brief(floating_base)}.")
+        checks.flag(floating_base, "'floating_base'")
         folders = checked_package_dirs(package_dirs)
         with xmlfile.prefixed(xmlfile.label(path)):
             parts = read_urdf(path, floating_base, folders)

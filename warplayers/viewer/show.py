@@ -10,8 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from warplayers._support import checks
 from warplayers._support.extras import require
 from warplayers.geometry import Pose
@@ -167,8 +165,8 @@ def _check_options(host: Any, port: Any, **flags: Any) -> None:
     if not isinstance(port, numbers.Integral) or not 0 <= int(port) <= 65535:
         raise ValueError(f"view: 'port' must be an integer from 0 to 65535, but is {checks.brief(port)}.")
     for name, flag in flags.items():
-        if flag is not None and not isinstance(flag, bool | np.bool_):
-            raise TypeError(f"view: '{name}' must be True or False, but is {checks.brief(flag)}.")
+        if flag is not None:
+            checks.flag(flag, f"view: '{name}'")
 
 
 def _shell() -> Any:

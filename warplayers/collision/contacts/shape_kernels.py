@@ -1,6 +1,6 @@
 # mypy: disable-error-code="index, call-overload, misc, arg-type, valid-type, attr-defined, operator, assignment"
 # mypy: disable-error-code="return-value, type-var, call-arg"
-"""The structs in which the contact kernels take the shapes, and the functions that rest those in the world.
+"""The structs in which the contact kernels take the shapes, and the functions that place those in the world.
 
 A shape's *number* is its index among the C colliders, or C plus its index in the scene. The ground is the scene's last.
 """

@@ -54,6 +54,11 @@ def is_plain_array(annotation: Any) -> bool:
     return bool(types.matches_array_class(annotation, wp.array))
 
 
+def element_of(annotation: Any) -> Any:
+    """An array's element type, or any other type as it is."""
+    return annotation.dtype if is_plain_array(annotation) else annotation
+
+
 def array_type(element: Any, ndim: int) -> Any:
     return canonical((wp.array, wp.array2d, wp.array3d, wp.array4d)[ndim - 1][element])
 

@@ -77,7 +77,7 @@ def schedule(launch: Launch) -> Schedule:
     whole = Schedule(launch.examples)
     if program.has_examples_in_lanes:
         whole = Schedule(math.ceil(launch.examples / MOST_EXAMPLES))
-    written = [buffer for buffer in launch.buffers if buffer.slot.use in ("update", "fill", "scratch")]
+    written = [buffer for buffer in launch.buffers if buffer.is_result]
     shared = [buffer for buffer in written if buffer.levels != launch.batch]
     if program.uses_tiles:
         return dataclasses.replace(whole, obstacle="Warp keeps the tiles of all blocks in one place")

@@ -13,14 +13,10 @@ from warplayers.core.variant import Call, FunctionVariant
 
 def annotation_at(variant: FunctionVariant, path: ir.Path) -> Any:
     """Of an argument or a field. For an array, that of its elements."""
-    annotation = _element_of(variant.types[path[0]])
+    annotation = warp_types.element_of(variant.types[path[0]])
     for name in path[1:]:
-        annotation = _element_of((warp_types.struct_fields(annotation) or {})[name])
+        annotation = warp_types.element_of((warp_types.struct_fields(annotation) or {})[name])
     return annotation
-
-
-def _element_of(annotation: Any) -> Any:
-    return annotation.dtype if warp_types.is_plain_array(annotation) else annotation
 
 
 def shape_in_warp(call: Call[FunctionVariant], examples: Shape, leaf: int) -> Shape:
