@@ -15,27 +15,21 @@ from PIL import Image
 from tqdm import tqdm
 
 from examples import walk_on_terrain
-from tests.viewer.browser import Tab, find_chromium, launch
+from tests.viewer.browser import SavedPage, find_chromium, launch
 
 ANIMATION = Path(__file__).parent / "images" / "walk_on_terrain.webp"
 START, DURATION, FRAME_TIME = 2.0, 2.4, 0.04  # In seconds.
-WIDTH, HEIGHT, PLAYER_HEIGHT = 640, 300, 41  # In pixels.
+WIDTH, HEIGHT = 640, 300  # In pixels.
 
 
 def film(page: Path, chromium: str) -> Iterator[Image.Image]:
     with launch(chromium) as browser:
-        tab = Tab(browser, page.absolute().as_uri() + "?fixedDpr=1", (WIDTH, HEIGHT + PLAYER_HEIGHT), offline=True)
-        # A player that runs would move on from the time that is typed.
-        tab.page.wait_for_selector(".tabler-icon-player-pause-filled")
-        tab.page.keyboard.press("Space")
-        tab.page.wait_for_selector(".tabler-icon-player-play-filled")
-        picture = tab.picture()[:HEIGHT]
+        tab = SavedPage(browser, page, WIDTH, HEIGHT)
+        tab.pause()
+        picture = tab.picture()
         for time in tqdm(START + FRAME_TIME * np.arange(round(DURATION / FRAME_TIME)), unit="frame"):
-            tab.page.get_by_role("textbox").first.fill(f"{time + 0.001:.3f}")
-            # Drawn in software, a frame comes late and in parts.
-            last_frame, before = picture, None
-            while np.array_equal(picture, last_frame) or not np.array_equal(picture, before):
-                before, picture = picture, tab.picture()[:HEIGHT]
+            tab.seek(time + 0.001)
+            picture = tab.settled_picture(other_than=picture)
             yield Image.fromarray(picture)
 
 

@@ -17,14 +17,13 @@ import time
 from pathlib import Path
 
 import nbformat
-import numpy as np
 from nbclient import NotebookClient
 from PIL import Image
 
-from tests.viewer.browser import Tab, find_chromium, launch
+from tests.viewer.browser import SavedPage, find_chromium, launch
 
 FOLDER = Path(__file__).resolve().parent
-WIDTH, HEIGHT, PLAYER_HEIGHT = 720, 360, 41  # In pixels.
+WIDTH, HEIGHT = 720, 360  # In pixels.
 STILL_TEXT = "<A still of the 3D view. Run the cell to see it live.>"
 
 
@@ -47,23 +46,14 @@ def photograph(page: str, seconds: float | None, chromium: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder, launch(chromium) as browser:
         file = Path(folder, "view.html")
         file.write_text(page, encoding="utf-8")
-        tab = Tab(browser, file.as_uri() + "?fixedDpr=1", (WIDTH, HEIGHT + PLAYER_HEIGHT), offline=True)
+        tab = SavedPage(browser, file, WIDTH, HEIGHT)
         if seconds is not None:
-            # A running player would overwrite what is typed.
-            tab.page.keyboard.press("Space")
-            tab.page.wait_for_selector(".tabler-icon-player-play-filled")
-            tab.page.get_by_role("textbox").first.fill(str(seconds))
+            tab.pause()
+            tab.seek(seconds)
         tab.page.add_style_tag(content=".mantine-Paper-root { visibility: hidden }")
-        # Drawn in software, a frame comes late and in parts.
-        pictures = []
-
-        def is_settled(picture: np.ndarray) -> bool:
-            pictures.append(picture[:HEIGHT])
-            return len(pictures) >= 3 and all(np.array_equal(pictures[-1], each) for each in pictures[-3:])
-
-        tab.picture_when(is_settled)
+        picture = tab.settled_picture()
     jpeg = io.BytesIO()
-    Image.fromarray(pictures[-1]).save(jpeg, "JPEG", quality=85)
+    Image.fromarray(picture).save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -20,6 +21,7 @@ FLAGS = [
     "--no-proxy-server",
 ]
 PATIENCE = 90  # In seconds. A wait ends as soon as it can, so only a failure takes this long.
+PLAYER_HEIGHT = 41  # In pixels.
 
 
 def find_chromium() -> str | None:
@@ -64,3 +66,36 @@ class Tab:
                 raise AssertionError(f"The page still looks like {file.name}. Its errors: {self.errors}")
             self.page.wait_for_timeout(100)
         return picture
+
+
+class SavedPage(Tab):
+    """A page that `wl.view` has saved, opened to take pictures of the size `(width, height)`."""
+
+    def __init__(self, browser: Browser, path: Path, width: int, height: int) -> None:
+        url = path.absolute().as_uri() + "?fixedDpr=1"
+        super().__init__(browser, url, (width, height + PLAYER_HEIGHT), offline=True)
+        self._height = height
+
+    def picture(self) -> np.ndarray:
+        """Without the player."""
+        return super().picture()[: self._height]
+
+    def pause(self) -> None:
+        self.page.wait_for_selector(".tabler-icon-player-pause-filled")
+        self.page.keyboard.press("Space")
+        self.page.wait_for_selector(".tabler-icon-player-play-filled")
+
+    def seek(self, seconds: float) -> None:
+        """Pause first: a player that runs would overwrite what is typed."""
+        self.page.get_by_role("textbox").first.fill(f"{seconds:.3f}")
+
+    def settled_picture(self, other_than: np.ndarray | None = None) -> np.ndarray:
+        """One that comes three times in a row. Drawn in software, a frame comes late and in parts."""
+        pictures = []
+
+        def is_settled(picture: np.ndarray) -> bool:
+            pictures.append(picture)
+            is_steady = len(pictures) >= 3 and all(np.array_equal(picture, each) for each in pictures[-3:])
+            return is_steady and not np.array_equal(picture, other_than)
+
+        return self.picture_when(is_settled)
