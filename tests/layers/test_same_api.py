@@ -4,11 +4,14 @@ import inspect
 
 import equinox as eqx
 import flax.linen as nn
+import jax
+import numpy as np
 import pytest
 from flax import nnx
 
 import warplayers as wl
 from tests.layers.frameworks import layers
+from tests.layers.ops import WAVE, WEIGHT, X
 from tests.layers.test_released_checkpoints import ROBOT, SYSTEM
 
 BASES = {"equinox": eqx.Module, "linen": nn.Module, "nnx": nnx.Module}
@@ -76,3 +79,25 @@ def test_linen_intercepts_every_method_of_a_declared_layer(name):
 @pytest.mark.parametrize("name", classes("equinox"))
 def test_equinox_layers_take_the_key_that_sequential_passes(name):
     assert inspect.signature(classes("equinox")[name].__call__).parameters["key"].default is None
+
+
+class Wave(wl.nnx.KernelModule):
+    op = WAVE
+    weight: jax.Array
+    gain: float = 2.0
+    shift: int = 1
+
+
+TABULATED = {
+    "built-in": lambda: (wl.nnx.ForwardKinematics(ROBOT, learn="joint_offsets"), np.zeros(2, np.float32)),
+    "over a kernel": lambda: (wl.nnx.KernelLayer(WAVE, {"weight": WEIGHT}, {"gain": 2.0, "shift": 1}), X),
+    "a subclass": lambda: (Wave(WEIGHT), X),
+}
+
+
+@pytest.mark.parametrize(("kind", "size"), [("built-in", 2), ("over a kernel", 5), ("a subclass", 5)])
+def test_nnx_tabulates_a_layer(kind, size):
+    layer, x = TABULATED[kind]()
+    before = layer(x)
+    assert f"Total Parameters: {size} " in nnx.tabulate(layer, x)
+    assert eqx.tree_equal(layer(x), before)

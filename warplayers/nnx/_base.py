@@ -10,6 +10,11 @@ from warplayers._layers.spec import SpecT, check_params, config_names, configure
 from warplayers._support.arguments import set_fields
 
 
+def entries(params: nnx.Dict) -> dict[str, Any]:
+    """`nnx.tabulate` makes `params.items()` fail, and keeps a number of its own among them."""
+    return {name: params[name] for name in params if name != "_nnx_tabulate_id"}
+
+
 @dataclass_transform(eq_default=False)
 class SpecLayer(nnx.Module, Generic[SpecT]):
     """The base of the built-in layers. A subclass has its spec's fields and its `__call__` from a `Declaration`."""
@@ -43,6 +48,6 @@ class SpecLayer(nnx.Module, Generic[SpecT]):
         return self.spec.apply(self._checked_params(), *args, **kwargs)
 
     def _checked_params(self) -> dict[str, jax.Array]:
-        params = {name: param[...] for name, param in self.params.items()}
+        params = {name: param[...] for name, param in entries(self.params).items()}
         check_params(type(self).__name__, self.spec, params)
         return params

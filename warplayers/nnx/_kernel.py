@@ -11,6 +11,7 @@ from flax import nnx
 from warplayers._layers import kernel as logic
 from warplayers._layers.frozen import frozen, is_array
 from warplayers.core import Op
+from warplayers.nnx._base import entries
 
 __all__ = ["KernelLayer", "KernelModule"]
 
@@ -41,13 +42,12 @@ class KernelLayer(nnx.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "config" and "params" in vars(self):
-            value = logic.checked_config(self.op, dict(self.params), value)
+            value = logic.checked_config(self.op, entries(self.params), value)
         super().__setattr__(name, value)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The op's result for its remaining inputs."""
-        params = {name: _value(param) for name, param in self.params.items()}
-        return logic.run("KernelLayer", self.op, params, self.config, args, kwargs)
+        return logic.run("KernelLayer", self.op, _value(entries(self.params)), self.config, args, kwargs)
 
 
 @dataclass_transform(eq_default=False)
