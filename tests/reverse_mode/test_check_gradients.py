@@ -106,3 +106,23 @@ def test_says_when_it_cannot_tell():
 @pytest.mark.parametrize("option", ["static", "nondiff"])
 def test_an_ops_inputs_without_a_gradient_are_left_alone(option):
     wl.check_gradients(wl.kernel_op(wave, **{option: "gain"}), numbers(50), 3.0, 2)
+
+
+def test_the_function_is_not_traced_for_each_step():
+    op, traces = wl.kernel_op(wave), []
+
+    def rolled_out(x):
+        traces.append(x)
+        return jax.lax.scan(lambda x, _: (op(x, 0.5, 2), None), x, length=3)[0]
+
+    wl.check_gradients(rolled_out, numbers(5))
+    assert len(traces) == 1
+
+
+def test_a_function_may_branch_on_values():
+    def branching(op):
+        return lambda x, gain: op(x, gain, 2) if gain > 0 else x
+
+    wl.check_gradients(branching(wl.kernel_op(wave)), numbers(50), 3.0)
+    with pytest.raises(AssertionError, match="gain: along a random direction"):
+        wl.check_gradients(branching(wl.kernel_op(wave, backward=slightly_wrong)), numbers(50), 3.0)

@@ -3,13 +3,15 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from warplayers.core.op import Op
+
+_Function: TypeAlias = Callable[[Sequence[jax.Array]], list[jax.Array]]
 
 _DIRECTIONS = 3
 """For each input. A wrong gradient is all but sure to show along one of them."""
@@ -50,12 +52,13 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
         return [jnp.asarray(leaf) for leaf in jax.tree.leaves(returned) if _is_float(leaf)]
 
     point = [jnp.asarray(leaves[i]) for i in positions]
-    values, pull_back = jax.vjp(results, point)
+    function = _jitted_if_possible(results, point)
+    values, pull_back = jax.vjp(function, point)
     if not any(x.size for x in point) or not any(y.size for y in values):
         raise ValueError(f"check_gradients: {name} must take and return floating-point values, or it has no gradient.")
     if not all(np.isfinite(_float64(y)).all() for y in values):
         raise ValueError(f"check_gradients: {name} is not finite at these arguments. Check it at others.")
-    probe = _Probe(results, point, values, np.random.default_rng(seed), tolerance)
+    probe = _Probe(function, point, values, np.random.default_rng(seed), tolerance)
     (gradients,) = pull_back(probe.weights)
     findings = []
     for number, position in enumerate(positions):
@@ -71,6 +74,16 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
             )
     if findings:
         raise AssertionError("\n".join([f"check_gradients: the gradient of {name} is wrong for", *findings]))
+
+
+def _jitted_if_possible(function: _Function, point: Sequence[jax.Array]) -> _Function:
+    """It is called hundreds of times, and a `lax.scan` outside `jit` compiles at each. But it may branch on values."""
+    jitted = jax.jit(function)
+    try:
+        jitted.trace(point)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return function
+    return jitted
 
 
 def _is_float(leaf: Any) -> bool:
@@ -130,7 +143,7 @@ class _Probe:
 
     def __init__(
         self,
-        results: Callable[[Sequence[jax.Array]], list[jax.Array]],
+        results: _Function,
         point: list[jax.Array],
         values: list[jax.Array],
         random: np.random.Generator,
