@@ -1,5 +1,7 @@
 """A bad call fails while it is traced, with the kernel, the argument, the cause and the fix."""
 
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import warp as wp
 
 import warplayers as wl
+from warplayers.core import program, warp_internals
 
 
 @wp.kernel
@@ -48,6 +51,26 @@ def test_bad_values(change, error, message):
         trace(op, **GOOD | change)
 
 
+@wp.kernel
+def relax(u: wp.array[float], v: wp.array[float], out: wp.array[float]):
+    i = wp.tid()
+    u[i] *= 0.5
+    v[i] *= 0.25
+    out[i] = u[i] + v[i]
+
+
+def test_the_advice_about_written_inputs_works_when_followed():
+    ones = jnp.ones(2)
+    with pytest.raises(TypeError, match=r"start at zero, are 'out'. List an array that it updates in inout="):
+        wl.kernel_op(relax)(ones, ones, ones)
+    with pytest.raises(ValueError, match=r"Pass inout=\('u', 'v'\) to get them back, and list 'out' in outputs=\."):
+        wl.kernel_op(relax)(ones, ones)
+    with pytest.raises(ValueError, match=r"(?s)writes to 'v'.*Pass inout=\('u', 'v'\) to get them back\."):
+        wl.kernel_op(relax, inout="u", outputs="out")(ones, ones)
+    found = wl.kernel_op(relax, inout=("u", "v"), outputs="out")(ones, ones)
+    np.testing.assert_array_equal(found, [[0.5, 0.5], [0.25, 0.25], [0.75, 0.75]])
+
+
 def test_wrong_numbers_of_arguments():
     with pytest.raises(TypeError, match=r"blur: missing 'gain', 'radius'. Call it as blur\(image, tint, gain, radius"):
         op(GOOD["image"], GOOD["tint"])
@@ -63,7 +86,7 @@ def test_a_traced_static_value():
 
 
 def test_a_warp_array():
-    with pytest.raises(TypeError, match=r"blur: 'image' is a array.*wp.to_jax"):
+    with pytest.raises(TypeError, match=r"blur: 'image' is a wp.array.*wp.to_jax"):
         op(**GOOD | {"image": wp.array(GOOD["image"])})
 
 
@@ -252,3 +275,21 @@ def test_a_shape_that_is_indexed_from_its_end():
 
     with pytest.raises(ValueError, match=r"(?s)width: a shape has no axis -1.*test_errors.py.*from the front"):
         trace(wl.kernel_op(width), np.ones((2, 3)))
+
+
+def test_only_a_long_compilation_is_told_of(monkeypatch, caplog):
+    @wp.kernel
+    def scaled(x: wp.array[float], factor: float, out: wp.array[float]):
+        out[wp.tid()] = factor * x[wp.tid()]
+
+    op = wl.kernel_op(scaled, static="factor")
+    monkeypatch.setattr(program, "_LONG_WAIT", 3600.0)
+    op(jnp.ones(2), 2.0)
+    assert not caplog.messages
+
+    told, load = threading.Event(), warp_internals.SourceModule.load_quietly
+    monkeypatch.setattr(program, "_LONG_WAIT", 0.0)
+    monkeypatch.setattr(caplog.handler, "filters", [lambda _: told.set() or True])
+    monkeypatch.setattr(warp_internals.SourceModule, "load_quietly", lambda *args: told.wait(60) and load(*args))
+    assert op(jnp.ones(2), 3.0).tolist() == [3, 3]
+    assert caplog.messages[0].startswith("scaled: compiling the kernel. ")

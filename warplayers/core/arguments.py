@@ -27,6 +27,7 @@ def by_name(
     if len(args) > len(inputs):
         raise TypeError(
             f"{name}: takes {len(inputs)} inputs, but got {len(args)}. {usage}: outputs are returned, not passed."
+            + _about_outputs(roles)
         )
     values = dict(zip(inputs, args, strict=False))
     for key in kwargs:
@@ -40,6 +41,16 @@ def by_name(
     if missing := [key for key in inputs if key not in values]:
         raise TypeError(f"{name}: missing {', '.join(map(repr, missing))}. {usage}.")
     return values
+
+
+def _about_outputs(roles: Roles) -> str:
+    """Whoever passes an output may have meant the kernel to update it, or never meant it to be one."""
+    if not roles.outputs:
+        return ""
+    return (
+        f"\nIts outputs, which start at zero, are {', '.join(map(repr, roles.outputs))}. List an array that it updates "
+        "in inout=, and one that it only fills in outputs=."
+    )
 
 
 def field_at(op_name: str, values: Mapping[str, Any], path: Path) -> Any:
@@ -131,14 +142,14 @@ def as_array_like(op_name: str, name: str, value: Any, leaf: Leaf | None = None)
             f"{op_name}: {name!r} is a grid from wl.hash_grid, so its annotation must be wp.uint64. "
             "Check that, and the order of the arguments."
         )
-    fix = "Pass a JAX or NumPy array, or a number."
+    kind, fix = type(value).__name__, "Pass a JAX or NumPy array, or a number."
     if isinstance(value, wp.array):
-        fix = "Convert it with wp.to_jax(array)."
+        kind, fix = "wp.array", "Convert it with wp.to_jax(array)."
     elif value is None and leaf is not None and leaf.is_array:
         fix = "Pass a JAX or NumPy array. An empty one is false in the kernel, as None is."
     elif isinstance(value, handles.TYPES):
         fix = f"List it in static=({name!r},)."
-    raise TypeError(f"{op_name}: {name!r} is a {type(value).__name__}, which JAX cannot trace. {fix}")
+    raise TypeError(f"{op_name}: {name!r} is a {kind}, which JAX cannot trace. {fix}")
 
 
 def kind_of(dtype: Any) -> str:

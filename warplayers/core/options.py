@@ -64,6 +64,15 @@ class Roles:
         return "inout" if name in (*self.inout, *self.passed_as.values()) else "input"
 
 
+def advice_to_return(roles: Roles, written: Collection[str]) -> str:
+    """For inputs that are written. It names the outputs too, since `inout=` drops the default one."""
+    inout = tuple(name for name in roles.arguments if name in (*roles.inout, *written))
+    advice = f"Pass inout={inout} to get {'it' if len(inout) == 1 else 'them'} back"
+    if roles.outputs and not roles.inout:
+        advice += f", and list {', '.join(map(repr, roles.outputs))} in outputs="
+    return f"{advice}."
+
+
 def unknown_name(name: str, known: Collection[str]) -> str:
     return suggestion(name, known).lstrip() or f"Choose from: {', '.join(known) or '(none)'}."
 

@@ -1,9 +1,12 @@
 """One launchable piece of C++: a recipe over one number type, for one way to launch."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
+import logging
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -19,6 +22,9 @@ LOG, STATUS = Slot(-1, ("<log>",), "scratch"), Slot(-1, ("<status>",), "fill")
 """A GPU may need these besides the op's own buffers: the undo log, and a flag for each example that has failed."""
 WORKSPACE = Slot(-1, ("<workspace>",), "scratch")
 """Where examples in lanes keep their interleaved arrays."""
+
+_LONG_WAIT = 10.0
+"""Seconds of compiling, after which a silent program seems to hang."""
 
 Launcher: TypeAlias = Literal["cpu", "cuda", "callback"]
 """One of our two handlers, or `wp.launch` from Python. Only the CPU's can grow a log and raise a fault as an error."""
@@ -74,6 +80,17 @@ def vectorised_of(recipe: Recipe, depth: int, stored: frozenset[Slot], layout: l
     gradients = {slot.path for slot in recipe.slots if slot.is_gradient and is_adjoint}
     unit = _finished(recipe.own_code.unit, depth, stored)
     return lanes.vectorised(unit, layout, gradients, is_adjoint=is_adjoint)
+
+
+@contextlib.contextmanager
+def _telling_of_a_long_wait(activity: str) -> Iterator[None]:
+    message = f"{activity}. It is large, so this takes a while. Warp's cache keeps it for later runs."
+    timer = threading.Timer(_LONG_WAIT, logging.getLogger("warplayers").warning, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class Program:
@@ -218,8 +235,10 @@ class Program:
 
     def compiled(self, build: Callable[[], Any]) -> Any:
         """The result of `build`, which compiles this program. Warp's own error would name only our module."""
+        what = "the kernel's adjoint" if self.is_adjoint else "the kernel"
         try:
-            return build()
+            with _telling_of_a_long_wait(f"{self.variant.name}: compiling {what}"):
+                return build()
         except warp_internals.CudaLoadError as error:
             raise RuntimeError(
                 f"{self.variant.name}: {error}. Warp has printed the driver's reason. If the GPU is out of memory, "
@@ -229,7 +248,6 @@ class Program:
             unit = self.translation.unit
             snippets = {function.location: None for function in unit.functions.values() if function.snippet}
             locations = "".join(f"\n  {location}" for location in snippets or [unit.kernel.location])
-            what = "the kernel's adjoint" if self.is_adjoint else "the kernel"
             over = " over dual numbers, which forward mode needs" if self.depth else ""
             hint = "Look first at its native snippets" if snippets else "It is defined at"
             raise ValueError(

@@ -12,7 +12,7 @@ from warplayers.core.analysis import queries
 from warplayers.core.build_options import BuildOptions
 from warplayers.core.frontend import types as warp_types
 from warplayers.core.leaves import BUILDS, Shape, is_named_in, leaves_of
-from warplayers.core.options import Roles, ShapeRule
+from warplayers.core.options import Roles, ShapeRule, advice_to_return
 from warplayers.core.passes import reverse
 from warplayers.core.statics import Static
 from warplayers.core.translation import BLOCK_DIM, Source, Translation
@@ -134,9 +134,10 @@ class KernelVariant(Variant):
         kinds = {name: self.types[same.get(name, name)] for name in own if same.get(name, name) in self.types}
         inputs = {leaf.path for leaf in self.leaves if leaf.role == "input"}
         self.forward = self._translation(settings.kernel, options[0], kinds, same, inputs)
-        for path in sorted(inputs):
-            fix = f"Inputs never change. Pass inout=({path[0]!r},) to get it back, or name it in outputs=."
-            self.forward.check_unwritten(path, fix)
+        if written := [path for path in sorted(inputs) if self.forward.indices.first_write(path)]:
+            advice = advice_to_return(self.roles, [path[0] for path in written])
+            fix = f"Inputs never change. {advice} An array that the kernel only fills belongs in outputs=."
+            self.forward.check_unwritten(written[0], fix)
         # Now, so that both kernels see the same values of Python's globals.
         self.backward = None if settings.backward is None else self._translate_backward(settings.backward, options[1])
         self.translations = [self.forward] if self.backward is None else [self.forward, self.backward]

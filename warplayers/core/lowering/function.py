@@ -19,6 +19,7 @@ from warplayers.core.leaves import BUILDS, Shape
 from warplayers.core.lowering import callback, differences
 from warplayers.core.lowering.evaluate import summed
 from warplayers.core.lowering.warp_arrays import Arguments, annotation_at, shape_in_warp
+from warplayers.core.options import advice_to_return
 from warplayers.core.variant import Call, FunctionVariant
 
 Arrays = Mapping[int, wp.array]
@@ -159,7 +160,7 @@ class _Runner:
                 _warn_once(
                     self.variant,
                     f"the function writes to {leaf.name!r}. That is an input, so it gets a copy, and the write is "
-                    f"lost. Pass inout=({leaf.path[0]!r},) to get it back.",
+                    f"lost. {advice_to_return(self.variant.roles, leaf.path[:1])}",
                 )
 
     # Gradients.
