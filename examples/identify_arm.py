@@ -10,6 +10,7 @@ was recorded after them. Its Jacobian comes from forward mode through the step.
 
 import argparse
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,6 +27,9 @@ from warplayers.equinox import RigidBodyStep
 DT, WINDOW = 0.005, 20
 NOISE = wl.RigidBodyState(q=1e-5, v=1e-3)  # Of the sensors, in rad and rad/s.
 DOUBT = 0.3  # How far the model may be off, as the logarithm of a factor.
+
+# The recording is this step's own, so it has the damping that the step adds. Keep the warning for a real one.
+warnings.filterwarnings("ignore", ".*adds its stiffness times the substep")
 
 
 def build_model(robot: wl.Robot) -> RigidBodyStep:

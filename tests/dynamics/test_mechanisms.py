@@ -257,3 +257,28 @@ def test_the_equations_of_motion_follow_a_files_gravity():
     np.testing.assert_allclose(wl.forward_dynamics(robot, zero, zero, zero), data.qacc, rtol=1e-5)
     np.testing.assert_allclose(wl.inverse_dynamics(robot, zero, zero, zero), data.qfrc_bias, rtol=1e-5)
     np.testing.assert_array_equal(wl.inverse_dynamics(robot, zero, zero, zero, gravity=(0, 0, 0)), zero)
+
+
+SERVO = """<mujoco><option integrator="implicitfast"/>
+  <worldbody><body><joint name="hinge" axis="0 1 0" damping="0.5"/><geom size="0.1" pos="0 0 -0.3"/></body></worldbody>
+  <actuator><position joint="hinge" kp="25" gear="2"/></actuator>
+</mujoco>"""
+
+
+def test_the_warning_names_the_damping_that_a_servo_adds_beside_mujoco():
+    robot, model = wl.Robot.from_mjcf(io.StringIO(SERVO)), mujoco.MjModel.from_xml_string(SERVO)
+    data, state, control = mujoco.MjData(model), wl.RigidBodyState(jnp.array([0.3]), jnp.array([2.0])), jnp.ones(1)
+    data.qpos, data.qvel, data.ctrl = *state, control
+    mujoco.mj_step(model, data)
+
+    def speed(damping, **settings):
+        return wl.rigid_body_step(robot, state, damping=damping, **settings).v[0]
+
+    np.testing.assert_allclose(jax.jit(speed)(0.5 - 0.2, control=control), data.qvel[0], rtol=1e-6)
+    jax.eval_shape(jax.grad(speed), 0.5)
+    jax.eval_shape(jax.grad(lambda damping: speed(damping, control=control, dt=0.002, substeps=10)), 0.5)
+    with pytest.warns(UserWarning, match=r"damping: 0.2 to the 0.5 of 'hinge'"):
+        jax.eval_shape(jax.grad(lambda damping: speed(damping, control=control)), 0.5)
+    layer = wl.equinox.RigidBodyStep(robot, learn="damping", kp=50.0, damping=0.25)
+    with pytest.warns(UserWarning, match=r"RigidBodyStep: .*damping: 0.1 to the 0.25 of 'hinge'"):
+        jax.eval_shape(jax.grad(lambda layer: layer(state, target=control).v[0]), layer)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from warplayers._support import checks
 from warplayers._support.arguments import warn
@@ -25,6 +26,9 @@ from warplayers.robot import Robot
 
 _WIDEST_PHASE = 0.5
 """In radians of a contact's swing. With more in one substep, a damped bounce depends on where in that it begins."""
+
+_MOST_ADDED_DAMPING = 0.05
+"""As a share of a joint's own."""
 
 _RESTING_POINTS = {"sphere": 1, "ellipsoid": 1, "capsule": 2}
 """A face is as stiff as four."""
@@ -46,18 +50,49 @@ def substeps_for_bounces(robot: Robot, around: Surroundings, dt: Any, stiffness:
 
 def warning_of_short_bounces(owner: str, robot: Robot, needed: int, result: Any) -> Any:
     """A step's result, which warns when it is differentiated."""
+    message = (
+        f"an impact of robot {robot.name!r} may last so few substeps that the gradient of a bounce has the wrong "
+        f"sign.\nPass substeps={needed} for this dt, or lower 'contact_stiffness'."
+    )
+    return _warning_when_differentiated(owner, robot, message, result)
 
+
+def spring_stiffness(robot: Robot, kp: Any, *, has_servos: bool) -> Float[np.ndarray, " nv"]:
+    """Of what is known to pull each joint towards a position: its spring, the PD gain and its position servos."""
+    stiffness = robot._tables.velocities.stiffness.copy()
+    if kp is not None and not is_traced(kp):
+        stiffness += np.asarray(kp)
+    for actuator in robot.actuators if has_servos else ():
+        if actuator.joint in robot.joint_names:
+            of_joint = stiffness[robot.v_slice(actuator.joint)]
+            of_joint -= min(actuator.bias[1], 0.0) * np.square(actuator.gear[: len(of_joint)])
+    return stiffness
+
+
+def warning_of_added_damping(owner: str, robot: Robot, added: np.ndarray, nominal: Any, damping: Any) -> Any:
+    """`damping`, which warns when it is differentiated if a fit of it would be far off. The step adds `added` to it."""
+    nominal = robot._tables.velocities.damping if is_traced(nominal) else np.asarray(nominal)
+    excess = added - _MOST_ADDED_DAMPING * nominal
+    if excess.max() <= 0:
+        return damping
+    worst = excess.argmax()
+    joint = next(name for name in robot.joint_names if worst < robot.v_slice(name).stop)
+    message = (
+        f"a servo, a PD gain or a spring adds its stiffness times the substep to a joint's damping: {added[worst]:.3g} "
+        f"to the {nominal[worst]:.3g} of {joint!r}. A 'damping' that is fitted to MuJoCo or to a real robot is too low "
+        "by that much.\nAdd it back, or raise 'substeps'."
+    )
+    return _warning_when_differentiated(owner, robot, message, damping)
+
+
+def _warning_when_differentiated(owner: str, robot: Robot, message: str, value: Any) -> Any:
     def warn_and_pass_on(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-        message = (
-            f"an impact of robot {robot.name!r} may last so few substeps that the gradient of a bounce has the wrong "
-            f"sign.\nPass substeps={needed} for this dt, or lower 'contact_stiffness'."
-        )
         warn_once(owner, robot, message)
         return primals[0], tangents[0]
 
-    watched = jax.custom_jvp(lambda result: result)
+    watched = jax.custom_jvp(lambda value: value)
     watched.defjvp(warn_and_pass_on)
-    return watched(result)
+    return watched(value)
 
 
 def warn_of_made_up_floor(owner: str, robot: Robot, ground: Ground | bool | None, around: Surroundings) -> None:

@@ -11,7 +11,7 @@ from jax import lax
 
 from warplayers._support import checks
 from warplayers._support.arguments import normalise_timing
-from warplayers._support.arrays import precision
+from warplayers._support.arrays import is_traced, precision
 from warplayers.collision.tables import checked_collider_sizes
 from warplayers.dynamics import arguments, cautions
 from warplayers.dynamics.advance import Static, advance, collider_kinds
@@ -44,6 +44,7 @@ class Model(NamedTuple):
     has_one_friction: bool
     rubbing: tuple[int, ...]  # The velocities that may have dry friction.
     given_stiffness: Any  # The contacts', before a layer has learned any.
+    given_damping: Any  # The joints', likewise.
 
 
 def check_timing(owner: str, robot: Any, dt: Any, substeps: Any) -> tuple[Any, int]:
@@ -106,7 +107,7 @@ def check_model(owner: str, robot: Robot, **given: Any) -> Model:
     rubbing = np.arange(robot.nv) if isinstance(dry, jax.core.Tracer) else np.flatnonzero(np.asarray(dry))
     # Only within a file does a pair have another friction than its colliders have on the ground.
     has_one_friction = robot._is_from_mjcf and given["friction"] is not None and arguments.is_number(given["friction"])
-    return Model(values, has_one_friction, tuple(rubbing.tolist()), values["contact_stiffness"])
+    return Model(values, has_one_friction, tuple(rubbing.tolist()), values["contact_stiffness"], values["damping"])
 
 
 def surroundings(settings: Settings, model: Model, scene: Any, *, has_changes: bool) -> Surroundings:
@@ -154,6 +155,11 @@ def take_step(
     cautions.warn_of_omissions(owner, robot)
     cautions.warn_of_made_up_floor(owner, robot, settings.ground, around)
     cautions.warn_of_falling_through(owner, robot, settings.ground, around)
+    if is_traced(values["damping"]) and not is_traced(values["dt"]):
+        stiffness = cautions.spring_stiffness(robot, values.get("kp"), has_servos="control" in drives)
+        added = stiffness * float(values["dt"]) / settings.substeps
+        damping = cautions.warning_of_added_damping(owner, robot, added, model.given_damping, values["damping"])
+        values = values | {"damping": damping}
     choices = Choices(settings.limits, "control" in drives, settings.saturate, model.rubbing)
     static = Static(owner, robot, settings.substeps, around, choices, settings.max_contacts, load_frames, with_contacts)
     arrays = None
