@@ -105,6 +105,8 @@ def test_a_call_brings_its_own_scene_or_poses(framework):
     found = jax.vmap(lambda scene: layer(layer.params, Q, scene=scene))(wl.stack_scenes(scenes))
     assert_close(found.to_scene, np.array([wl.scene_distance(ROBOT, Q, scene) for scene in scenes]), 1e-6)
     assert found.clearance.shape == (2,)
+    with pytest.raises(ValueError, match=r"(?s)^CollisionDistance: 'q' has shape.*vmap"):
+        layer(layer.params, Q[None])
     with pytest.raises(ValueError, match=r"'poses' places the shapes of a scene.*Pass it as scene="):
         layer(layer.params, Q, OBSTACLES)
 

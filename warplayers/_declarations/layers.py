@@ -85,7 +85,8 @@ class InverseKinematics(Declaration):
 class RigidBodyStep(Declaration):
     """Advances a robot by `dt` seconds, in `substeps` equal parts.
 
-    `wl.rigid_body_step` gives the shape and the unit of every field and input.
+    `wl.rigid_body_step` gives the shape and the unit of every field and input. An MJCF file's own `gravity`, time step
+    and scenery hold unless others are given.
 
     `learn` takes any of "mass", "center_of_mass", "inertia", "armature", "damping", "friction", "contact_stiffness",
     "joint_friction", "actuator_gain", "actuator_bias", "collider_sizes", and the scene's "vertices", "poses" and

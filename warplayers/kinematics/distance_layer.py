@@ -13,7 +13,7 @@ from warplayers._layers.spec import Params, normalise_learn
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax
 from warplayers.geometry import Pose
-from warplayers.kinematics.arguments import checked_flag
+from warplayers.kinematics.arguments import checked_configuration, checked_flag
 from warplayers.kinematics.chain import check_robot
 from warplayers.kinematics.distances import scene_distance, self_distance
 from warplayers.robot import Robot
@@ -64,10 +64,11 @@ class CollisionDistanceSpec:
         return {"collider_sizes": as_jax(self.robot.collider_sizes)} | self._shapes.physical(params)
 
     def apply(self, params: Params, q: ArrayLike, poses: Pose | None, scene: AnyScene | None) -> Distances:
+        q = checked_configuration(_OWNER, "q", self.robot, q)
         own: dict[str, Any] = self._shapes.collider_arguments(params)
         to_self = self_distance(self.robot, q, **own)
         if surroundings := self._shapes.scene_arguments(params, poses, scene):
             to_scene = scene_distance(self.robot, q, **surroundings, **own, ignore_base=self.ignore_base)
             return Distances(to_scene, to_self)
-        nothing = jnp.where(jnp.isfinite(as_jax(q)).all(), jnp.inf, jnp.nan).astype(to_self.dtype)
+        nothing = jnp.where(jnp.isfinite(q).all(), jnp.inf, jnp.nan).astype(to_self.dtype)
         return Distances(jnp.full(len(self.robot.colliders), nothing), to_self)

@@ -24,11 +24,12 @@ def hash_grid(points: Real[ArrayLike, "N 3"], cell_size: Real[ArrayLike, ""]) ->
 
     Pass the result to an op for a parameter, or a struct's field, of the type `wp.uint64`. As in Warp, a query yields
     *candidates*: each point within its radius once, and some that are further away. A point that is not finite is
-    nobody's candidate. Gradients flow through the arrays that the kernel reads, and none through the grid.
+    nobody's candidate. The further ones are not those of a `wp.HashGrid`, so the kernel must test the distance.
+    Gradients flow through the arrays that the kernel reads, and none through the grid.
 
     Args:
         points: `(N, 3)`, in float32 or float64. They may lie anywhere.
-        cell_size: The side of a cell. It decides only how fast a query is, and is best set to the queries' radius.
+        cell_size: The side of a cell. Any size finds the same points within a radius, and that radius is the fastest.
 
     Returns:
         The grid, which takes at most 20 bytes for each point.
