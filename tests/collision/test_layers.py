@@ -123,5 +123,5 @@ def test_bad_config_of_distances(framework):
         layers(framework).CollisionDistance(ROBOT, learn="poses")
     with pytest.raises(ValueError, match="cannot learn 'collider_sizes'"):
         layers(framework).CollisionDistance(with_shapes(ROBOT, ["mesh"]), learn="collider_sizes")
-    with pytest.raises(TypeError, match="'robot' must be a Robot"):
+    with pytest.raises(TypeError, match="'robot' must be a wl.Robot"):
         layers(framework).CollisionDistance(OBSTACLES, ROBOT)

@@ -262,7 +262,7 @@ def test_the_base_can_be_ignored(robot):
 def test_bad_arguments():
     with pytest.raises(TypeError, match="'ignore_base' must be True or False"):
         wl.scene_distance(MIXED, Q[0], SCENE, ignore_base="yes")
-    with pytest.raises(TypeError, match="'robot' must be a Robot"):
+    with pytest.raises(TypeError, match="'robot' must be a wl.Robot"):
         wl.self_distance(SCENE, Q[0])
     with pytest.raises(TypeError, match=r"'scene' must be a Mesh or a Scene(.|\n)*wl.Scene\(\[collider\]\)"):
         wl.scene_distance(MIXED, Q[0], FLOOR)

@@ -98,5 +98,5 @@ def test_errors():
         center_of_mass(reference.menagerie(), Q)
     with pytest.raises(ValueError, match="center_of_mass: 'q'"):
         center_of_mass(ROBOT, Q[:-1])
-    with pytest.raises(TypeError, match="center_of_mass: 'robot' must be a Robot"):
+    with pytest.raises(TypeError, match="center_of_mass: 'robot' must be a wl.Robot"):
         center_of_mass("arm.urdf", Q)

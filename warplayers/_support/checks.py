@@ -76,9 +76,10 @@ def store_pose(part: Any, owner: str) -> None:
     set_fields(part, position=position, quaternion=unit(part.quaternion, 4, f"{owner}: 'quaternion'"))
 
 
-def flag(value: Any, what: str) -> None:
+def flag(value: Any, what: str) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{what} must be True or False, but is {brief(value)}.")
+        raise TypeError(f"{what} must be True or False, and not traced, but is {brief(value)}.")
+    return bool(value)
 
 
 def name(value: Any, what: str) -> str:

@@ -164,9 +164,14 @@ def triangle(first: wp.vec3d, to_second: wp.vec3d, to_third: wp.vec3d) -> Shape:
     return Shape(TRIANGLE, 0, wp.vec3d(ONE), ZERO, first, columns, first, reach)
 
 
+@wp.func
+def axis_of(shape: Shape, axis: int) -> wp.vec3d:
+    return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
+
+
 @wp.func(inline=True)
-def plane_normal(plane: Shape) -> wp.vec3d:
-    return plane.rotation * wp.vec3d(ZERO, ZERO, ONE)
+def sphere_at(centre: wp.vec3d, radius: wp.float64, rotation: wp.mat33d) -> Shape:
+    return Shape(SPHERE, 0, wp.vec3d(), radius, centre, rotation, centre, radius)
 
 
 @wp.func
@@ -175,7 +180,7 @@ def inner_ball(shape: Shape, hulls: Hulls) -> Shape:
     radius = shape.radius + wp.min(shape.half)
     if shape.kind == HULL:
         radius = wp.cast(hulls.ball_bits[shape.index], vec5d)[3]
-    return Shape(SPHERE, 0, wp.vec3d(), radius, shape.centre, shape.rotation, shape.centre, radius)
+    return sphere_at(shape.centre, radius, shape.rotation)
 
 
 @wp.func

@@ -21,6 +21,7 @@ from warplayers.collision.convex_kernels import (
     Hulls,
     Shape,
     across,
+    axis_of,
     difference_at,
     farthest_corner,
     flat_corner,
@@ -28,7 +29,6 @@ from warplayers.collision.convex_kernels import (
     leeway,
     lowest_difference,
     perpendicular,
-    plane_normal,
     point_at,
     rolls,
     scale_of,
@@ -265,7 +265,7 @@ def swapped(features: Features) -> Features:
 
 @wp.func
 def plane_and_core(plane: Shape, other: Shape, hulls: Hulls) -> tuple[Features, wp.float64]:
-    normal = plane_normal(plane)
+    normal = axis_of(plane, 2)
     corner = farthest_corner(other, hulls, -normal)
     distance = wp.dot(normal, other.position - plane.position + point_at(other, hulls, corner))
     if is_curved(other) and leeway(other, normal) > wp.float64(1e-10):
@@ -273,7 +273,7 @@ def plane_and_core(plane: Shape, other: Shape, hulls: Hulls) -> tuple[Features, 
     on_plane = wp.mat33f(0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
     features = Features(3, -1, 0, 0, on_plane, wp.matrix_from_rows(corner, corner, corner), wp.vec3f(normal))
     # Planes that face each other to within the rounding of a float32 count as parallel.
-    if other.kind == PLANE and wp.length(normal + plane_normal(other)) > wp.float64(1e-6):
+    if other.kind == PLANE and wp.length(normal + axis_of(other, 2)) > wp.float64(1e-6):
         features.count = ENDLESS
         distance = -INFINITY
     return features, distance

@@ -21,9 +21,9 @@ from warplayers.collision.convex_kernels import (
     Hulls,
     Shape,
     area_vector,
+    axis_of,
     farthest_point,
     inner_ball,
-    plane_normal,
     triangle,
     unit,
 )
@@ -67,7 +67,7 @@ def lowest_of_box(lower: wp.vec3d, upper: wp.vec3d, direction: wp.vec3d) -> wp.f
 def box_bound(shape: Shape, hulls: Hulls, lower: wp.vec3d, upper: wp.vec3d, limit: wp.float64) -> wp.float64:
     """No more than the signed distance from the shape to anything in the box."""
     if shape.kind == PLANE:
-        normal = plane_normal(shape)
+        normal = axis_of(shape, 2)
         return lowest_of_box(lower, upper, normal) - wp.dot(normal, shape.position)
     towards = wp.min(wp.max(shape.centre, lower), upper) - shape.centre
     bound = wp.length(towards) - shape.reach
@@ -154,7 +154,7 @@ def mesh_functions(real: type) -> MeshFunctions:
         """All in the mesh's frame. It finds NOTHING unless a triangle is nearer than `limit`."""
         best, best_distance = Features(), wp.float64(limit)
         # Most of what is left lies beyond a plane with the best normal so far.
-        normal = wp.where(shape.kind == PLANE, plane_normal(shape), guess)
+        normal = wp.where(shape.kind == PLANE, axis_of(shape, 2), guess)
         height = height_of(shape, hulls, normal)
         # What can be nearer only by rounding is passed over, or a flat floor would have all its triangles tried.
         rounding = wp.float64(1e-13) * wp.max(wp.abs(shape.centre))

@@ -16,13 +16,6 @@ from warplayers.robot import Robot
 GRAVITY = (0.0, 0.0, -9.81)
 
 
-def check_robot(owner: str, robot: Any) -> None:
-    if not isinstance(robot, Robot):
-        raise TypeError(
-            f"{owner}: 'robot' must be a wl.Robot, but is {checks.brief(robot)}.\nLoad one with wl.Robot.from_urdf."
-        )
-
-
 def real_array(owner: str, name: str, value: Any) -> Any:
     """`value` as a real array. Unless it is JAX's, that is a new NumPy one, whose values can be checked under `jit`.
 

@@ -17,6 +17,7 @@ from warplayers.dynamics.equation_kernels import forward_dynamics_op, inverse_dy
 from warplayers.dynamics.inertia import Bodies, check_inertia, merge_links
 from warplayers.dynamics.sparsity import build_sparsity
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.robot.tables import in_precision
 
 
@@ -109,7 +110,7 @@ def mass_matrix(
 
 
 def _check_model(owner: str, robot: Robot, q: Any, armature: Any, *links: Any) -> tuple[Any, Any, dict[str, Any]]:
-    arguments.check_robot(owner, robot)
+    check_robot(owner, robot)
     if isinstance(armature, bool):
         armature = robot._tables.velocities.armature if armature else None
     return (

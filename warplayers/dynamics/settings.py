@@ -22,6 +22,7 @@ from warplayers.dynamics.state import RigidBodyState
 from warplayers.dynamics.world import NO_SCENE, Outline, Surroundings
 from warplayers.robot import Robot
 from warplayers.robot.actuators import as_motor
+from warplayers.robot.model import check_robot
 from warplayers.shapes import Mesh, Scene, placed
 from warplayers.shapes.tree import MeshArrays
 
@@ -48,7 +49,7 @@ class Model(NamedTuple):
 
 
 def check_timing(owner: str, robot: Any, dt: Any, substeps: Any) -> tuple[Any, int]:
-    arguments.check_robot(owner, robot)
+    check_robot(owner, robot)
     if dt is None and robot.timestep is None:
         raise TypeError(f"{owner}: 'dt' is needed, as robot {robot.name!r} has no time step of its own. Pass dt=0.002.")
     length, substeps = normalise_timing(owner, robot.timestep if dt is None else dt, substeps)
@@ -62,10 +63,8 @@ def check_settings(settings: Settings) -> Settings:
             f"{owner}: robot {robot.name!r} has no joint that moves.\n"
             "To free its base, load it with floating_base=True."
         )
-    check_flag(owner, "limits", settings.limits)
-    check_flag(owner, "saturate", settings.saturate)
-    if settings.self_collision is not None:
-        check_flag(owner, "self_collision", settings.self_collision)
+    names = ["limits", "saturate"] + ([] if settings.self_collision is None else ["self_collision"])
+    flags: dict[str, Any] = {name: checks.flag(getattr(settings, name), f"{owner}: '{name}'") for name in names}
     if not isinstance(settings.ground, Ground | bool | None):
         given = checks.brief(settings.ground)
         hint = " Pass a terrain as scene=." if isinstance(settings.ground, placed.AnyScene) else ""
@@ -76,12 +75,7 @@ def check_settings(settings: Settings) -> Settings:
             f"{owner}: 'max_contacts' must be a Python integer of at least 1, but is {checks.brief(most)}.\n"
             "Under jax.jit, make it static."
         )
-    return settings
-
-
-def check_flag(owner: str, name: str, value: Any) -> None:
-    if not isinstance(value, bool):
-        raise TypeError(f"{owner}: '{name}' must be True or False, but is {checks.brief(value)}.")
+    return settings._replace(**flags)
 
 
 def check_model(owner: str, robot: Robot, **given: Any) -> Model:
@@ -138,7 +132,7 @@ def take_step(
 ) -> Any:
     """Checks the inputs of one step, and takes it. `shapes` has the arguments for the scene and the colliders."""
     owner, robot = settings.owner, settings.robot
-    check_flag(owner, "with_contacts", with_contacts)
+    with_contacts = checks.flag(with_contacts, f"{owner}: 'with_contacts'")
     if not isinstance(state, RigidBodyState):
         hint = " With with_contacts=True a step gives a pair: pass on its first." if _is_pair(state) else ""
         raise TypeError(f"{owner}: 'state' must be a wl.RigidBodyState(q, v), but is a {type(state).__name__}.{hint}")

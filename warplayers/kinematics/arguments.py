@@ -52,12 +52,6 @@ def checked_geometry(
     return joint_origins, joint_offsets
 
 
-def checked_flag(owner: str, name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{owner}: '{name}' must be True or False, and not traced, but is {value!r}.")
-    return bool(value)
-
-
 def check_has_mass(owner: str, robot: Robot) -> None:
     if not robot._tables.links.mass.any():
         raise ValueError(

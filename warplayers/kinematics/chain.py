@@ -18,6 +18,7 @@ from warplayers._support.arrays import replaced
 from warplayers._support.transforms import IDENTITY, NO_ROTATION, ZERO, rotate
 from warplayers.geometry import normalised, quaternion_rotate
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.robot.tables import Frame, Motion, stacked, unstacked
 from warplayers.robot.tree import AXES, WORLD, build_tree
 
@@ -158,14 +159,6 @@ class Chain:
             link_row=np.repeat(np.arange(self.link_count, dtype=np.int32), [len(path) for path in by_link]),
             column=(nodes.v_index[node] + within)[taken],
             axis=axis.take(taken, axis=0),
-        )
-
-
-def check_robot(owner: str, robot: Robot) -> None:
-    if not isinstance(robot, Robot):
-        raise TypeError(
-            f"{owner}: 'robot' must be a Robot, but is a {type(robot).__name__}.\n"
-            "Load one with wl.Robot.from_urdf(path)."
         )
 
 

@@ -10,13 +10,14 @@ from jaxtyping import Float
 
 from warplayers._layers.shapes import NAMES, LearnedShapes
 from warplayers._layers.spec import Params, normalise_learn
+from warplayers._support import checks
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import as_jax
 from warplayers.geometry import Pose
-from warplayers.kinematics.arguments import checked_configuration, checked_flag
-from warplayers.kinematics.chain import check_robot
+from warplayers.kinematics.arguments import checked_configuration
 from warplayers.kinematics.distances import scene_distance, self_distance
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.shapes import Mesh, Scene
 from warplayers.shapes.placed import AnyScene
 
@@ -50,7 +51,7 @@ class CollisionDistanceSpec:
     def __post_init__(self) -> None:
         check_robot(_OWNER, self.robot)
         set_fields(self, learn=normalise_learn(_OWNER, self.learn, NAMES))
-        set_fields(self, ignore_base=checked_flag(_OWNER, "ignore_base", self.ignore_base))
+        set_fields(self, ignore_base=checks.flag(self.ignore_base, f"{_OWNER}: 'ignore_base'"))
         self._shapes.check()
 
     @property

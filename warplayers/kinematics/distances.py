@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Real
 
+from warplayers._support import checks
 from warplayers._support.arrays import precision
 from warplayers._support.sharding import on_common_mesh, unsplit
 from warplayers.collision import distances
@@ -17,12 +18,12 @@ from warplayers.kinematics.arguments import (
     Configuration,
     JointOrigins,
     checked_configuration,
-    checked_flag,
     checked_geometry,
 )
-from warplayers.kinematics.chain import build_chain, check_robot
+from warplayers.kinematics.chain import build_chain
 from warplayers.kinematics.forward import node_poses
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.robot.tree import WORLD, build_tree
 from warplayers.shapes import MeshArrays, placed
 from warplayers.shapes.placed import AnyScene, Changes
@@ -70,7 +71,7 @@ def scene_distance(
     """
     owner = "scene_distance"
     own = _checked(owner, robot, q, joint_origins, joint_offsets, collider_sizes)
-    ignore_base = checked_flag(owner, "ignore_base", ignore_base)
+    ignore_base = checks.flag(ignore_base, f"{owner}: 'ignore_base'")
     scene, poses = placed.with_poses(scene, poses)
     changes = placed.checked_changes(owner, "scene", scene, vertices, poses, sizes)
     placed.check_sides(owner, "scene", scene)

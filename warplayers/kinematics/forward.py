@@ -20,10 +20,11 @@ from warplayers.kinematics.arguments import (
     effective_offsets,
     in_one_precision,
 )
-from warplayers.kinematics.chain import Chain, Links, Terms, build_chain, check_robot, normalise_links
+from warplayers.kinematics.chain import Chain, Links, Terms, build_chain, normalise_links
 from warplayers.kinematics.pose_kernels import center_of_mass_op, pose_op
 from warplayers.kinematics.velocity_kernels import jacobian_op, velocity_op
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.robot.tables import in_precision
 
 

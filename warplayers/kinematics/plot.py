@@ -8,9 +8,10 @@ from jaxtyping import Float
 from warplayers._support.extras import require
 from warplayers.geometry import quaternion_to_matrix
 from warplayers.kinematics.arguments import Configuration
-from warplayers.kinematics.chain import Links, check_robot
+from warplayers.kinematics.chain import Links
 from warplayers.kinematics.forward import forward_kinematics
 from warplayers.robot import Collider, Robot
+from warplayers.robot.model import check_robot
 
 
 def plot_robot(

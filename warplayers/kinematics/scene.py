@@ -11,9 +11,9 @@ from warplayers._support.arrays import as_jax, precision
 from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose
 from warplayers.kinematics.arguments import Configuration, checked_configuration
-from warplayers.kinematics.chain import check_robot
 from warplayers.kinematics.forward import forward_kinematics
 from warplayers.robot import Robot
+from warplayers.robot.model import check_robot
 from warplayers.shapes import Collider, Mesh, Scene, Visual, placed
 from warplayers.shapes.placed import RobotScene
 

@@ -465,6 +465,14 @@ class Robot:
         return self
 
 
+def check_robot(owner: str, robot: Any) -> None:
+    if not isinstance(robot, Robot):
+        raise TypeError(
+            f"{owner}: 'robot' must be a wl.Robot, but is {checks.brief(robot)}.\n"
+            "Load one with wl.Robot.from_urdf(path)."
+        )
+
+
 def _checked_timestep(timestep: Any) -> float | None:
     if timestep is None:
         return None

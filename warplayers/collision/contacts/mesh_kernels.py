@@ -12,7 +12,7 @@ from warplayers.collision.contacts.corner_kernels import MOST_OFFERS, Offer, cor
 from warplayers.collision.contacts.face_kernels import Faces, extreme_point
 from warplayers.collision.contacts.list_kernels import Encounter, listed
 from warplayers.collision.contacts.patch_kernels import patch_on_plane
-from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, axis_of, excess_share, sphere_at, words
+from warplayers.collision.contacts.point_kernels import DEEPEST, TOP, excess_share, words
 from warplayers.collision.contacts.ridge_kernels import MOST_MARKS, Mark, ridge_function, ridge_patch
 from warplayers.collision.contacts.triangle_kernels import (
     ORIENTED,
@@ -21,7 +21,7 @@ from warplayers.collision.contacts.triangle_kernels import (
     region_round,
     triangle_functions,
 )
-from warplayers.collision.convex_kernels import INFINITY, ONE, ZERO, Hulls, Shape
+from warplayers.collision.convex_kernels import INFINITY, ONE, ZERO, Hulls, Shape, axis_of, sphere_at
 from warplayers.shapes.kernel_types import CAPSULE, ELLIPSOID, SPHERE
 from warplayers.shapes.search_kernels import CAPACITY
 

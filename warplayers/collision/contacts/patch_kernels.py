@@ -44,11 +44,9 @@ from warplayers.collision.contacts.point_kernels import (
     TILTED,
     TOP,
     Point,
-    axis_of,
     excess_share,
-    sphere_at,
 )
-from warplayers.collision.convex_kernels import HULL, ONE, ZERO, Hulls, Shape
+from warplayers.collision.convex_kernels import HULL, ONE, ZERO, Hulls, Shape, axis_of, sphere_at
 from warplayers.shapes.kernel_types import BOX, CAPSULE, ELLIPSOID, PLANE, SPHERE
 
 

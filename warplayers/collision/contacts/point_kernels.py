@@ -30,12 +30,13 @@ from warplayers.collision.convex_kernels import (
     Shape,
     across,
     area_vector,
+    axis_of,
     hull_vertex,
     side_of,
     unit,
 )
 from warplayers.collision.touch_kernels import bulge, rolled_normal
-from warplayers.shapes.kernel_types import CYLINDER, ELLIPSOID, SPHERE
+from warplayers.shapes.kernel_types import CYLINDER, ELLIPSOID
 
 TOP, ON_RIM = 4, 1
 ANGLE_SHIFT, ANGLE_STEPS = 3, 2**27
@@ -117,16 +118,6 @@ def unpacked(record: words) -> Feature:
 @wp.func
 def feature_of(count: int, a: wp.vec3i, b: wp.vec3i, guess: wp.vec3d, rules: int, factor: float) -> Feature:
     return Feature(count, rules, a, b, wp.vec3f(guess), factor, wp.vec2i())
-
-
-@wp.func
-def axis_of(shape: Shape, axis: int) -> wp.vec3d:
-    return wp.vec3d(shape.rotation[0, axis], shape.rotation[1, axis], shape.rotation[2, axis])
-
-
-@wp.func(inline=True)
-def sphere_at(centre: wp.vec3d, radius: wp.float64, rotation: wp.mat33d) -> Shape:
-    return Shape(SPHERE, 0, wp.vec3d(), radius, centre, rotation, centre, radius)
 
 
 @wp.func

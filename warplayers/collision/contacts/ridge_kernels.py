@@ -21,12 +21,22 @@ from warplayers.collision.contacts.point_kernels import (
     INSIDE_FIRST,
     TURNS,
     Feature,
-    axis_of,
     excess_share,
     feature_of,
 )
 from warplayers.collision.contacts.triangle_kernels import Triangle, quantised, triangle_functions
-from warplayers.collision.convex_kernels import HALF, ONE, ZERO, Hulls, Shape, across, perpendicular, side_of, unit
+from warplayers.collision.convex_kernels import (
+    HALF,
+    ONE,
+    ZERO,
+    Hulls,
+    Shape,
+    across,
+    axis_of,
+    perpendicular,
+    side_of,
+    unit,
+)
 from warplayers.shapes.kernel_types import BOX, CAPSULE
 
 MOST_MARKS = 16

@@ -17,7 +17,7 @@ from warplayers.collision.contacts.face_kernels import Faces, extreme_face, extr
 from warplayers.collision.contacts.list_kernels import Encounter, listed
 from warplayers.collision.contacts.normal_kernels import nearest_features
 from warplayers.collision.contacts.patch_kernels import patch_on_plane
-from warplayers.collision.contacts.point_kernels import DEEPEST, axis_of, sphere_at, words
+from warplayers.collision.contacts.point_kernels import DEEPEST, words
 from warplayers.collision.contacts.triangle_kernels import (
     foot_on,
     in_frame,
@@ -25,7 +25,19 @@ from warplayers.collision.contacts.triangle_kernels import (
     region_round,
     triangle_functions,
 )
-from warplayers.collision.convex_kernels import HULL, INFINITY, ONE, ZERO, Hulls, Shape, perpendicular, side_of, unit
+from warplayers.collision.convex_kernels import (
+    HULL,
+    INFINITY,
+    ONE,
+    ZERO,
+    Hulls,
+    Shape,
+    axis_of,
+    perpendicular,
+    side_of,
+    sphere_at,
+    unit,
+)
 from warplayers.shapes.kernel_types import BOX, CYLINDER, MESH, PLANE
 from warplayers.shapes.search_kernels import CAPACITY
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Real
 
+from warplayers._support import checks
 from warplayers._support.arguments import warn
 from warplayers._support.arrays import is_traced, real_array, shaped
 from warplayers.collision.tables import checked_collider_sizes
-from warplayers.kinematics.arguments import check_has_mass, checked_flag, checked_vector
+from warplayers.kinematics.arguments import check_has_mass, checked_vector
 from warplayers.kinematics.chain import Chain
 from warplayers.kinematics.distances import base_colliders, robot_colliders, scene_distance
 from warplayers.robot import Robot
@@ -87,8 +88,8 @@ def checked_avoidance(
 ) -> Avoidance | None:
     """None if all are at their defaults. `changed` has `vertices`, `poses` and `sizes`."""
     changes = Changes(*changed)
-    self_collision = checked_flag(OWNER, "self_collision", self_collision)
-    ignore_base = checked_flag(OWNER, "ignore_base", ignore_base)
+    self_collision = checks.flag(self_collision, f"{OWNER}: 'self_collision'")
+    ignore_base = checks.flag(ignore_base, f"{OWNER}: 'ignore_base'")
     if scene is None:
         for name, value in changes._asdict().items():
             if value is not None:
