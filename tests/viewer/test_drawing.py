@@ -75,7 +75,8 @@ def test_each_shape_is_where_mujoco_has_it_in_each_frame(saved, geom):
 
 def test_a_files_floor_and_decoration_are_drawn_unless_a_scene_replaces_them(saved):
     robot = wl.Robot.from_mjcf(io.StringIO(TUMBLER.format(geom='size="0.1"')))
-    for same in (robot, pickle.loads(pickle.dumps(robot)), robot.replace(name="other")):
+    copy = pickle.loads(pickle.dumps(robot))
+    for same in (robot, copy, robot.replace(name="other"), robot.replace(scene=copy.scene)):
         page = saved(same)
         (floor,) = page.nodes("/scene/plane")
         assert floor["plane_color"] == [0, 255, 0] and floor["position"] == [0, 0, -0.5]

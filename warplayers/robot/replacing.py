@@ -13,7 +13,7 @@ PARTS = {"links": Link, "joints": Joint, "sites": Site, "motors": Motor, "tendon
 
 def changed_arguments(old: Arguments, changes: Arguments) -> Arguments:
     new = old | changes
-    if new["scene"] is not old["scene"]:
+    if new["scene"] != old["scene"]:
         new["_scenery_visuals"] = ()
     for field, kind in PARTS.items():
         new[field] = checks.instances(new[field], kind, f"Robot: '{field}'")
