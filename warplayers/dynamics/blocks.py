@@ -1,7 +1,6 @@
 """Groups a robot's velocities in threes, and lays out the step's matrix in such blocks for `block_kernels.py`."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,11 +43,13 @@ def group_velocities(robot: Robot) -> Grouping:
     return Grouping(dofs, places, node_places, last_blocks, couplings)
 
 
-def path_blocks(robot: Robot, node: int) -> list[int]:
-    """The blocks that the way from the world to a node enters, in turn."""
-    node_blocks = group_velocities(robot).node_places[:, 0]
-    blocks = [node_blocks[each] for each in reversed(align_tree(robot).path(node))]
-    return [block for block, _ in itertools.groupby(blocks)]
+def path_blocks(robot: Robot) -> list[tuple[int, ...]]:
+    """For each node, the blocks that the way to it from the world enters, in turn."""
+    parents, blocks = align_tree(robot).nodes.parent.tolist(), group_velocities(robot).node_places[:, 0].tolist()
+    paths: list[tuple[int, ...]] = [()]
+    for parent, block in zip(parents[1:], blocks[1:], strict=True):
+        paths.append(paths[parent] if paths[parent][-1:] == (block,) else (*paths[parent], block))
+    return paths
 
 
 def count_blocks(robot: Robot, first: Int[np.ndarray, " P"], second: Int[np.ndarray, " P"]) -> Int[np.ndarray, "P 2"]:

@@ -54,8 +54,9 @@ def build_plan(owner: str, robot: Robot, around: Surroundings, choices: Choices,
     on_plane = np.arange(0) if plane is None else np.flatnonzero(candidates.touches)
     kept, spheres = _spheres(robot, candidates, on_plane, rotations, positions)
     sphere_blocks = np.zeros((len(kept), block_counts[candidates.touches].max(initial=0)), np.int32)
+    paths = path_blocks(robot)
     for blocks, row in zip(sphere_blocks, kept, strict=True):
-        blocks[: block_counts[row]] = path_blocks(robot, first_nodes[row])
+        blocks[: block_counts[row]] = paths[first_nodes[row]]
 
     tables, capacity = None, 0
     if plane is None:
