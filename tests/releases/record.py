@@ -6,6 +6,7 @@ release has written never changes. Its pickles name this module, so add to it an
 
 import importlib
 import inspect
+import io
 import json
 import pickle
 import sys
@@ -19,9 +20,10 @@ import warp as wp
 import warplayers as wl
 from tests.layers.frameworks import NAMES, dump, layers, random_source, split
 from tests.layers.ops import WAVE, WEIGHT, X, wave
-from tests.layers.test_released_checkpoints import RELEASED, ROBOT, SYSTEM
+from tests.layers.test_released_checkpoints import RELEASED, ROBOT, SCENE, SYSTEM, class_name
 
 PACKAGES = ("", ".core", ".dynamics", ".kinematics", ".particles", ".raycast", ".robot", ".geometry")
+PACKAGES += (".collision", ".shapes", ".viewer")
 
 
 def _is_ours(value):
@@ -77,7 +79,31 @@ CALLS = {
     "RigidBodyStep": lambda: (wl.RigidBodyState(Q, Q),),
     "ParticleStep": lambda: (SYSTEM.initial_state(),),
     "KernelLayer": lambda: (X,),
+    "InverseKinematics in a scene": lambda: CALLS["InverseKinematics"](),
+    "RayCast of a scene": lambda: RAYS,
+    "ClosestPoint": lambda: (np.float32([[0.2, 0.3, 1.0], [1.0, 2.0, 3.5]]),),
+    "CollisionDistance": lambda: (Q,),
+    "RigidBodyStep in a world": lambda: (wl.RigidBodyState(Q, Q),),
 }
+KEYWORDS = {"RigidBodyStep in a world": {"control": np.float32([0.5, -0.2])}}
+
+WORLD = """<mujoco>
+  <option timestep="0.004" gravity="0 0 -3"/>
+  <asset><mesh name="wedge" vertex="0 0 0  0.2 0 0  0 0.2 0  0 0 0.2"/></asset>
+  <worldbody>
+    <geom type="plane" size="1 1 1" friction="0.4"/>
+    <geom type="box" size="0.1 0.1 0.1" pos="1 0 0.1" rgba="1 0 0 1"/>
+    <body name="sled" pos="0 0 -0.001">
+      <joint name="along" type="slide" axis="1 0 0" frictionloss="0.3"/><joint name="up" type="slide"/>
+      <geom type="mesh" mesh="wedge"/>
+      <body name="flap" pos="0 0 0.5"><joint name="flap" axis="0 1 0"/><geom size="0.05" pos="0.2 0 0"/></body>
+    </body>
+  </worldbody>
+  <tendon><fixed name="belt" stiffness="20"><joint joint="along" coef="2"/></fixed></tendon>
+  <equality><joint joint1="flap" joint2="along" polycoef="0 0.5 0 0 0"/></equality>
+  <actuator><position joint="along" kp="40" kv="2"/></actuator>
+  <keyframe><key name="home" qpos="0.1 0 0.05" qvel="0.3 -0.1 0" ctrl="0.4"/></keyframe>
+</mujoco>"""
 
 
 def layer_of(framework, name):
@@ -85,12 +111,23 @@ def layer_of(framework, name):
         config = {"gain": np.float32(2), "shift": 1}
         return layers(framework).KernelLayer(WAVE, {"weight": WEIGHT}, config, **random_source(framework))
     arguments, layout = RELEASED[name]
-    return getattr(layers(framework), name)(**arguments, learn=tuple(layout))
+    return getattr(layers(framework), class_name(name))(**arguments, learn=tuple(layout))
 
 
 def result_of(name, layer, params):
     """IK has many answers, so what counts of it is the model that it solves for."""
-    return layer(params, method="physical") if name == "InverseKinematics" else layer(params, *CALLS[name]())
+    if class_name(name) == "InverseKinematics":
+        return layer(params, method="physical")
+    return layer(params, *CALLS[name](), **KEYWORDS.get(name, {}))
+
+
+def split_layer(name, module):
+    return split(module, method="physical") if name in KEYWORDS else split(module, *CALLS[name]())
+
+
+def step_from_home(robot):
+    home = robot.keyframes["home"]
+    return wl.rigid_body_step(robot, wl.RigidBodyState(home.q, home.v), control=home.control)
 
 
 # Each model, and what is computed with it.
@@ -102,6 +139,9 @@ MODELS = {
     "rollout": (lambda: wl.rollout(lambda x: 2 * x, jnp.ones(2), length=3), tuple),
     "kernel op": (lambda: wl.kernel_op(wave, static="shift"), lambda op: jax.jacrev(op)(X, WEIGHT, 2.0, 1)),
     "function op": (lambda: wl.function_op(launches_wave), lambda op: jax.jacrev(op)(X, WEIGHT)),
+    "mjcf robot": (lambda: wl.Robot.from_mjcf(io.StringIO(WORLD)), step_from_home),
+    "scene of primitives": (lambda: SCENE, lambda scene: wl.closest_point(scene, *CALLS["ClosestPoint"]()).distance),
+    "arrays of a scene": (SCENE.arrays, lambda arrays: wl.scene_distance(ROBOT, Q, arrays)),
 }
 
 
@@ -117,7 +157,7 @@ def write(folder):
     for name, (make, use) in MODELS.items():
         files[f"{name}.pickle"], results[name] = pickle.dumps(make()), numbers(use(make()))
     for framework, name in ((framework, name) for framework in NAMES for name in CALLS):
-        layer = split(module := layer_of(framework, name), *CALLS[name]())
+        layer = split_layer(name, module := layer_of(framework, name))
         params = jax.tree.map(lambda x: x + 0.1 * jnp.sin(1.0 + jnp.arange(x.size)).reshape(x.shape), layer.params)
         files[f"{framework} {name}.checkpoint"] = dump(framework, params)
         files[f"{framework} {name}.pickle"] = pickle.dumps(params if framework == "equinox" else module)

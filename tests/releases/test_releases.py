@@ -9,11 +9,20 @@ import numpy as np
 import pytest
 
 import warplayers as wl
-from tests.layers.frameworks import NAMES, load, split
+from tests.layers.frameworks import NAMES, load
 from tests.releases import record
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
-pytestmark = pytest.mark.parametrize("release", FOLDERS, ids=lambda folder: folder.name)
+
+
+def results(release):
+    return json.loads((release / "results.json").read_text())
+
+
+def recorded(prefix, names):
+    """Each release, with those of the names that it had."""
+    pairs = [(release, name) for release in FOLDERS for name in names if prefix + name in results(release)]
+    return [pytest.param(release, name, id=f"{release.name}-{name}") for release, name in pairs]
 
 
 def saved(release, name):
@@ -22,8 +31,7 @@ def saved(release, name):
 
 
 def assert_as_released(release, name, result):
-    expected = json.loads((release / "results.json").read_text())[name]
-    for ours, theirs in zip(record.numbers(result), expected, strict=True):
+    for ours, theirs in zip(record.numbers(result), results(release)[name], strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
@@ -46,6 +54,13 @@ def takes_every_call(now, released):
     return are_optional and positional[0][: len(positional[1])] == positional[1]
 
 
+@pytest.mark.parametrize("release", FOLDERS, ids=lambda folder: folder.name)
+def test_all_that_a_release_saved_is_opened(release):
+    layers = {f"{framework} {name}" for framework in NAMES for name in record.CALLS}
+    assert results(release).keys() <= {*record.MODELS, *layers}
+
+
+@pytest.mark.parametrize("release", FOLDERS, ids=lambda folder: folder.name)
 def test_every_public_name_is_there_and_takes_every_call(release):
     released, now = json.loads((release / "signatures.json").read_text()), record.signatures()
     assert len(released) > 300
@@ -55,20 +70,20 @@ def test_every_public_name_is_there_and_takes_every_call(release):
     assert len(tuples) > 5 and [name for name in tuples if len(now[name]) != len(released[name])] == []
 
 
-@pytest.mark.parametrize("name", record.MODELS)
+@pytest.mark.parametrize(("release", "name"), recorded("", record.MODELS))
 def test_a_pickled_model_computes_the_same(release, name):
     make, use = record.MODELS[name]
     model = pickle.loads(saved(release, f"{name}.pickle"))
-    assert type(model) is type(make()) and (name == "rollout" or model == make())
+    assert type(model) is type(make()) and (name in ("rollout", "arrays of a scene") or model == make())
     assert_as_released(release, name, use(model))
 
 
-@pytest.mark.parametrize("name", record.CALLS)
+@pytest.mark.parametrize(("release", "name"), recorded("equinox ", record.CALLS))
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_checkpoint_computes_the_same_in_a_new_layer_and_in_a_pickled_one(release, framework, name):
     key = f"{framework} {name}"
     for module in (record.layer_of(framework, name), pickle.loads(saved(release, f"{key}.pickle"))):
-        layer = split(module, *record.CALLS[name]())
+        layer = record.split_layer(name, module)
         params = load(framework, saved(release, f"{key}.checkpoint"), layer.params)
         is_corrected = (release.name, name) == ("0.1.0", "RigidBodyStep")
         result = with_early_coriolis(layer, params) if is_corrected else record.result_of(name, layer, params)
