@@ -75,7 +75,9 @@ def test_ball_joints_add_no_operations():
     def operations(links):
         robot = with_balls(load(links))
         step = jax.jit(functools.partial(driven_step, robot))
-        return step.lower(robot.neutral, robot.neutral, np.ones(links)).as_text().count("stablehlo.")
+        text = step.lower(robot.neutral, robot.neutral, np.ones(links)).as_text()
+        # Newer versions of JAX merge equal constants, so how many there are depends on the shapes.
+        return text.count("stablehlo.") - text.count("stablehlo.constant")
 
     assert operations(20) == operations(60)
 

@@ -20,7 +20,8 @@ from tests.robot.oracles import assert_shape_matches_pinocchio, pinocchio_shapes
 from tests.robot.twin import joint_xml, urdf, urdf_text
 from warplayers.robot import Visual
 
-pytestmark = pytest.mark.filterwarnings("error")
+# pycollada sets the shapes of arrays, which NumPy 2.5 deprecates.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Setting the shape on a NumPy array:DeprecationWarning")
 
 INERTIAL = '<inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1"/></inertial>'
 BALL = '<geometry><sphere radius="1"/></geometry>'

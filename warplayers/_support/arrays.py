@@ -90,3 +90,8 @@ def replaced(
     source = np.full(np.shape(array)[0], -1)
     source[rows] = np.arange(len(rows))
     return jnp.where(np.expand_dims(source >= 0, tuple(range(1, values.ndim))), values[source], array)
+
+
+def one_or_nan(is_sound: jax.Array, dtype: Any) -> jax.Array:
+    """A factor that spoils a result and its gradient. Of two numbers, jax 0.12.1 selects one that is on no mesh."""
+    return on_common_mesh(jnp.where(is_sound, 1, jnp.nan).astype(dtype), is_sound)

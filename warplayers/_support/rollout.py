@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from warplayers._support.sharding import on_common_mesh
+from warplayers._support.sharding import on_common_mesh, setting_mesh_of
 
 
 class Rollout(NamedTuple):
@@ -74,10 +74,11 @@ def rollout(
     if jax.sharding.get_abstract_mesh().manual_axes and length:
         state = _vary_like_result(first_step, state)
 
-    if checkpoint and _segment_length(length) > 1:
-        state, (trajectory, aux) = _scan_in_segments(advance, state, controls, length)
-    else:
-        state, (trajectory, aux) = lax.scan(advance, state, controls, length)
+    with setting_mesh_of(state):
+        if checkpoint and _segment_length(length) > 1:
+            state, (trajectory, aux) = _scan_in_segments(advance, state, controls, length)
+        else:
+            state, (trajectory, aux) = lax.scan(advance, state, controls, length)
     return (Rollout(state, trajectory), aux) if has_aux else Rollout(state, trajectory)
 
 

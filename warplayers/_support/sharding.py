@@ -1,10 +1,11 @@
 """Where arrays live on an Explicit device mesh."""
 
+import contextlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 
 def unsplit(array: jax.Array) -> jax.Array:
@@ -21,9 +22,7 @@ def on_common_mesh(values: Any, others: Any = None) -> Any:
     Under a `vmap` along an axis of that mesh, JAX cannot batch a loop whose first state is on no mesh, nor the gradient
     of a broadcast of such an array.
     """
-    arrays = [leaf for leaf in jax.tree.leaves((values, others)) if isinstance(leaf, jax.Array)]
-    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
-    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    mesh = _explicit_mesh((values, others))
     if mesh is None:
         return values
 
@@ -37,3 +36,17 @@ def on_common_mesh(values: Any, others: Any = None) -> Any:
         return leaf * jax.sharding.reshard(jnp.ones_like(leaf), replicated)
 
     return jax.tree.map(moved, values)
+
+
+def setting_mesh_of(values: Any) -> contextlib.AbstractContextManager[Any]:
+    """Sets the Explicit mesh that an array is on, if none is set. jax 0.12.1 needs it to batch a scan's gradient."""
+    mesh = _explicit_mesh(values)
+    if mesh is None or not jax.sharding.get_abstract_mesh().empty:
+        return contextlib.nullcontext()
+    return jax.sharding.use_abstract_mesh(mesh)
+
+
+def _explicit_mesh(values: Any) -> AbstractMesh | None:
+    arrays = [leaf for leaf in jax.tree.leaves(values) if isinstance(leaf, jax.Array)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
+    return next((mesh for mesh in meshes if mesh.explicit_axes), None)

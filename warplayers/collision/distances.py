@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Bool, Float, Int, Real
 
+from warplayers._support.arrays import one_or_nan
 from warplayers.collision.distance_kernels import pair_ops, scene_ops
 from warplayers.collision.sphere_kernels import sphere_ops
 from warplayers.collision.tables import ColliderTable, obstacles
@@ -111,7 +112,7 @@ def _is_sound(colliders: dict[str, Any], nodes: Pose, sizes: Real[jax.Array, "C 
 
 def _or_nan(is_sound: jax.Array, values: jax.Array) -> jax.Array:
     """A product, so that the derivatives are NaN too."""
-    return values * jnp.where(is_sound, 1, jnp.nan).astype(values.dtype)
+    return values * one_or_nan(is_sound, values.dtype)
 
 
 def _result(is_sound: jax.Array, contacts: dict[str, Any], shape: Any, with_witnesses: bool) -> jax.Array | Witnesses:

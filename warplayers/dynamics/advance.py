@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from warplayers._support.arrays import precision
+from warplayers._support.arrays import one_or_nan, precision
 from warplayers._support.rollout import rollout
 from warplayers._support.sharding import on_common_mesh
 from warplayers.collision.contacts import find_contacts
@@ -88,8 +88,8 @@ def advance(static: Static, model: dict[str, Any], state: RigidBodyState, drives
         motion = None
         if plan.tables is not None or (static.with_contacts and len(plan.links)):
             motion = node_motion_op(dtype)(in_precision(plan.tree.nodes, dtype), q, lax.stop_gradient(v))
-        found, one_or_nan = _find_contacts(static, motion, dt, scene, model.get("collider_sizes"))
-        inputs = fixed | {"q": q, "v": v, "torque": torque * one_or_nan, "rows": rows, "contacts": found}
+        found, validity = _find_contacts(static, motion, dt, scene, model.get("collider_sizes"))
+        inputs = fixed | {"q": q, "v": v, "torque": torque * validity, "rows": rows, "contacts": found}
         solved = step_dynamics_op(dtype, plan.kind, static.with_contacts)(solver_model, inputs, STAGE_COUNT)
         v = v + dt * solved["a"]
         state = RigidBodyState(displaced(robot, q, dt * v), v)
@@ -163,7 +163,7 @@ def _find_contacts(static: Static, motion: Any, dt: jax.Array, scene: Any, sizes
         is_sound &= scene.is_sound
     if sizes is not None:
         is_sound &= placed.are_sizes_sound(collider_kinds(static.robot), sizes)
-    return found._asdict(), jnp.where(is_sound, 1, jnp.nan).astype(dt.dtype)
+    return found._asdict(), one_or_nan(is_sound, dt.dtype)
 
 
 def collider_kinds(robot: Robot) -> Int[np.ndarray, " C"]:

@@ -48,8 +48,8 @@ def reach(chain: Chain, settings: Settings, *arrays: jax.Array | None) -> tuple[
         q = _differentiable(chain, settings, problem, q, converged)
     q = jnp.where(chain.columns.is_solved, q, start)
 
-    errors = jnp.split(chain.select(_errors(chain, problem, q)), 2, axis=-1)
-    distance, angle = (jnp.where(valid, length(error), jnp.inf) for error in errors)
+    errors = chain.select(_errors(chain, problem, q))
+    distance, angle = (jnp.where(valid, length(error), jnp.inf) for error in (errors[..., :3], errors[..., 3:]))
     return q, converged, distance, jnp.zeros_like(angle) if quaternion is None else angle, iterations
 
 

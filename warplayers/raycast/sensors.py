@@ -16,6 +16,7 @@ from jaxtyping import Float, Real
 from warplayers._support import rounding
 from warplayers._support.arguments import set_fields
 from warplayers._support.arrays import checked_pose, is_traced, precision, vectors
+from warplayers._support.sharding import on_common_mesh
 from warplayers.geometry import Pose, normalised, quaternion_multiply, quaternion_rotate
 from warplayers.raycast import arguments
 from warplayers.raycast.cast import RayHits, ray_cast
@@ -315,7 +316,7 @@ class HeightScan(_Sensor):
     ) -> Float[jax.Array, "rows columns"]:
         """The ground's z in the world `(rows, columns)`, in metres. A miss gives the z at which its ray ends."""
         hits = self.cast(mesh, pose, vertices, poses=poses, sizes=sizes)
-        top = self._checked(pose).position[2].astype(hits.distance.dtype) + self.lift
+        top = on_common_mesh(self._checked(pose).position[2].astype(hits.distance.dtype) + self.lift, hits)
         return jnp.where(hits.hit, top, lax.stop_gradient(top)) - hits.distance
 
     def _rays(self, pose: Pose) -> tuple[jax.Array, jax.Array]:
