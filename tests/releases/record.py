@@ -122,7 +122,7 @@ def result_of(name, layer, params):
 
 
 def split_layer(name, module):
-    return split(module, method="physical") if name in KEYWORDS else split(module, *CALLS[name]())
+    return split(module, *CALLS[name]()) if name == "KernelLayer" else split(module, method="physical")
 
 
 def step_from_home(robot):
