@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     env:
       # The runner comes with Chrome. Ubuntu's chromium is a snap, which cannot open the tests' files.
       WARPLAYERS_TEST_CHROMIUM: /usr/bin/google-chrome

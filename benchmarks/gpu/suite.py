@@ -1,4 +1,4 @@
-"""Runs pytest as `make test` does, and reads the counts and the failures from its JUnit file."""
+"""Runs every test, the slow ones too, and reads the counts and the failures from its JUnit file."""
 
 import collections
 import subprocess

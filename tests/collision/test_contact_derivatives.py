@@ -62,6 +62,7 @@ def dot_of_each(first, second):
     return sum(jax.tree.leaves(products))
 
 
+@pytest.mark.slow
 def test_forward_mode_matches_finite_differences():
     points, inputs, direction = heap()
     values, tangents = jax.jvp(points, (inputs,), (direction,))
@@ -70,6 +71,7 @@ def test_forward_mode_matches_finite_differences():
     np.testing.assert_allclose(tangents, difference(points, inputs, direction), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_reverse_mode_and_its_derivative_match_finite_differences():
     points, inputs, direction = heap()
     cotangent = np.random.default_rng(2).normal(size=(EXAMPLES, 200, 8))
@@ -81,6 +83,7 @@ def test_reverse_mode_and_its_derivative_match_finite_differences():
     np.testing.assert_allclose(dot_of_each(second, direction), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", convex.KINDS)
 def test_the_gradient_is_finite_where_shapes_are_exactly_aligned(kind):
     world = World([convex.collider(kind)] * 2, ground=FLOOR)
@@ -91,6 +94,7 @@ def test_the_gradient_is_finite_where_shapes_are_exactly_aligned(kind):
     assert all(np.isfinite(gradient).all() and np.abs(gradient[:2]).max() < 1e3 for gradient in gradients)
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_cuda():
     points, inputs, _ = heap()
     names = compile_for_cuda(jax.grad(lambda inputs: (points(inputs) ** 2).sum()), inputs)

@@ -38,6 +38,7 @@ def barely_overlapping(cases):
     return cases._replace(position=position)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
 @pytest.mark.parametrize("noise", [None, 0.0, 1e-3])
 def test_the_deepest_point_has_the_depth_of_the_overlap_and_all_lie_in_both_shapes(kinds, noise):
@@ -59,6 +60,7 @@ def test_the_deepest_point_has_the_depth_of_the_overlap_and_all_lie_in_both_shap
         assert reach.min() > -1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("collider", "rotation", "height", "places"),
     [
@@ -80,6 +82,7 @@ def test_a_shape_rests_on_the_ground_on_its_lowest_points(collider, rotation, he
     assert not any(part[0, count:].any() for part in found[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [(CUBE, CUBE), (CUBE_HULL, CUBE_HULL), (CUBE, CUBE_HULL)])
 @pytest.mark.parametrize("noise", [0, 1e-12, 1e-9, 1e-6])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -113,6 +116,7 @@ SWEEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SWEEPS)
 def test_the_force_does_not_jump(name):
     top, bottom, height, start, end, first_yaw, last_yaw, top_turn, bottom_turn = SWEEPS[name]
@@ -122,6 +126,7 @@ def test_the_force_does_not_jump(name):
     assert np.abs(np.diff(force, axis=0)).max() < 0.1e-3
 
 
+@pytest.mark.slow
 def test_a_cylinder_tips_from_its_cap_to_its_rim_without_a_jump():
     tilt = np.linspace(-0.2, 0.2, 4001)
     height = 0.1 * np.cos(tilt) + 0.05 * np.abs(np.sin(tilt)) - 1e-3
@@ -133,6 +138,7 @@ def test_a_cylinder_tips_from_its_cap_to_its_rim_without_a_jump():
     assert np.abs(np.diff(on_ground, axis=0)).max() < 0.05e-3
 
 
+@pytest.mark.slow
 def test_a_fine_hull_loses_at_most_a_fifth_of_a_millimetre_but_none_of_a_large_face():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(4000, 3))
@@ -145,6 +151,7 @@ def test_a_fine_hull_loses_at_most_a_fifth_of_a_millimetre_but_none_of_a_large_f
     assert np.isclose(found.depth[0], 1e-3, atol=1e-12).sum() == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "floor", [{"ground": FLOOR}, {"scene": [wl.Collider("box", (1, 1, 1), position=(0, 0, -0.5))]}]
 )
@@ -156,6 +163,7 @@ def test_a_hull_rocks_from_face_to_face_without_a_jump(floor):
     assert np.ptp(force[:, 2]) > 1e-3 and np.abs(np.diff(force, axis=0)).max() < 0.03e-3
 
 
+@pytest.mark.slow
 def test_a_plane_is_a_collider_only_on_the_world():
     def tables(node):
         poses = np.zeros((2, 3)), np.tile(np.eye(3), (2, 1, 1))
@@ -174,6 +182,7 @@ def test_a_plane_is_a_collider_only_on_the_world():
         tables(1)
 
 
+@pytest.mark.slow
 def test_only_points_that_the_step_can_reach_or_has_just_left_are_listed():
     wall = wl.Collider("box", (0.001, 1, 1))
     world = World([wl.Collider("sphere", (0.005,))], [wall])
@@ -183,11 +192,13 @@ def test_only_points_that_the_step_can_reach_or_has_just_left_are_listed():
     np.testing.assert_allclose(found.depth[1, 0], -0.1)
 
 
+@pytest.mark.slow
 def test_a_margin_adds_to_the_depth():
     found = World([CUBE, CAPSULE], margin=0.02).many([[[0, 0, 0], [0.16, 0, 0]]])
     np.testing.assert_allclose(deepest(found), 0.01)
 
 
+@pytest.mark.slow
 def test_a_crowd_has_a_point_for_each_pair_of_balls_that_overlap():
     rng = np.random.default_rng(0)
     radii, centres = rng.uniform(0.03, 0.08, 100), rng.uniform(0, 1, (100, 3))
@@ -201,11 +212,13 @@ def test_a_crowd_has_a_point_for_each_pair_of_balls_that_overlap():
     np.testing.assert_allclose(found.depth[0, : len(rows)], by_row[rows], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_count_goes_on_past_a_full_list():
     found = World([CUBE], ground=FLOOR, capacity=3).find(np.array([[0, 0, 0.099]]), np.eye(3)[None])
     assert found.count[0] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e300])
 def test_a_pose_that_is_not_finite_spares_the_other_bodies(bad):
     world = World([CUBE, CUBE_HULL, CYLINDER], [convex.collider("ellipsoid")], FLOOR)

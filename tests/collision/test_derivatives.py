@@ -41,10 +41,12 @@ def stacked(*results):
     return jax.tree.map(lambda *x: np.stack(x), *results)
 
 
+@pytest.mark.slow
 def test_gradients_equal_the_twins(lowering):
     assert_close(quick_jit(jax.value_and_grad(ours, (0, 1)))(VERTICES[0], POINTS[0]), expected(0, 0), 1e-5)
 
 
+@pytest.mark.slow
 def test_hessians_equal_the_twins(x64):
     inputs = np.float64(VERTICES[0]), np.float64(POINTS[0])
     tangents = tuple(np.random.default_rng(2).normal(size=x.shape) for x in inputs)
@@ -52,6 +54,7 @@ def test_hessians_equal_the_twins(x64):
     assert_close(product(ours), product(twins(*inputs)), 1e-9)
 
 
+@pytest.mark.slow
 def test_both_modes_to_second_order_in_a_scene_equal_finite_differences(x64):
     points = np.random.default_rng(3).normal(0, 1.3, (300, 3))
     near = wl.closest_point(SCENE, points)
@@ -66,6 +69,7 @@ def test_both_modes_to_second_order_in_a_scene_equal_finite_differences(x64):
     check_grads(jax.jit(jax.grad(score, range(5))), inputs, order=1, modes=["fwd"], eps=1e-7, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_hessian_of_a_distance_holds_the_curvatures_also_on_the_surface():
     scene = wl.Scene([wl.Collider("ellipsoid", (2, 4, 6))])
     hessian = quick_jit(jax.hessian(lambda point: wl.closest_point(scene, point).distance))
@@ -75,6 +79,7 @@ def test_the_hessian_of_a_distance_holds_the_curvatures_also_on_the_surface():
         )
 
 
+@pytest.mark.slow
 def test_vmap():
     function = jax.value_and_grad(ours, (0, 1))
     assert_close(quick_jit(jax.vmap(function))(VERTICES, POINTS), stacked(expected(0, 0), expected(1, 1)), 1e-5)
@@ -84,6 +89,7 @@ def test_vmap():
     assert_close(single, wl.closest_point(BLOB, POINTS[0]), 1e-7)
 
 
+@pytest.mark.slow
 def test_pmap():
     if jax.device_count() < 2:
         pytest.skip("needs two devices")
@@ -91,6 +97,7 @@ def test_pmap():
     assert_close(found, stacked(expected(0, 0), expected(1, 1)), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [P("x"), P(None, "x")], ids=str)
 def test_points_that_are_split_explicitly(spec):
     if jax.device_count() < 2:
@@ -108,6 +115,7 @@ def test_strict_promotion():
         assert jax.eval_shape(functools.partial(wl.closest_point, SCENE), POINTS).normal.shape == POINTS.shape
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     score = lambda points, vertices: twin.score(wl.closest_point(SCENE, points, vertices))
     text = " ".join(compile_for_cuda(jax.value_and_grad(score, (0, 1)), POINTS[0], VERTICES[0]))

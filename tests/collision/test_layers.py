@@ -42,6 +42,7 @@ def test_a_new_layer_is_the_function(framework):
         assert_close(layer(layer.params, POINTS)[::4], wl.closest_point(SCENE, POINTS)[::4], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_what_the_corrections_mean(framework):
     layer = split(layers(framework).ClosestPoint(SCENE, learn=EVERYTHING), POINTS)
@@ -60,6 +61,7 @@ def test_learned_poses_correct_those_that_are_given(framework):
     assert_close(layer(with_corrections(layer.params), *RAYS, given).distance, expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_lone_mesh_learns_one_pose():
     layer = layers("equinox").ClosestPoint(wl.Mesh.box(), learn="poses")
     gradient = jax.grad(lambda layer: layer([2.0, 0.1, 0.3]).distance)(layer).params["poses"]
@@ -82,6 +84,7 @@ ROBOT = with_shapes(wl.Robot.sample("arm"), ["sphere"])
 OBSTACLES, Q = primitives.mixed(), np.linspace(-1, 1, 7, dtype=np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_new_distance_layer_is_the_functions_and_learns(framework):
     layer = split(layers(framework).CollisionDistance(ROBOT, OBSTACLES, learn=("poses", "sizes", "collider_sizes")), Q)
@@ -95,6 +98,7 @@ def test_a_new_distance_layer_is_the_functions_and_learns(framework):
     assert_close(gradients["collider_sizes"], -uses[:, None] * ROBOT.collider_sizes, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_call_brings_its_own_scene_or_poses(framework):
     layer = split(layers(framework).CollisionDistance(ROBOT), Q)

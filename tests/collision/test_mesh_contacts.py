@@ -25,6 +25,7 @@ RESTING = {  # A collider, how it is turned, and the height of its centre.
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESTING)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_flat_mesh_pushes_as_the_ground_does(name, dtype):
@@ -43,6 +44,7 @@ def test_a_flat_mesh_pushes_as_the_ground_does(name, dtype):
     assert (found.count <= expected.count + (name == "upright cylinder")).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", convex.KINDS)
 def test_the_deepest_point_on_a_box_mesh_is_that_on_the_box(kind):
     cases = convex.random_cases((kind, "box"), 300, 2)
@@ -58,6 +60,7 @@ def test_the_deepest_point_on_a_box_mesh_is_that_on_the_box(kind):
     assert ((deepest(found) > depth / 2) & (deepest(found) < 2 * depth)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESTING)
 @pytest.mark.parametrize("slope", [0.05, 0.5])
 def test_on_rough_ground_the_deepest_point_is_that_of_the_deepest_triangle(name, slope):
@@ -74,6 +77,7 @@ def test_on_rough_ground_the_deepest_point_is_that_of_the_deepest_triangle(name,
     np.testing.assert_allclose(deepest(found), 3e-4, atol=5e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slope", [0.01, 0.1, 0.3, 1.0])
 def test_a_ball_crosses_a_valley_and_a_ridge_with_no_jump_in_force(slope):
     x = np.linspace(-1.2, 1.2, 2401) * 0.05 * min(slope, 0.1)
@@ -87,6 +91,7 @@ def test_a_ball_crosses_a_valley_and_a_ridge_with_no_jump_in_force(slope):
             np.testing.assert_allclose(np.linalg.norm(force, axis=1), 1e-3, rtol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sphere", "box"])
 def test_the_floor_and_both_walls_of_a_room_push(name):
     collider, _, size = RESTING[name]
@@ -99,6 +104,7 @@ def test_the_floor_and_both_walls_of_a_room_push(name):
     np.testing.assert_allclose(force[0], inward * depths * (1 if name == "sphere" else 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["box", "hull"])
 @pytest.mark.parametrize("noise", [0, 1e-9, 1e-7, 1e-5])
 def test_a_cube_on_an_equal_mesh_has_four_corners_whatever_the_rounding(name, noise):
@@ -109,6 +115,7 @@ def test_a_cube_on_an_equal_mesh_has_four_corners_whatever_the_rounding(name, no
     np.testing.assert_allclose(torque, 0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(0.6, 0.5, 0.2), (0.05, 0.04, 0.2), (0.03, 0.9, 0.2)], ids=["table", "post", "beam"])
 @pytest.mark.parametrize("name", ["box", "hull"])
 def test_a_box_mesh_carries_a_cube_as_the_box_does(size, name):
@@ -122,6 +129,7 @@ def test_a_box_mesh_carries_a_cube_as_the_box_does(size, name):
         np.testing.assert_allclose(own, other, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESTING)
 @pytest.mark.parametrize("mesh", [wl.Mesh.box((3.0, 3.0, 1.0)), terrain(lambda x, y: 0.5)], ids=["closed", "terrain"])
 def test_a_shape_whose_centre_is_inside_is_pushed_out(name, mesh):
@@ -131,6 +139,7 @@ def test_a_shape_whose_centre_is_inside_is_pushed_out(name, mesh):
     assert np.allclose(found.normal[found.weight > 0], (0, 0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESTING)
 def test_a_sheet_pushes_from_both_sides(name):
     collider, rotation, height = RESTING[name]
@@ -141,6 +150,7 @@ def test_a_sheet_pushes_from_both_sides(name):
     np.testing.assert_allclose(force, [expected, -expected], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_capsule_crosses_rough_ground_with_no_jump_in_force():
     rng = np.random.default_rng(0)
     mesh = terrain(lambda x, y: 0.002 * rng.normal(size=x.shape))
@@ -149,6 +159,7 @@ def test_a_capsule_crosses_rough_ground_with_no_jump_in_force():
     assert np.abs(np.diff(force, axis=0)).max() < 0.03 * force[:, 2].mean()
 
 
+@pytest.mark.slow
 def test_a_cube_on_a_fine_dome_has_few_points_that_still_carry_it():
     dome = terrain(lambda x, y: -(x * x + y * y) / 4, cells=80, spacing=0.004)
     found = World([CUBE], [dome]).many([[0, 0, 0.0995]])

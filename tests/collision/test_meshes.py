@@ -30,6 +30,7 @@ def assert_as_libigl(mesh, points, tolerance=1e-6):
     return near
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
 def test_a_dented_ball_at_any_scale(scale):
     mesh = wl.Mesh((BLOB.vertices * scale).astype(np.float32), BLOB.faces)
@@ -39,6 +40,7 @@ def test_a_dented_ball_at_any_scale(scale):
         assert twin.unsigned(wl.Mesh(mesh.vertices, mesh.faces[[face]]), [position]) < 1e-6 * scale
 
 
+@pytest.mark.slow
 def test_float64(x64):
     near = assert_as_libigl(BLOB, twin.points_round(BLOB, dtype=np.float64), 1e-13)
     assert near.distance.dtype == near.normal.dtype == np.float64
@@ -65,6 +67,7 @@ def test_a_grid_of_points_in_line_with_the_vertices_edges_and_faces():
     np.testing.assert_allclose(wl.closest_point(BOX, points).distance, expected, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_on_the_surface_the_normal_points_out_and_is_the_gradient(order):
     mesh = wl.Mesh(SPHERE.vertices, SPHERE.faces[:, ::order])
@@ -104,6 +107,7 @@ FLAWED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FLAWED)
 def test_a_flawed_mesh_has_the_side_of_its_winding_number(name):
     assert_as_libigl(FLAWED[name], twin.points_round(FLAWED[name]))

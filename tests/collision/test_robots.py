@@ -44,6 +44,7 @@ def at(poses, index):
     return jax.tree.map(lambda part: part[..., index, :], poses)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", [MIXED, BALLS], ids=["mixed", "spheres"])
 def test_each_collider_gets_its_nearest_shape(robot, x64):
     found = jax.vmap(lambda q: wl.scene_distance(robot, q, SCENE, with_witnesses=True))(Q)
@@ -89,6 +90,7 @@ def everything(robot, scene):
 SETTINGS = {"mixed": (MIXED, WITH_MESH), "spheres": (BALLS, SCENE)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_first_and_second_derivatives_match_finite_differences(name, x64):
     one, arrays = everything(*SETTINGS[name])
@@ -114,6 +116,7 @@ def test_first_and_second_derivatives_match_finite_differences(name, x64):
         np.testing.assert_allclose(reverse, (weights * tangents[0]).sum(), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_float32_and_bad_numbers(name):
     distances, arrays = everything(*SETTINGS[name])
@@ -130,6 +133,7 @@ def test_float32_and_bad_numbers(name):
             assert np.isnan(found[count:]).all() != (key in ("poses", "sizes", "vertices"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_kernels_compile_for_cuda(name):
     distances, arrays = everything(*SETTINGS[name])
@@ -138,11 +142,13 @@ def test_the_kernels_compile_for_cuda(name):
     assert all(kernel in kernels for kernel in wanted)
 
 
+@pytest.mark.slow
 def test_the_callback_gives_the_same(lowering):
     distances = lambda q: jnp.hstack([wl.scene_distance(BALLS, q, SCENE), wl.self_distance(MIXED, q)])
     wl.check_gradients(distances, jnp.float32(Q[0]))
 
 
+@pytest.mark.slow
 def test_spheres_have_finite_derivatives_on_surfaces_and_at_centres():
     joint = wl.Joint("free", "floating", None, "ball")
     robot = wl.Robot([wl.Link("ball", colliders=[wl.Collider("sphere", 0.25)])], [joint])
@@ -161,6 +167,7 @@ def test_spheres_have_finite_derivatives_on_surfaces_and_at_centres():
         np.testing.assert_allclose(gradients[np.array([0, -1])], [(1, 0, 0), (0, 0, 1)], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", [MIXED, BALLS], ids=["mixed", "spheres"])
 @pytest.mark.parametrize("with_meshes", [False, True])
 def test_each_example_has_its_own_scene(robot, with_meshes):
@@ -183,6 +190,7 @@ def test_each_example_has_its_own_scene(robot, with_meshes):
             np.testing.assert_allclose(ours[row], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_stacked_scenes_serve_points_rays_and_moved_vertices():
     scenes = [BLOB, WITH_MESH, SCENE]
     stacked, points = wl.stack_scenes(scenes), np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32) / 2
@@ -202,6 +210,7 @@ def test_stacked_scenes_serve_points_rays_and_moved_vertices():
         wl.stack_scenes([])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
 def test_each_device_has_its_own_scenes(axis_type):
     if jax.device_count() < 2:
@@ -225,6 +234,7 @@ def test_another_robot_is_a_scene():
     np.testing.assert_allclose(found, gaps.min(axis=1), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_nothing_to_collide():
     bare = wl.Robot([wl.Link("only")])
     assert wl.scene_distance(bare, np.zeros(0), SCENE).shape == wl.self_distance(bare, np.zeros(0)).shape == (0,)
@@ -236,6 +246,7 @@ def test_nothing_to_collide():
     assert not jax.grad(lambda q: wl.scene_distance(MIXED, q, wl.Mesh([], [])).min())(Q[0]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", [MIXED, BALLS], ids=["mixed", "spheres"])
 def test_the_base_can_be_ignored(robot):
     is_base = robot.collider_links == 0
@@ -281,6 +292,7 @@ def test_bad_arguments():
         wl.scene_distance(wl.Robot.from_urdf(io.StringIO(urdf + "</link></robot>")), np.zeros(0), SCENE)
 
 
+@pytest.mark.slow
 def test_the_panda_matches_pinocchio(shared, x64):
     pin = pytest.importorskip("pinocchio")
     from benchmarks.distances import pinocchio_models

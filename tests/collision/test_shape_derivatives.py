@@ -49,6 +49,7 @@ def differences(function, arrays, direction):
     return (ahead - behind) / (2 * STEP)
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_both_modes_and_second_derivatives_match_finite_differences(kinds):
     arrays, rng = random_cases(kinds, COUNT, 5, spread=0.15)[1:], np.random.default_rng(0)
@@ -64,6 +65,7 @@ def test_both_modes_and_second_derivatives_match_finite_differences(kinds):
     np.testing.assert_allclose(second, expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_derivatives_are_finite_in_the_hard_cases(kinds):
     cases, rng = aligned_cases(kinds, COUNT, 0), np.random.default_rng(0)
@@ -78,6 +80,7 @@ def test_derivatives_are_finite_in_the_hard_cases(kinds):
     np.testing.assert_allclose(gradient[0][:, 1], measured(cases).normal, atol=2e-6)
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_the_gradient_at_exact_touching_is_that_of_either_side(kinds):
     cases = random_cases(kinds, COUNT, 6, spread=0.15)
@@ -93,6 +96,7 @@ def test_the_gradient_at_exact_touching_is_that_of_either_side(kinds):
     np.testing.assert_allclose(np.linalg.norm(after[0][:, 1], axis=1), 1, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("below", ["box", "cylinder", wl.Mesh.box(1.0)], ids=["box", "cylinder", "mesh"])
 @pytest.mark.parametrize("above", ["sphere", "ellipsoid", "box"])
 @pytest.mark.parametrize("height", [1.5, 0.9])
@@ -158,6 +162,7 @@ def moved(cases, pivot, twist):
     return cases._replace(position=position, quaternion=quaternion)
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_the_curvature_is_that_of_the_continued_distance(kinds):
     cases = random_cases(kinds, COUNT, 7, spread=0.15)
@@ -192,6 +197,7 @@ def test_old_features_are_not_valid_past_an_edge():
     assert old.is_valid[:, 0].tolist() == (np.abs(later.position[:, 1, 0]) < 0.5).tolist()
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_nearly_parallel_shapes_in_deep_overlap():
     """The best normal is only just better than its neighbours, and GJK's simplex lacks an end of the capsule."""
     kinds = ("capsule", "cylinder")

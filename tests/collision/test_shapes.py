@@ -83,6 +83,7 @@ def test_two_planes_overlap_without_end_unless_they_face_each_other():
     assert wl.shape_distance(floor, wl.Collider("plane", quaternion=(1, 0, 0, 1))) == -np.inf
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_parallel_concentric_and_nested(kinds):
     kinds = tuple(CUBE if kind == "mesh" else kind for kind in kinds)
@@ -91,6 +92,7 @@ def test_parallel_concentric_and_nested(kinds):
     assert_right(joined(*parts, random_cases(kinds, 24, 0, spread=1e-5)))
 
 
+@pytest.mark.slow
 @for_each_pair
 def test_touching_thin_and_of_no_size(kinds):
     rng = np.random.default_rng(0)
@@ -113,6 +115,7 @@ def test_the_scale_and_the_place_do_not_matter(kinds):
         np.testing.assert_allclose(measured(scaled).distance / factor, expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_float32():
     for kinds in PAIRS:
         cases = joined(random_cases(kinds, 60, 4, spread=0.15), aligned_cases(kinds, 60, 4))
@@ -131,6 +134,7 @@ def odd_meshes():
     return {name: wl.Mesh(points, []) for name, points in clouds.items()} | {"ball": wl.Mesh.sphere(0.3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", odd_meshes())
 def test_any_mesh_has_a_hull(name):
     mesh = odd_meshes()[name]

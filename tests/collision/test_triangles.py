@@ -52,6 +52,7 @@ def by_brute_force(kind, q, mesh):
     return jax.vmap(lambda q: wl.self_distance(robot, q, collider_sizes=sizes))(q).min(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [LUMP, HILLS], ids=["closed", "terrain"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_least_over_the_triangles_and_the_inner_ball(kind, mesh):
@@ -66,6 +67,7 @@ def test_the_least_over_the_triangles_and_the_inner_ball(kind, mesh):
     np.testing.assert_allclose(found.point_b - found.point_a, found.distance[:, None] * found.normal, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_depth_is_continuous_on_a_path_through_a_mesh(kind):
     q = np.tile(random_poses(1), (2001, 1))
@@ -75,6 +77,7 @@ def test_the_depth_is_continuous_on_a_path_through_a_mesh(kind):
     assert np.abs(np.diff(distance)).max() <= np.linalg.norm(q[1, :3] - q[0, :3]) + 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS[:-1])
 def test_upright_on_a_flat_terrain_over_its_vertices_and_edges(kind):
     half = {"sphere": 0.2, "capsule": 0.35, "cylinder": 0.15}.get(kind, 0.075)
@@ -87,6 +90,7 @@ def test_upright_on_a_flat_terrain_over_its_vertices_and_edges(kind):
     assert (found.distance[~is_shallow] < -0.07).all()
 
 
+@pytest.mark.slow
 def test_a_mesh_is_placed_by_its_pose_and_a_plane_meets_its_lowest_vertex():
     pose = {"position": (0.3, -0.2, 2), "quaternion": (0.5, 0.5, -0.5, 0.5)}
     scene, q = wl.Scene([wl.Collider("mesh", mesh=LUMP, **pose)]), random_poses(60)
@@ -98,6 +102,7 @@ def test_a_mesh_is_placed_by_its_pose_and_a_plane_meets_its_lowest_vertex():
         np.testing.assert_allclose(ours, expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_triangles_without_area_count_as_their_edges():
     mesh = wl.Mesh([(0, 0, 0), (1, 0, 0), (2, 0, 0), (0, 0, 3)], [(0, 1, 2), (3, 3, 3)])
     q = np.array([(1.5, 1, 0, 0, 0, 0, 1), (0, 0, 4, 0, 0, 0, 1), (1, 0, 0, 0, 0, 0, 1.0)])

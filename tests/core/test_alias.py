@@ -20,6 +20,7 @@ def propagate(gain: float, v_in: Rows, v_out: Rows):
         v_out[i, j] = gain * v_in[i, j - 1] * v_in[i, j]
 
 
+@pytest.mark.slow
 def test_a_write_under_one_name_is_read_under_the_other(lowering):
     op, v = wl.kernel_op(propagate, alias={"v_in": "v_out"}), numbers(2, 4)
     twin = lambda gain, v: jnp.cumprod(v, 1) * gain ** jnp.arange(4.0)

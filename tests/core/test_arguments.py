@@ -31,6 +31,7 @@ def define(source, name):
     return scope[name]
 
 
+@pytest.mark.slow
 def test_all_widths_as_arrays_and_by_value(x64):
     inputs = "".join(f"x_{w}: wp.array[wp.{w}], k_{w}: wp.{w}, y_{w}: wp.array[wp.{w}], " for w in WIDTHS)
     body = "".join(f"    y_{w}[i] = x_{w}[i] * k_{w}\n" for w in WIDTHS)
@@ -73,6 +74,7 @@ def rotated(quaternion, v):
     return v * (2 * w * w - 1) + 2 * w * jnp.cross(axis, v) + 2 * axis * jnp.sum(axis * v, -1, keepdims=True)
 
 
+@pytest.mark.slow
 def test_vectors_matrices_quaternions_transforms_and_bools():
     random, mask = np.random.default_rng(0), np.array([True, False, True])
     quaternions = Rotation.random(4, rng=random).as_quat()
@@ -141,6 +143,7 @@ class BodyClass:
     force: Any
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [dict, BodyTuple, BodyClass])
 def test_structs_are_pytrees(kind):
     args = jnp.float32(2.0), jnp.array([1.0, -3.0]), jnp.arange(12.0).reshape(2, 3, 2), jnp.array([1.0, 2.0, 3.0])
@@ -163,6 +166,7 @@ def scale(x: wp.array[Any], factor: Any, out: wp.array[Any]):
     out[i] = x[i] * factor
 
 
+@pytest.mark.slow
 def test_generic_kernels_take_their_types_from_the_call(x64):
     op = wl.kernel_op(scale)
     for x, factor in [(jnp.ones(2, jnp.float32), 2.5), (jnp.ones((2, 3), jnp.float64), 2.5)]:
@@ -216,6 +220,7 @@ def noise(seed: int, spread: float, count: int, out: wp.array[float]):
     out[i] = spread * first * wp.randn(state)
 
 
+@pytest.mark.slow
 def test_a_random_key_seeds_a_kernel():
     keys = jax.random.split(jax.random.key(0), 3)
     draws = jax.vmap(lambda key: noise(key, 1.0, 4000))(keys)
@@ -265,6 +270,7 @@ def test_func_grad_is_honoured():
     assert jax.grad(lambda x: quantise(x).sum())(jnp.array([1.25, 2.75])).tolist() == [2.25, 5.75]
 
 
+@pytest.mark.slow
 def test_closures_of_one_name_stay_apart():
     def make(offset):
         @wp.func

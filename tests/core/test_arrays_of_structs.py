@@ -71,6 +71,7 @@ def energies_twin(centre, radius, density):
     return 9.8 * density * radius**3 * KINDS * centre[np.array([1, 2, 3, 1]), 2]
 
 
+@pytest.mark.slow
 def test_as_an_input_inside_a_struct(lowering):
     ours = lambda *args: wl.kernel_op(energies)({"balls": balls_of(*args), "gravity": 9.8})
     assert_equals_twin(ours, energies_twin)
@@ -95,6 +96,7 @@ def grow_twin(centre, radius, density):
     return grown
 
 
+@pytest.mark.slow
 def test_as_an_output(lowering):
     ours = lambda *args: wl.kernel_op(grow)(balls_of(*args))
     assert jax.tree.structure(ours(*ARGS)) == jax.tree.structure(grow_twin(*ARGS))

@@ -126,6 +126,7 @@ def with_an_undo_log(x: Rows):
         x[i, j] = wp.sin(x[i, j])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
@@ -135,6 +136,7 @@ def test_values_and_gradients(name):
     assert_close(*(jax.jit(gradient_of(jax.vmap(f)))(*batch) for f in (op, twin)), tolerance=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["there_and_back", "every_thread_adds", "with_an_undo_log"])
 def test_compiles_for_cuda(name):
     op, _, args = CASES[name]
@@ -169,6 +171,7 @@ def test_an_update_that_every_thread_of_a_block_makes_gets_a_warning(body):
         op(numbers(4), numbers(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block_dim", [1, 2, 8])
 def test_of_several_indexed_stores_to_one_element_the_one_that_stays_gets_the_gradient(block_dim):
     @wl.kernel_op(dim=1, outputs={"y": 3}, block_dim=block_dim)
@@ -206,6 +209,7 @@ def stack_and_draws(counts: wp.array[int], draws: Rows):
     wp.tile_store(draws[i], wp.tile_randf(40, wp.rand_init(i, lane)))
 
 
+@pytest.mark.slow
 def test_stacks_and_random_tiles_equal_warps_own_blocks(monkeypatch):
     monkeypatch.setattr(wp.config, "enable_cpu_blocks", True)
     counts, draws = wp.zeros(2, int), wp.zeros((2, 40))

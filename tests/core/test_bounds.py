@@ -87,6 +87,7 @@ def test_every_way_out_of_range_is_named_and_later_calls_work(lowering):
     assert [reach(X, way, -1).out[0] for way in (0, 3, 4, 5)] == [2, 5, 3, 2]
 
 
+@pytest.mark.slow
 @on_the_cpu
 @pytest.mark.parametrize("size", [3, 200_000])
 def test_an_example_cannot_reach_the_next(lowering, size):
@@ -151,6 +152,7 @@ def move(x: wp.array[wp.vec2], counts: wp.array[int], at: int, y: wp.array[wp.ve
     y[at + 1] += x[0] * x[0][0]
 
 
+@pytest.mark.slow
 def test_with_nan_a_bad_read_gives_nan_or_zero_and_a_bad_write_is_skipped(lowering):
     op = wl.kernel_op(move, dim=1, outputs={"y": 3, "n": 1}, check_bounds="nan")
     x, counts = np.float32([[2, 3], [4, 5]]), np.int32([7, 8])
@@ -179,6 +181,7 @@ def in_a_loop(op, x, at):
     return jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + op(x, s[0])[0]), (at, 0.0))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "expected"), [(in_a_branch, [16, 0]), (in_a_loop, [41, 0])])
 def test_what_only_vmap_runs_is_named_and_nan_is_the_way_out(function, expected, lowering):
     def batched(**options):
@@ -193,6 +196,7 @@ def test_what_only_vmap_runs_is_named_and_nan_is_the_way_out(function, expected,
         assert "vmap" not in str(unbatched.value)
 
 
+@pytest.mark.slow
 def test_a_nan_from_an_untaken_branch_stays_out_of_the_gradient(lowering):
     op = wl.kernel_op(pick, dim=1, check_bounds="nan")
     total = lambda x: jax.vmap(lambda at: in_a_branch(op, x, at))(jnp.array([1, 3])).sum()

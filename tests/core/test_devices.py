@@ -86,6 +86,7 @@ def test_grad_and_scan_inside_shard_map_with_operands_that_vary_over_different_a
     assert_close(jax.jit(run(CASE.op))(*args), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize(
     ("sizes", "axes"), [({"data": 4}, "data"), ({"data": 2, "model": 2}, "data"), ({"a": 2, "b": 2}, ("a", "b"))]
@@ -122,6 +123,7 @@ def test_one_example_that_is_spread_over_devices_is_gathered(kind):
     assert_close(ours, jax.value_and_grad(lambda *args: case.twin(*args).sum(), (0, 1))(x, gain))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("size", [0, 3])
 def test_second_derivatives_and_empty_examples_on_a_mesh(kind, size):

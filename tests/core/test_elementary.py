@@ -186,6 +186,7 @@ def within_domain_of_warp(name, operands):
     return [np.clip(np.nan_to_num(operands[0]), -1, 1)] if name in ("asin", "acos") else operands
 
 
+@pytest.mark.slow
 @each_target
 @each_type
 @each_function
@@ -206,6 +207,7 @@ def test_a_lane_depends_on_neither_the_width_nor_its_neighbours(name, dtype, bui
         assert_same_bits(found, wanted[order])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 @each_type
 def test_warps_scalar_functions_give_the_same_bits(dtype, build):

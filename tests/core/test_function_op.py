@@ -50,6 +50,7 @@ def twin(x, weight):
     return jnp.sum((1.5 * x) ** 2) * weight**2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transform",
     [
@@ -66,6 +67,7 @@ def test_equals_the_twin(transform):
     assert_close(transform(ours)(X, WEIGHT), transform(twin)(X, WEIGHT))
 
 
+@pytest.mark.slow
 def test_shard_map_sums_the_gradient_of_a_replicated_operand():
     mesh = jax.make_mesh((jax.device_count(),), ("data",), (jax.sharding.AxisType.Auto,))
     x = jnp.tile(X[0, 0], (mesh.size, 1))
@@ -173,6 +175,7 @@ def test_bad_functions_are_refused():
         jax.block_until_ready(returning(jnp.ones(1)))
 
 
+@pytest.mark.slow
 def test_drives_newtons_kinematics_and_matches_its_tape():
     newton = pytest.importorskip("newton")
     builder = newton.ModelBuilder()

@@ -37,6 +37,7 @@ def floor_at(height):
 POINTS = np.array([[0, 0, 5], [1, 1, 7]], np.float32)
 
 
+@pytest.mark.slow
 def test_each_mesh_reaches_the_kernel_and_outlives_its_last_name():
     meshes = [floor_at(1.0), floor_at(2.0)]
     compiled = jax.jit(lambda points: [height_above(mesh, points) for mesh in meshes]).lower(POINTS).compile()
@@ -49,6 +50,7 @@ def test_each_mesh_reaches_the_kernel_and_outlives_its_last_name():
     assert_close(compiled(POINTS), [POINTS[:, 2] - 1, POINTS[:, 2] - 2])
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_points_and_the_kernel_compiles_for_cuda():
     mesh = floor_at(1.0)
     gradient = jax.value_and_grad(lambda points: height_above(mesh, points).sum())
@@ -104,6 +106,7 @@ class Terrain:
     gain: float
 
 
+@pytest.mark.slow
 def test_a_mesh_inside_a_struct():
     @wl.kernel_op
     @wp.kernel
@@ -149,6 +152,7 @@ def rebuildable(kernel):
     return handle, handle.refit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [near_a_grid, near_boxes, above_a_mesh], ids=["grid", "bvh", "mesh"])
 @pytest.mark.parametrize("kind", ["kernel", "function"])
 def test_an_object_that_is_rebuilt_before_the_gradient_is_named(kernel, kind, lowering):

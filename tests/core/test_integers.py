@@ -49,6 +49,7 @@ def arithmetic_twin(p, q):
     return jnp.stack([jnp.asarray(column).astype(p.dtype) for column in columns], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES)
 def test_arithmetic_wraps(dtype, x64):
     limits = np.iinfo(dtype)
@@ -68,6 +69,7 @@ def test_the_spatial_hash_of_a_threads_index():
     np.testing.assert_array_equal(hashes(), jnp.abs(i * 73856093 ^ (i + 1) * 19349663) % 1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES)
 def test_a_float_that_does_not_fit_gives_the_nearest_integer(dtype, x64):
     integer = getattr(wp, dtype)

@@ -44,6 +44,7 @@ def scaled_by(factor):
     return scaled
 
 
+@pytest.mark.slow
 def test_instances_of_generic_and_overloaded_functions_and_of_closures():
     twice, thrice = scaled_by(2.0), scaled_by(3.0)
 
@@ -85,6 +86,7 @@ def named(data: Floats, var_1: Named, log: float, v0: Floats, example: Floats):
     example[i] = fault(ptr, log, grad) + ptr.flags * ptr.other
 
 
+@pytest.mark.slow
 def test_fields_arguments_and_variables():
     def call(function):
         names = ("grad", "data", "ptr", "var_1", "flags", "other")
@@ -117,6 +119,7 @@ def test_two_structs_of_one_name():
     assert_equals_twin(boxes, lambda x: x * (x * x + 4), numbers(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2])
 def test_warps_jets(order):
     Jet = (wp.JetSpace, wp.JetSpace2)[order - 1](2)

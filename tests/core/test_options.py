@@ -42,6 +42,7 @@ def test_every_option_of_warps_is_sorted():
     assert (set(wp.Module("options").options) | of_kernels) - build_options._KNOWN == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"fast_math": True}, {"fuse_fp": False}, {"optimization_level": 1}, {"mode": "debug"}, {"lineinfo": True}],
@@ -107,6 +108,7 @@ def test_an_option_that_an_op_cannot_honour_is_named():
         wl.kernel_op(made(cube, cluster_dim=2))(X)
 
 
+@pytest.mark.slow
 def test_a_header_that_the_kernel_depends_on_is_found_and_watched(tmp_path, lowering):
     header = tmp_path / "gain.h"
 

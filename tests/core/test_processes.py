@@ -50,6 +50,7 @@ def result_of(process):
     return json.loads(output)
 
 
+@pytest.mark.slow
 def test_four_processes_share_an_empty_kernel_cache_print_nothing_and_need_no_compiler(start, tmp_path):
     program = """
 gradient = jax.grad(lambda x: make(2.0)(x, 1.0).sum())(x)
@@ -62,6 +63,7 @@ print(json.dumps([gradient.tolist(), changed]))
     assert [result_of(process) for process in processes] == [[[2, 4, 6], []]] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_is_flat_over_eager_calls(start):
     program = """
@@ -77,6 +79,7 @@ print(json.dumps([sizes[1] - sizes[0], result.tolist()]))
     assert result == [21_000, 84_000, 189_000]
 
 
+@pytest.mark.slow
 def test_a_second_process_hits_the_persistent_cache(start, lowering):
     program = """
 jax.config.update("jax_compilation_cache_dir", "programs")
@@ -93,6 +96,7 @@ print(json.dumps([results, events.count("cache_hits")]))
     assert result_of(start(program, "3", "2")) == [expected, 2]
 
 
+@pytest.mark.slow
 def test_a_program_from_the_persistent_cache_waits_for_its_kernel(start):
     program = """
 from warplayers.core.lowering import cpu_build
@@ -108,6 +112,7 @@ print(json.dumps([jax.jit(make(2.0))(x, 1.0).tolist(), events.count("cache_hits"
         assert result_of(start(program, WARPLAYERS_BACKEND="native", JAX_PLATFORMS="cpu")) == [[1, 4, 9], hits]
 
 
+@pytest.mark.slow
 def test_an_exported_program_runs_its_own_kernel_or_none(start, lowering):
     save = """
 from jax import export
@@ -137,6 +142,7 @@ print(json.dumps([first, attempt()]))
     assert values == [1, 4, 9]
 
 
+@pytest.mark.slow
 def test_a_damaged_file_in_the_kernel_cache_is_built_again(start, tmp_path):
     program = "print(json.dumps(jax.grad(lambda x: make(2.0)(x, 1.0).sum())(x).tolist()))"
     cache = tmp_path / "kernels"
@@ -148,6 +154,7 @@ def test_a_damaged_file_in_the_kernel_cache_is_built_again(start, tmp_path):
     assert list(cache.rglob("*.o"))
 
 
+@pytest.mark.slow
 def test_a_bad_index_on_one_of_several_devices_is_an_error_and_later_calls_work(start):
     program = """
 from jax.sharding import AxisType, PartitionSpec as P
@@ -191,6 +198,7 @@ print(json.dumps(found))
     )
 
 
+@pytest.mark.slow
 def test_a_bad_index_on_a_device_that_is_seconds_late_is_an_error(start):
     program = """
 import os, time

@@ -175,12 +175,14 @@ def product(x: wp.array2d[float], out: wp.array[float], work: wp.array2d[float])
     out[i] = work[i, 0] * work[i, 1]
 
 
+@pytest.mark.slow
 def test_scratch_starts_at_zero_for_each_example():
     x = jax.random.uniform(jax.random.key(0), (5000, 7, 2))
     assert_close(*(gradient_of(jax.vmap(f))(x)[1] for f in (product, lambda x: x.prod(axis=1))))
     assert_close(jax.vmap(product)(x), x.prod(axis=2))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("length", [0, 5])
 def test_scratch_may_be_float64_without_x64_mode(lowering, length):
@@ -211,6 +213,7 @@ def test_an_output_is_zero_after_a_return_that_a_static_value_decides():
     assert jax.jit(lambda x: copy(jnp.sin(copy(x + 7, False)), True) + 1)(ROWS[0]).tolist() == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_an_array_is_true_unless_it_is_empty():
     @wl.kernel_op
     @wp.kernel

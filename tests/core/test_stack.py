@@ -38,6 +38,7 @@ def relax_twin(x):
     return u[3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("derivative", DERIVATIVES)
 @pytest.mark.parametrize("lowering", ["native"], indirect=True)
 def test_the_largest_local_array_in_a_loop(derivative, lowering):
@@ -56,6 +57,7 @@ def test_what_would_not_fit_on_cuda_goes_into_the_log_or_is_refused(lowering):
 Large = wp.types.matrix((96, 96), float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowering", ["native"], indirect=True)
 def test_large_matrices_in_nested_loops(lowering):
     @wl.kernel_op

@@ -93,6 +93,7 @@ def assert_like(op, twin, *, has_forward_mode=True):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5, strict=True), got, expected)
 
 
+@pytest.mark.slow
 def test_a_struct_is_returned_as_a_dict(lowering):
     assert_like(wl.kernel_op(describe, outputs={"found.totals": 1}), describe_twin)
 
@@ -111,6 +112,7 @@ def test_the_shape_of_a_field_comes_before_that_of_its_struct():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backward", [None, shares_backward])
 def test_a_struct_is_scratch(backward, lowering):
     scratch = {"sums": lambda x: x.shape, "sums.total": 1}

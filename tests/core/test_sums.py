@@ -51,6 +51,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_gradients(way, dtype, lowering):
@@ -59,18 +60,21 @@ def test_half_precision_gradients(way, dtype, lowering):
     assert gradient.dtype == dtype and gradient.tolist() == [8192]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_gradient_of_sixteen_million_tenths(way):
     x = jnp.full(2**24, 0.1)
     np.testing.assert_allclose(jax.jit(jax.grad(lambda b, x: WAYS[way](x, b).sum()))(x[:1], x), 2**24 / 10, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_second_derivative_of_many_tenths(lowering):
     x = jnp.full(2**20, 0.1)
     gradient = jax.grad(lambda b: jnp.sum(WAYS["array"](x, b) ** 2))
     np.testing.assert_allclose(jax.jvp(gradient, (x[:1],), (jnp.ones(1),))[1], 2**21 / 100, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_an_output_that_threads_add_into(dtype, lowering):
     x, op = jnp.full(2**20, 0.1, dtype), wl.kernel_op(total, outputs={"y": 1})
@@ -90,6 +94,7 @@ def test_a_half_precision_element_that_one_thread_reads_many_times():
     assert jax.grad(lambda b: dot(x, b)[0])(x[:1]).tolist() == [1024]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-2), ("float32", 1e-5)])
 def test_an_array_that_the_undo_log_adds_into_and_whose_gradient_many_share(dtype, tolerance, lowering):
     @wl.kernel_op(inout="x")
@@ -133,6 +138,7 @@ def test_weights_that_every_block_loads():
     assert jax.grad(lambda w: weighted(x, w).astype("float32").sum())(x[0]).tolist() == [4096, 4096]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["array", "value"])
 def test_compiles_for_cuda(way):
     x = jnp.ones(1024, "bfloat16")

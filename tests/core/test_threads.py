@@ -37,6 +37,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowering", ["native"], indirect=True)
 @pytest.mark.parametrize("name", LARGE)
 def test_a_split_launch_is_right_and_repeats_bit_for_bit(name, lowering, monkeypatch):
@@ -54,6 +55,7 @@ def test_a_split_launch_is_right_and_repeats_bit_for_bit(name, lowering, monkeyp
         jax.tree.map(np.testing.assert_array_equal, function(*args), first)
 
 
+@pytest.mark.slow
 def test_calls_from_several_python_threads(lowering):
     def work(number):
         case = CASES[("gather", "stencil", "inout")[number % 3]]

@@ -41,11 +41,13 @@ def rows_twin(x):
 X = jax.random.uniform(jax.random.key(0), (4, 8, TILE))
 
 
+@pytest.mark.slow
 def test_a_tiled_matrix_product(lowering):
     a, b = jax.random.uniform(jax.random.key(0), (3, 8, 8)), jax.random.uniform(jax.random.key(1), (8, 12))
     assert_close(*(gradient_of(jax.vmap(f, (0, None)))(a, b) for f in (layer, lambda a, b: jnp.sin(a @ b))))
 
 
+@pytest.mark.slow
 def test_tile_store_leaves_the_callers_cotangent_alone(lowering):
     result, pull_back = jax.vjp(rows, X[0])
     assert_close(result, rows_twin(X[0]))
@@ -77,6 +79,7 @@ def block_sums(x: wp.array[float], total: wp.array[float]):
     wp.tile_atomic_add(total, wp.tile_sum(wp.tile(x[i] * x[i])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block_dim", [1, 32])
 def test_a_tile_of_threads(whole_blocks, block_dim):
     op, x = wl.kernel_op(block_sums, outputs={"total": 1}, block_dim=block_dim), jnp.linspace(0.0, 1.0, 64)
@@ -118,6 +121,7 @@ def test_a_backward_kernel_without_tiles_runs_once_for_each_block():
     assert list(map(gpu.threads_per_example, launches)) == [8 * 64, 8]
 
 
+@pytest.mark.slow
 def test_every_thread_of_a_block_makes_an_addition():
     @wl.kernel_op(dim=8, outputs={"total": 1})
     @wp.kernel
@@ -189,6 +193,7 @@ def test_a_gather_from_a_tile():
             jax.block_until_ready(gather(x, at.at[2].set(10**9)))
 
 
+@pytest.mark.slow
 def test_fourier_transforms():
     @wl.kernel_op(dim=1, outputs={"out": (1, 16)}, block_dim=8)
     @wp.kernel(module="unique")

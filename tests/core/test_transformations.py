@@ -58,6 +58,7 @@ def strict():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_compositions_equal_the_twin(name, lowering):
     case = CASES[name]
@@ -78,6 +79,7 @@ def test_compositions_equal_the_twin(name, lowering):
         assert_close(actual[label], expected[label])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gather", "inout"])
 def test_compositions_work_without_jit(name):
     case = CASES[name]
@@ -85,6 +87,7 @@ def test_compositions_work_without_jit(name):
     assert_close(ours(*case.arguments()), twin(*case.arguments()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_compiles_for_cuda_with_one_launch_for_each_batch(name):
     case = CASES[name]

@@ -56,6 +56,7 @@ def solved_directly(speed, b):
     return jnp.linalg.solve(jax.jacfwd(twin, 1)(speed, b), b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_solve_and_its_gradient(solver):
     op = wl.kernel_op(advect)
@@ -72,6 +73,7 @@ def transposed(function):
     return lambda speed, y: jax.linear_transpose(lambda u: function(speed, u), y)(y)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transform", "shape"),
     [

@@ -103,6 +103,7 @@ def test_the_users_kernel_still_runs_in_warp_afterwards():
     assert out.numpy().tolist() == [[0, 0.5]]
 
 
+@pytest.mark.slow
 def test_compiling_for_cuda_leaves_no_precompiled_header(tmp_path):
     """NVRTC would write 80 MB of one for each module, and keep them all until the process ends, or for good."""
     script = """

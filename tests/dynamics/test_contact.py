@@ -49,6 +49,7 @@ def assert_at_rest_on_the_ground(robot, states, margin=0.0):
     assert -1.5e-3 < heights(robot, states.q[-1]).min() - margin < 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt", [0.002, 0.01])
 @pytest.mark.parametrize(("name", "margin"), [("ant", 0.02), ("hopper", 0.002), ("half_cheetah", 0.0)])
 def test_walkers_land_and_come_to_rest(shared, name, margin, dt):
@@ -122,6 +123,7 @@ def test_the_ground_is_there_by_default_only_for_a_robot_that_can_fall():
     assert simulate(BALL, placed(0.2), 100, dt=0.01, ground=False).q[-1, 2] < -4.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dissipation", [0.5, 2.0, 5.0])
 def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
     """Checks the balance of forces after one step from random states, with Jacobians from the kinematics."""
@@ -172,6 +174,7 @@ def test_the_solver_finds_the_forces_of_the_documented_law(x64, dissipation):
     assert touching > 80 and 5 < staged < 35
 
 
+@pytest.mark.slow
 def test_float32_follows_float64_through_hard_contact(shared, x64):
     robot, q, drive = go2(shared, 0.4)
     v = 3 * np.random.default_rng(0).standard_normal(robot.nv)
@@ -181,6 +184,7 @@ def test_float32_follows_float64_through_hard_contact(shared, x64):
     assert_close(step(single), step(jax.tree.map(np.float64, single)), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
     """Here Newton's method needs many iterations, and float32 cannot hold its matrix."""
     robot = wl.Robot.from_urdf(shared / "robots" / "g1_inspire_hands.urdf", floating_base=True)
@@ -194,6 +198,7 @@ def test_a_hard_step_from_deep_in_the_ground_is_solved(shared, x64):
     assert (energy(single - double) < 1e-5 * energy(double)).all()
 
 
+@pytest.mark.slow
 def test_a_step_that_is_not_solved_gives_nan(monkeypatch):
     monkeypatch.setattr(solver_kernels, "NEWTON_ITERATIONS", 2)
     monkeypatch.setattr(solver_kernels, "_kernels", solver_kernels._kernels.__wrapped__)

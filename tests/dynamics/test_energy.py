@@ -24,6 +24,7 @@ def tumbled(spin, dt, steps):
     return simulate(BRICK, wl.RigidBodyState(BRICK.neutral, np.r_[0, 0, 0, spin]), steps, dt=dt, **ALONE).v[:, 3:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dt", "least"), [(0.002, 0.98), (0.02, 0.0), (0.1, 0.0)])
 @pytest.mark.parametrize("spin", SPINS)
 def test_a_tumbling_body_gains_no_energy(x64, spin, dt, least):
@@ -32,6 +33,7 @@ def test_a_tumbling_body_gains_no_energy(x64, spin, dt, least):
     assert energy.max() < 1 + (15 * dt) ** 4
 
 
+@pytest.mark.slow
 def test_a_tumbling_body_follows_eulers_equations(x64):
     euler = lambda _, spin: np.cross(INERTIA * spin, spin) / INERTIA
     true = solve_ivp(euler, (0, 1), SPINS[0], rtol=1e-10, atol=1e-10).y[:, -1]
@@ -62,11 +64,13 @@ def flailing_gains(g1, dt, speed, steps):
     return np.asarray(energy(*jax.vmap(run)(q, v)) / energy(q, v))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dt", "speed"), [(0.002, 5.0), (0.01, 3.0), (0.01, 20.0)])
 def test_a_flailing_humanoid_gains_no_energy(g1, dt, speed):
     assert flailing_gains(g1, dt, speed, 500).max() < 1
 
 
+@pytest.mark.slow
 def test_slow_flailing_keeps_its_energy_but_for_a_ripple_of_the_second_order(g1):
     coarse, fine, later = (flailing_gains(g1, dt, 1.0, n) for dt, n in ((0.002, 500), (0.001, 1000), (0.002, 5000)))
     assert coarse.min() > 0.98
@@ -74,6 +78,7 @@ def test_slow_flailing_keeps_its_energy_but_for_a_ripple_of_the_second_order(g1)
     assert later.max() < coarse.max() and np.median(later) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt", [0.01, 0.05])
 def test_a_limp_humanoid_falls_and_lies(g1, dt):
     start = lambda height: wl.RigidBodyState(jnp.asarray(g1.neutral).at[2].set(height), jnp.zeros(g1.nv))
@@ -105,6 +110,7 @@ def rods(count):
     return wl.Robot([wl.Link(name, **rod) for name in names], joints), energy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "dt", "seconds", "least"),
     [(2, 0.001, 60, 0.99), (2, 0.002, 60, 0.96), (2, 0.005, 10, 0.88), (2, 0.01, 4, 0.7), (3, 0.001, 20, 0.97)],
@@ -150,6 +156,7 @@ def true_height(start, dissipation, time):
     return solve_ivp(motion, (0, time), [start, 0], rtol=1e-9, atol=1e-11, max_step=1e-3).y[0, -1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dissipation", "time"), [(0.0, 0.36), (0.1, 0.4), (0.5, 0.36), (1.0, 0.34), (2.0, 0.33), (5.0, 0.31)]
 )
@@ -167,6 +174,7 @@ def test_a_bounce_has_the_true_gradient_wherever_in_a_step_it_falls(dissipation,
     np.testing.assert_allclose(slopes, (high - low) / 0.012, rtol=0.35 if dissipation < 5 else 0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dissipation", [0.0, 0.5])
 def test_a_ball_bounces_off_a_table_as_it_does_off_a_plane(dissipation):
     def heights_and_slopes(**world):
@@ -183,6 +191,7 @@ def test_a_ball_bounces_off_a_table_as_it_does_off_a_plane(dissipation):
     np.testing.assert_allclose(on_table[1], on_plane[1], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_too_short_a_bounce_warns_and_the_advice_mends_it():
     ball, ground = models.body(wl.Collider("sphere", 0.1)), wl.Ground(dissipation=1.0)
 
@@ -214,6 +223,7 @@ def test_a_light_body_and_a_face_need_more_substeps_for_any_gradient(shape, mass
         jax.eval_shape(jax.grad(lambda torque: step(torque).v[2]), jnp.zeros(12))
 
 
+@pytest.mark.slow
 def test_friction_in_an_impact_takes_the_share_that_coulomb_gives_it(x64):
     start = wl.RigidBodyState(np.array([0, 0, 0.11, 0, 0, 0, 1]), np.array([20.0, 0, -3, 0, 0, 0]))
     v = simulate(BALL, start, 100, dt=0.002, friction=0.5, gravity=(0, 0, 0)).v[-1]

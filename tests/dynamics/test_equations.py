@@ -63,6 +63,7 @@ def check_against(oracle, robot):
     np.testing.assert_allclose(slope, sum(map(np.vdot, weights, expected)), rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*FIXED.split(), *FLOATING.split()])
 def test_urdf_robots_match_pinocchio(shared, x64, name):
     path, floating = shared / "robots" / f"{name}.urdf", name in FLOATING.split()
@@ -70,6 +71,7 @@ def test_urdf_robots_match_pinocchio(shared, x64, name):
     check_against(Pinocchio(robot, path.read_text(), floating), robot)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", [*(f"{name}.xml" for name in MJCF.split()), "bullet_humanoid.urdf"])
 def test_other_robots_match_mujoco(shared, x64, file):
     pytest.importorskip("mujoco")
@@ -90,6 +92,7 @@ def test_planar_floating_and_mimic_joints_match_pinocchio(x64):
     )
 
 
+@pytest.mark.slow
 def test_derivatives_match_pinocchios_analytic_ones(x64):
     robot = wl.Robot.sample("arm")
     oracle = Pinocchio(robot, resources.files("warplayers.robot").joinpath("samples/arm.urdf").read_text())
@@ -106,6 +109,7 @@ def test_derivatives_match_pinocchios_analytic_ones(x64):
             assert_close(jacobian, reference, 1e-11)
 
 
+@pytest.mark.slow
 def test_given_properties_act_as_the_links_own(x64):
     robot, generator = wl.Robot.from_urdf(io.StringIO(models.tangle())), np.random.default_rng(0)
     count = len(robot.links)
@@ -131,6 +135,7 @@ def test_given_properties_act_as_the_links_own(x64):
     check_first_derivatives(total, {"tangled": arrays}, 1e-4, 1e-8)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_inverse_dynamics_and_the_mass_matrix(x64):
     robot, generator = models.creature(), np.random.default_rng(0)
     point = robot.random_configuration(0), *generator.standard_normal((3, robot.nv))

@@ -38,6 +38,7 @@ MECHANISM = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*does not simulate")
 def test_tendons_equalities_and_site_actuators_run_on_an_explicit_mesh():
     if jax.device_count() < 2:

@@ -63,6 +63,7 @@ def creature_states():
     return found | {name: wl.RigidBodyState(*state) for name, state in beyond.items()}
 
 
+@pytest.mark.slow
 def test_both_modes_match_finite_differences_in_and_out_of_contact(x64, creature_states):
     robot = models.creature()
     points = {name: (everything(robot, state),) for name, state in creature_states.items()}
@@ -72,6 +73,7 @@ def test_both_modes_match_finite_differences_in_and_out_of_contact(x64, creature
         assert unreached == (set() if touches else {"0.friction", "0.contact_stiffness"})
 
 
+@pytest.mark.slow
 def test_gradients_through_mimic_joints_in_contact(x64):
     robot = models.tangle_with_spheres(radius=0.2)
     inputs = everything(robot, wl.RigidBodyState(robot.random_configuration(2), np.linspace(-1, 1, robot.nv)))
@@ -81,6 +83,7 @@ def test_gradients_through_mimic_joints_in_contact(x64):
     assert abs(slopes["tangled"]["0.friction"]) > 1e-4
 
 
+@pytest.mark.slow
 def test_second_derivatives_match_finite_differences_in_and_out_of_contact(x64):
     robot, v = wl.Robot.sample("hopper"), np.array([-0.3, 1.0, 0.2, 0.5, -0.4, 0.1])
 
@@ -100,6 +103,7 @@ def test_second_derivatives_match_finite_differences_in_and_out_of_contact(x64):
     check_second_derivatives(loss, points, 1e-7, 1e-6)
 
 
+@pytest.mark.slow
 def test_zero_friction_has_a_gradient(x64):
     robot = models.body(wl.Collider("sphere", 0.1))
     state = wl.RigidBodyState(np.array([0, 0, 0.098, 0, 0, 0, 1.0]), np.array([1.0, 0, 0, 0, 0, 0]))
@@ -108,6 +112,7 @@ def test_zero_friction_has_a_gradient(x64):
     np.testing.assert_allclose([jax.grad(speed)(0.0), jax.jacfwd(speed)(0.0)], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("height", [0.5, 0.05, 0.0495])
 def test_gradients_are_finite_at_exact_rest(height):
     robot = models.body(wl.Collider("box", (0.4, 0.3, 0.1)))
@@ -130,6 +135,7 @@ def hopper_batch():
     return jnp.array([0.0, 5.0, 2.0, 1.5, 1.0], jnp.float32), states
 
 
+@pytest.mark.slow
 def test_batches_match_single_examples(lowering):
     mass, states = hopper_batch()
     gradient = jax.jit(jax.grad(hopper_loss, (0, 1)))
@@ -141,6 +147,7 @@ def test_batches_match_single_examples(lowering):
         assert_close(left, right, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["shard_map", "explicit mesh"])
 def test_devices_share_a_first_state(way):
     if jax.device_count() < 2:
@@ -175,6 +182,7 @@ def test_one_setting_may_be_spread_over_an_explicit_mesh(name):
     assert_close(np.asarray(found), np.stack([step(x) for x in values]), 1e-5)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     mass, states = hopper_batch()
     compile_for_cuda(jax.vmap(jax.value_and_grad(hopper_loss, (0, 1)), (None, 0)), mass, states)

@@ -41,6 +41,7 @@ def test_the_step_leaves_them_out():
         np.testing.assert_array_equal(velocity(ROBOT, **rows), expected)
 
 
+@pytest.mark.slow
 def test_their_rows_have_no_gradient():
     def gradient(robot, friction):
         return jax.grad(lambda friction: velocity(robot, friction=friction)[0])(np.float32(friction))

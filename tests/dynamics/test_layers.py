@@ -55,6 +55,7 @@ def in_nnx(learn):
     return nnx.to_pure_dict(state).get("params", {}), run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [in_equinox, in_linen, in_nnx])
 def test_a_layer_is_the_function_at_its_physical_values(x64, build):
     assert build(())[0] == {}
@@ -67,6 +68,7 @@ def test_a_layer_is_the_function_at_its_physical_values(x64, build):
     assert np.abs(result.v - run(first)[0].v).max() > 0.01
 
 
+@pytest.mark.slow
 def test_gradients_reach_every_learned_quantity(x64):
     _, run = in_equinox(tuple(SHAPES))
     slopes = check_first_derivatives(lambda params: run(params)[0].v.sum(), {"sliding": (corrections(),)}, 1e-4, 1e-6)
@@ -87,6 +89,7 @@ def test_the_forms_of_the_corrections(x64):
         assert_close(after, np.trace(spread) * np.eye(3) - spread, 1e-12)
 
 
+@pytest.mark.slow
 def test_one_robot_serves_with_x64_off_and_then_on():
     def run(layer, state):
         stepped = wl.rigid_body_step(HOPPER, layer(state), dt=0.01, kp=1.0, target=HOPPER.neutral)
@@ -100,6 +103,7 @@ def test_one_robot_serves_with_x64_off_and_then_on():
             assert {leaf.dtype for leaf in jax.tree.leaves(traces[-1].lower().out_info)} == {np.dtype(dtype)}
 
 
+@pytest.mark.slow
 def test_a_linen_layer_may_first_be_called_inside_a_rollout():
     layer = pytest.importorskip("warplayers.linen").RigidBodyStep(HOPPER, 0.01, learn="mass")
     trace = lambda layer: jax.eval_shape(lambda: wl.rollout(layer, STATE, length=2))
@@ -124,6 +128,7 @@ def test_unphysical_inertias_get_a_warning_when_they_are_learned(shared):
         RigidBodyStep(robot, 0.002, learn="inertia")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "phrases"),
     [

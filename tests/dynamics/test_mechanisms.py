@@ -117,6 +117,7 @@ def in_mujoco(text, control, steps):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_it_moves_as_in_mujoco(x64, name):
     robot = load(**CASES[name])
@@ -161,11 +162,13 @@ def everything():
     return loss, {"all at once": (inputs,)}
 
 
+@pytest.mark.slow
 def test_both_modes_match_finite_differences(x64):
     slopes = check_first_derivatives(*everything(), 1e-6, 1e-6)["all at once"]
     assert min(map(abs, slopes.values())) > 1e-5
 
 
+@pytest.mark.slow
 def test_second_derivatives_match_finite_differences(x64):
     loss, points = everything()
     (inputs,) = points["all at once"]
@@ -175,6 +178,7 @@ def test_second_derivatives_match_finite_differences(x64):
 SERVO_AND_MOTOR = '<position joint="a" kp="60"/><motor joint="c" gear="2"/>'
 
 
+@pytest.mark.slow
 def test_a_control_for_the_motors_leaves_the_other_actuators_off():
     robot, plain = load(actuator=SERVO_AND_MOTOR), load(actuator='<motor joint="c" gear="2"/>')
     step = lambda robot, **drive: wl.rigid_body_step(robot, at_rest(robot), dt=0.1, substeps=10, **drive).v
@@ -186,6 +190,7 @@ def test_a_control_for_the_motors_leaves_the_other_actuators_off():
 TWO_MOTORS = '<motor joint="c" gear="9" group="1"/><motor joint="a" gear="9" ctrlrange="-0.1 0.1"/>'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["", 'actuation="disable"', 'clampctrl="disable"'])
 def test_a_files_flags_hold_for_its_motors(flag):
     option = f"<option><flag {flag}/></option>" if flag else '<option actuatorgroupdisable="1"/>'
@@ -222,6 +227,7 @@ def rail(**options):
     return wl.Robot([wl.Link("block", mass=2.0)], [wl.Joint("rail", "prismatic", None, "block", **options)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("saturate", "effort"), [(False, 107.0), (True, 5.0)])
 def test_saturation_clips_the_torque_and_the_drive_together(saturate, effort):
     robot, drive = rail(effort_limit=5.0), {"kp": 100.0, "target": [1.0], "saturate": saturate}
@@ -229,6 +235,7 @@ def test_saturation_clips_the_torque_and_the_drive_together(saturate, effort):
     np.testing.assert_allclose([2.0 * state.v[0] / 1e-4, contacts.effort[0]], effort, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_drive_within_its_limit_is_not_changed_by_saturation(x64):
     robot, drive = rail(effort_limit=500.0), {"kp": 100.0, "kd": 9.0, "target": [1.0], "target_velocity": [0.2]}
     free, clipped = (simulate(robot, at_rest(robot), 9, dt=0.05, saturate=each, **drive).v for each in (False, True))
@@ -248,6 +255,7 @@ def test_a_files_friction_and_gravity_can_be_overruled():
     np.testing.assert_array_equal(step(robot, joint_friction=False, gravity=(0.0, 0.0, -9.81)), step(plain))
 
 
+@pytest.mark.slow
 def test_the_equations_of_motion_follow_a_files_gravity():
     text = """<mujoco><option gravity="2 0 -1"/><worldbody><body>
       <joint axis="0 1 0"/><geom size="0.1" pos="0.3 0 0.2"/></body></worldbody></mujoco>"""

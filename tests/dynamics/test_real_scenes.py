@@ -28,6 +28,7 @@ def in_mujoco(path, qpos, controls, steps, **options):
     return np.array(ends)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*STANDING, *FALLING])
 def test_a_scene_moves_as_in_mujoco_and_has_a_gradient(shared, name):
     path = shared / "scenes" / name / "scene.xml"

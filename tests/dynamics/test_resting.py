@@ -40,6 +40,7 @@ def hull(points):
 either_way = pytest.mark.parametrize("as_mesh", [False, True], ids=["primitive", "mesh"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cube", [CUBE, CUBE_HULL], ids=["box", "hull"])
 @pytest.mark.parametrize("base", [None, False, True], ids=["ground", "primitive", "mesh"])
 def test_three_aligned_cubes_stand_still(cube, base):
@@ -55,6 +56,7 @@ def test_a_crooked_tower_of_cubes_and_cylinders_stands_still():
     assert_at_rest(dropped(bodies, 3.0, scene=wl.Scene([wl.Collider("plane")]), **FIRM), moved=1e-3)
 
 
+@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize(
     ("collider", "position", "turn", "support"),
@@ -92,6 +94,7 @@ def test_a_cube_whose_centre_is_past_the_edge_falls(as_mesh):
     assert dropped([(CUBE, (0.205, 0, 0.05), UPRIGHT)], 1.5, scene=scene).position[-1, 0, 2] < -0.5
 
 
+@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize(("collider", "thickness"), [(PLANK, 0.01), (wl.Collider("capsule", (0.02, 0.6)), 0.02)])
 def test_a_body_lies_across_the_noses_of_stairs(collider, thickness, as_mesh):
@@ -138,6 +141,7 @@ def test_rocks_that_sink_by_more_than_their_facets_do_not_tremble():
     assert_still(dropped(bodies, 5.0, damping=drag, contact_stiffness=2e4))
 
 
+@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize("collider", [BALL, CUBE, CAPSULE], ids=["ball", "cube", "capsule"])
 def test_a_body_comes_to_rest_in_the_corner_of_a_room(collider, as_mesh):
@@ -150,6 +154,7 @@ def test_a_body_comes_to_rest_in_the_corner_of_a_room(collider, as_mesh):
     assert np.abs(paths.velocity[-100:]).max() < 2e-4
 
 
+@pytest.mark.slow
 @either_way
 def test_a_fast_small_ball_does_not_pass_through_a_thin_wall(as_mesh):
     scene = wl.Scene([block((0.002, 1.0, 1.0), (0.5, 0, 0), as_mesh)])

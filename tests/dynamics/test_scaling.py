@@ -44,6 +44,7 @@ def assert_linear(count):
     assert large - medium < 1.05 * (medium - small)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("children", [1, 3])
 @pytest.mark.parametrize("name", WORKS)
 def test_python_calls_grow_linearly(name, children):
@@ -95,6 +96,7 @@ def test_many_ball_joints_turn_by_their_own_velocities(x64):
         assert_close(after[robot.q_slice(joint.name)], expected, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("links", [3, 20])
 def test_ball_joints_on_an_explicit_mesh(links):
     if jax.device_count() < 2:
@@ -109,6 +111,7 @@ def test_ball_joints_on_an_explicit_mesh(links):
         assert_close(np.asarray(found), np.asarray(expected), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("children", [1, 3])
 def test_a_thousand_links_obey_newton_and_euler(children, x64):
     # Pinocchio cannot be the reference: its memory is cubic in the number of joints.

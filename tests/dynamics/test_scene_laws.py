@@ -25,6 +25,7 @@ def felt_friction(scene, robot=BLOCK):
     return (3 - wl.rigid_body_step(robot, SLIDING, dt=0.2, substeps=100, scene=scene).v[0]) / (0.2 * G)
 
 
+@pytest.mark.slow
 def test_scenes_that_differ_in_friction_share_a_trace_and_keep_their_own():
     traces = []
     felt = jax.jit(lambda arrays: (traces.append(None), felt_friction(arrays))[1])

@@ -74,6 +74,7 @@ FLOORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FLOORS)
 def test_bodies_slide_over_seams_as_over_one_plane(name):
     paths, on_plane = slid(FLOORS[name]), slid([wl.Collider("plane")])
@@ -82,6 +83,7 @@ def test_bodies_slide_over_seams_as_over_one_plane(name):
     np.testing.assert_allclose(paths.velocity, on_plane.velocity, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mesh", [False, True])
 @pytest.mark.parametrize("is_first", [False, True])
 def test_the_colliders_of_a_fixed_link_make_a_floor_too(is_first, is_mesh):
@@ -123,6 +125,7 @@ ROUGH_FLOORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mesh", [False, True])
 @pytest.mark.parametrize("name", ROUGH_FLOORS)
 def test_a_cube_does_not_catch_on(name, is_mesh):
@@ -131,6 +134,7 @@ def test_a_cube_does_not_catch_on(name, is_mesh):
     assert paths.position[:, 0, 2].max() < 0.0502
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mesh", [False, True])
 @pytest.mark.parametrize("height", [1e-3, 3e-3, 0.3])
 def test_a_step_or_a_wall_of_several_blocks_stops_a_slow_body(height, is_mesh):
@@ -149,6 +153,7 @@ def test_a_ball_lodges_in_a_gap_between_two_tables():
     np.testing.assert_allclose(paths.position[-1, 0], (0, 0, np.sqrt(0.049**2 - 0.03**2)), atol=3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("is_mesh", [False, True])
 def test_the_gradient_across_a_seam_matches_finite_differences(is_mesh):
@@ -169,6 +174,7 @@ def test_the_gradient_across_a_seam_matches_finite_differences(is_mesh):
     np.testing.assert_allclose(jax.jacrev(end)(numbers), expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mesh", [False, True])
 def test_each_example_has_its_own_poses_and_sizes_on_an_explicit_mesh(is_mesh):
     if jax.device_count() < 2:

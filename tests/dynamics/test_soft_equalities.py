@@ -28,6 +28,7 @@ CASES = {  # The equality, its solref, and how far the free body's weight is off
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_it_sags_as_in_mujoco(x64, name):
     equality, solref, offset = CASES[name]

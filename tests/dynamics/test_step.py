@@ -68,6 +68,7 @@ def test_springs_pull_as_mujocos_do(x64):
     assert_close(wl.rigid_body_step(robot, state, dt=1e-11, ground=False).v / 1e-11, oracle.data.qacc, 1e-8)
 
 
+@pytest.mark.slow
 def test_springs_dampers_and_the_drive_act_at_the_end_of_the_step(x64):
     robot, dt = slider(stiffness=300.0, spring_reference=0.1, damping=4.0, armature=0.5), 0.1
     drive = {"kp": 5000.0, "kd": {"rail": 70.0}, "target": [0.4], "target_velocity": [-0.2]}
@@ -128,6 +129,7 @@ def test_a_joint_that_starts_far_past_its_limit_returns_as_mujocos_does(start, t
     assert travel == pytest.approx(oracle.data.qpos[0] - start, rel=within)
 
 
+@pytest.mark.slow
 def test_a_control_on_its_bound_keeps_its_gradient():
     robot = wl.Robot.sample("cartpole")
     slope = jax.jacfwd(lambda control: wl.rigid_body_step(robot, at_rest(robot), dt=0.01, control=control).v[0])

@@ -37,6 +37,7 @@ def placed(name, x=0.0, y=0.0, lift=0.0):
     return [(collider, (x, y, height + lift), turn)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_body_slides_over_a_flat_mesh_as_over_the_ground(name):
     options = {"velocity": (1.0, 0.3, 0), "friction": 0.05}
@@ -46,6 +47,7 @@ def test_a_body_slides_over_a_flat_mesh_as_over_the_ground(name):
     np.testing.assert_allclose(on_mesh.velocity, on_ground.velocity, atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 @pytest.mark.parametrize("curvature", [0.1, -0.1])
 def test_a_body_slides_over_a_gently_curved_mesh_without_catching(name, curvature):
@@ -60,6 +62,7 @@ def test_a_body_slides_over_a_gently_curved_mesh_without_catching(name, curvatur
     assert depth.min() > 0 and depth.max() < 1.5e-3  # One point sinks by 1 mm under this weight.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slope", [0.05, 0.3, 1.5])
 @pytest.mark.parametrize("shape", ["valley", "pit"])
 def test_a_ball_rests_at_the_bottom(shape, slope):
@@ -70,6 +73,7 @@ def test_a_ball_rests_at_the_bottom(shape, slope):
     np.testing.assert_allclose(paths.position[-1, 0], (0, 0, height), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cube", "hull", "cylinder"])
 @pytest.mark.parametrize("roughness", [0.0005, 0.005])
 def test_bodies_come_to_rest_on_rough_ground_without_sinking(name, roughness):
@@ -82,6 +86,7 @@ def test_bodies_come_to_rest_on_rough_ground_without_sinking(name, roughness):
     np.testing.assert_allclose(paths.position[-1, :, 2], 0.05, atol=3 * roughness)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ball", "capsule", "cube"])
 @pytest.mark.parametrize("mesh", [FLAT, wl.Mesh(wl.Mesh.box(2.0).vertices - (0, 0, 1), wl.Mesh.box().faces)])
 def test_a_body_that_starts_inside_is_pushed_out(name, mesh):
@@ -89,6 +94,7 @@ def test_a_body_that_starts_inside_is_pushed_out(name, mesh):
     np.testing.assert_allclose(paths.position[-1, 0, 2], SHAPES[name][1], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ball", "capsule", "cube"])
 @pytest.mark.parametrize("side", [1, -1])
 def test_a_sheet_stops_a_body_from_either_side(name, side):

@@ -57,6 +57,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_small_file_moves_as_in_mujoco(name):
     mujoco, (body, v) = pytest.importorskip("mujoco"), FILES[name]
@@ -72,6 +73,7 @@ def test_a_small_file_moves_as_in_mujoco(name):
     np.testing.assert_allclose(robot.to_qpos(q)[3:], data.qpos[3:], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_file_without_a_floor_gets_the_plane_and_one_warning():
     robot = from_text(ball(floor=""))
     with pytest.warns(UserWarning, match="(?s)has no floor.*ground=False") as caught:
@@ -81,6 +83,7 @@ def test_a_file_without_a_floor_gets_the_plane_and_one_warning():
     assert after(robot, 0.5, ground=False).q[2] < -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "beside", "over"),
     [
@@ -115,6 +118,7 @@ def folding_arm():
     return wl.Robot(links, [wl.Joint("turn", "continuous", "base", "post", axis=(0, 0, 1)), swing])
 
 
+@pytest.mark.slow
 def test_a_robot_collides_with_itself_only_if_asked_or_if_its_file_says_so():
     assert after(folding_arm(), 0.4).q[1] > 1.2
     assert after(folding_arm(), 0.4, self_collision=True).q[1] == pytest.approx(np.arcsin(0.5), abs=0.01)
@@ -136,6 +140,7 @@ def with_friction(shape, friction):
     return dataclasses.replace(shape, friction=friction)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "tables", "given", "expected"),
     [
@@ -152,6 +157,7 @@ def test_the_lesser_friction_holds(own, tables, given, expected):
     assert (3 - v[0]) / (0.2 * G) == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_one_friction_replaces_a_files_and_the_colliders_own_scale_it():
     scenery = FLOOR.replace("/>", ' pos="0 0 -1"/>') + '<geom type="box" size="4 4 .5" pos="0 0 -.5" friction=".4"/>'
     robot = from_text(ball('type="box" friction=".2"', scenery, z=0.0495).replace('size=".1"', 'size=".2 .2 .05"'))
@@ -173,6 +179,7 @@ def test_the_colliders_own_friction_changes_no_pair(slab, expected):
     assert (3 - v[0]) / (0.2 * G) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_list_of_contacts_gives_what_the_lone_plane_gives(x64):
     robot, ground = wl.Robot.sample("hopper"), wl.Ground(0.01, (0.1, 0, 1))
     start = wl.RigidBodyState(np.array([0.02, 0, 0.01, -0.1, 0.2, -0.11]), np.array([-1, 1, 0.2, 0.5, -0.4, 0.1]))
@@ -185,6 +192,7 @@ def test_a_list_of_contacts_gives_what_the_lone_plane_gives(x64):
         np.testing.assert_allclose(left, right, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_heap_moves_alike_in_any_order_of_its_bodies(x64):
     """The order decides how far from its diagonal the solver's matrix is coupled, and what factoring fills in."""
     generator, robot = np.random.default_rng(0), bodies.free_bodies(*[bodies.BALL] * 12)
@@ -197,6 +205,7 @@ def test_a_heap_moves_alike_in_any_order_of_its_bodies(x64):
     assert np.abs(expected - v)[:, :2].max() > 0.05
 
 
+@pytest.mark.slow
 def test_at_rest_the_forces_and_torques_balance_the_weight():
     upper = wl.Link("upper", mass=0.5, inertia=(0.01,) * 3, colliders=[wl.Collider("box", (0.1, 0.1, 0.1))])
     lower = dataclasses.replace(BLOCK.links[0], center_of_mass=(0.05, 0, 0))
@@ -212,6 +221,7 @@ def test_at_rest_the_forces_and_torques_balance_the_weight():
     assert not contacts.effort.any()
 
 
+@pytest.mark.slow
 def test_the_forces_are_the_change_of_momentum_and_include_the_torque_against_spin(x64):
     robot = from_text(ball('condim="6" friction="1 .02 .01"', FLOOR.replace("/>", ' euler="5 3 0"/>'), z=0.099))
     mass, inertia, v = robot.links[0].mass, robot.links[0].inertia[0][0], np.array([1, 0, -0.1, 0, 3, 9])
@@ -221,6 +231,7 @@ def test_the_forces_are_the_change_of_momentum_and_include_the_torque_against_sp
     assert contacts.torque[0, 2] < -0.1
 
 
+@pytest.mark.slow
 def test_each_example_may_have_its_own_poses_sizes_and_terrain():
     rest = lambda **scene: after(BALL, 0.6, q=[0.1, 0.2, 0.5, 0, 0, 0, 1], **scene).q[2] - 0.1
     heights, table = jnp.array([-0.2, 0.0, 0.1, 0.3]), wl.Scene([TABLE])
@@ -250,6 +261,7 @@ def test_a_scene_that_is_not_finite_gives_nan():
     assert np.isnan(after(BALL, 0.01, scene=table, poses=poses).v).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_layer_learns_of_its_scene_and_its_actuators(framework):
     robot = from_text(

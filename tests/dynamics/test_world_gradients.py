@@ -64,6 +64,7 @@ def loss(inputs):
 POINTS = {"sliding": (everything(0.1),), "sticking": (everything(1e-4),)}
 
 
+@pytest.mark.slow
 def test_both_modes_match_finite_differences(x64):
     for (inputs,) in POINTS.values():
         assert (np.linalg.norm(run(inputs)[1].force[1:], axis=1) > 0.1).all()
@@ -71,6 +72,7 @@ def test_both_modes_match_finite_differences(x64):
         assert min(map(abs, slopes.values())) > 1e-4
 
 
+@pytest.mark.slow
 def test_second_derivatives_match_finite_differences(x64):
     check_second_derivatives(
         lambda *args: loss(POINTS["sliding"][0] | dict(zip(("state", "poses"), args, strict=True))),
@@ -80,6 +82,7 @@ def test_second_derivatives_match_finite_differences(x64):
     )
 
 
+@pytest.mark.slow
 def test_a_batch_in_float32_follows_float64(x64):
     batch = jax.tree.map(lambda *parts: np.float32(parts), *(everything(speed) for speed in (1, 0.3, 0.1, 0.01)))
     found = jax.vmap(jax.grad(loss))(batch)
@@ -90,5 +93,6 @@ def test_a_batch_in_float32_follows_float64(x64):
                 assert_close(left[example], right, 0.01, name)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     compile_for_cuda(jax.vmap(jax.grad(loss)), jax.tree.map(lambda x: np.float32([x, x]), everything(0.1)))

@@ -1,7 +1,10 @@
+import pytest
+
 from examples.cartpole import main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_the_policy_learns_to_swing_up_and_balance(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["balanced_before"] == 0

@@ -4,6 +4,7 @@ import pytest
 from examples.data_parallel import load_picture, main, run_on_loopback
 
 
+@pytest.mark.slow
 def test_two_processes_learn_the_whole_picture(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png")])
     # The first model paints black, so this is the mean over both strips.

@@ -1,7 +1,10 @@
+import pytest
+
 from examples.hopper import main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_the_hopper_learns_to_move_forward(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["before_m"] < 1.0

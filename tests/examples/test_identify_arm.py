@@ -1,7 +1,10 @@
+import pytest
+
 from examples.identify_arm import main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_masses_and_damping_are_recovered(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     for quantity in ("mass", "damping"):

@@ -4,6 +4,7 @@ from examples.identify_object import Box, main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_mass_and_friction_are_found_from_mujocos_recording(tmp_path):
     found = main(
         [

@@ -15,6 +15,7 @@ def test_the_sample_arm(tmp_path):
     assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "targets"}
 
 
+@pytest.mark.slow
 def test_a_real_robot(tmp_path, shared):
     check_learns(tmp_path, "--urdf", str(shared / "robots" / "g1_29dof.urdf"), "--link", "left_rubber_hand")
 

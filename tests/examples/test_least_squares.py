@@ -1,7 +1,10 @@
+import pytest
+
 from examples.least_squares import main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_both_fits_find_the_truth(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["pendulum_relative_error"] < 0.02

@@ -4,6 +4,7 @@ from examples.reach_into_shelf import main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_the_distances_teach_the_network_to_keep_clear(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     careless, careful = metrics["on the miss alone"], metrics["with distances"]

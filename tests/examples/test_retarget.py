@@ -11,12 +11,14 @@ def check(metrics):
     assert 20 < metrics["mean_mm"] < 60
 
 
+@pytest.mark.slow
 def test_the_humanoid_follows_the_person_with_its_feet_planted(tmp_path):
     check(main(["--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")]))
     assert (tmp_path / "picture.png").stat().st_size > 10_000
     assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "targets"}
 
 
+@pytest.mark.slow
 def test_the_g1_does_too(shared, tmp_path):
     links = ["hip={side}_hip_roll_link", "knee={side}_knee_link", "foot={side}_ankle_roll_link"]
     links += ["shoulder={side}_shoulder_roll_link", "elbow={side}_elbow_link", "hand={side}_wrist_yaw_link"]

@@ -4,6 +4,7 @@ from examples.sph_fluid import TRUE_VISCOSITY, main
 from tests.viewer.recording import Recording
 
 
+@pytest.mark.slow
 def test_the_viscosity_is_found(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["viscosity"] == pytest.approx(TRUE_VISCOSITY, rel=0.1)

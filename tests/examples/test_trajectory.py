@@ -31,6 +31,7 @@ def plan_past_a_wall(lowest):
     return plan(wl.Robot.from_urdf(io.StringIO(SLIDER)), wl.Scene([wall]).arrays(), START, GOAL)
 
 
+@pytest.mark.slow
 def test_the_sample_arm_changes_compartments(tmp_path):
     metrics = main(["--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["straight_mm"] < -10 and metrics["clearance_mm"] >= 1
@@ -38,6 +39,7 @@ def test_the_sample_arm_changes_compartments(tmp_path):
     assert Recording(tmp_path / "view.html").groups == {"robot", "scene", "points"}
 
 
+@pytest.mark.slow
 def test_a_path_is_smooth_and_goes_the_long_way_where_a_limit_bars_the_short_one():
     path, clearance, _ = plan_past_a_wall(lowest=0.0)
     np.testing.assert_allclose(path[[0, -1]], [START, GOAL], atol=1e-6)
@@ -52,11 +54,13 @@ def test_a_path_is_smooth_and_goes_the_long_way_where_a_limit_bars_the_short_one
     assert np.linalg.norm(np.diff(path, 2, axis=0), axis=1).max() < 0.1 * speeds.max()
 
 
+@pytest.mark.slow
 def test_it_says_when_there_is_no_way():
     found = plan_past_a_wall(lowest=-1.0)
     assert found.clearance < 0 and found.rounds == ROUNDS
 
 
+@pytest.mark.slow
 def test_coal_accepts_the_pandas_paths_and_no_false_ones(shared):
     from benchmarks.planning import load_problems
     from benchmarks.trajectories import run, solves

@@ -12,6 +12,7 @@ from tests.viewer.recording import Recording
 QUADRUPED = Path(walk_on_terrain.__file__).with_name("quadruped.xml")
 
 
+@pytest.mark.slow
 def test_the_quadruped_learns_to_cross_a_new_terrain(tmp_path):
     metrics = main(["--quick", "--output", str(tmp_path / "picture.png"), "--view", str(tmp_path / "view.html")])
     assert metrics["untrained"]["distance_m"] < 0.5

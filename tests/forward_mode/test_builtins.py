@@ -62,6 +62,7 @@ def assert_each_close(cases, found, expected, tolerance):
     assert not [f"{cases[k]}: {found[k]} against {expected[k]}" for k in np.flatnonzero(~is_right)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", TABLES)
 @pytest.mark.parametrize(
     ("method", "reference"),
@@ -78,6 +79,7 @@ def test_every_case(method, reference, width):
     assert_each_close(TABLES[width], found, expected, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "cases"), [("float32", table.EVERY_WIDTH), ("float16", table.SCALARS)], ids=["32", "16"]
 )
@@ -86,6 +88,7 @@ def test_narrower_floats_agree_with_float64(width, cases):
     assert_each_close(cases, derivative("forward", cases, width), expected, ROUNDING_ERRORS[width])
 
 
+@pytest.mark.slow
 def test_the_rules_compile_for_cuda():
     own_rules = ("svd2", "eig3", "slerp", "wp.noise", "edge_edge", "inverse(M)", "erfinv", "**", "%", "atan2")
     cases = tuple(next(c for c in table.EVERY_WIDTH + table.SINGLE if rule in c) for rule in own_rules)
@@ -116,6 +119,7 @@ def factors(A: wp.array[wp.mat33], values: wp.array[float], rotation: wp.array[w
     normal[i] = wp.dot(Q[:, wp.int32(wp.argmin(D))], wp.vec3(1.0)) ** 2.0
 
 
+@pytest.mark.slow
 def test_repeated_singular_values_give_the_derivative_or_nan():
     op, A = wl.kernel_op(factors, outputs=("values", "rotation", "normal")), jnp.diag(jnp.float32([2, 2, 1]))[None]
     twins = {

@@ -43,6 +43,7 @@ def functions():
     return jax.jit(value), jax.jit(forward), jax.jit(jax.grad(lambda x: value(x).sum()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("point", POINTS)
 def test_both_modes_give_the_slope_where_there_is_one_and_agree_elsewhere(point, x64):
     value, push_forward, pull_back = functions()
@@ -61,6 +62,7 @@ def test_both_modes_give_the_slope_where_there_is_one_and_agree_elsewhere(point,
     assert not [f"{CASES[k]}: {forward[k]} and {reverse[k]} against {slopes[0][k]}" for k in wrong]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_powers_equal_those_of_jax(mode):
     @wl.kernel_op
@@ -76,6 +78,7 @@ def test_powers_equal_those_of_jax(mode):
         np.testing.assert_allclose(each(power), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_a_rotation_vector_at_the_identity_and_a_test_of_its_angle(mode, dtype, x64):

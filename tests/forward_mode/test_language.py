@@ -39,6 +39,7 @@ def loops(x: wp.array[float], out: wp.array[float]):
     out[3] = early * product
 
 
+@pytest.mark.slow
 def test_dynamic_loops():
     def twin(x):
         return jnp.stack([x.prod(), (x @ x) ** 2, (x * x).max(), (jnp.sin(x[0]) + jnp.sin(x[2])) * x.prod()])
@@ -65,6 +66,7 @@ def local_arrays(x: wp.array[float], out: wp.array[float]):
     out[i] = wp.length_sq(pairs[3 - i])
 
 
+@pytest.mark.slow
 def test_local_arrays():
     def twin(x):
         return ((x[::-1] * x) ** 2 + jnp.arange(4.0)[::-1] ** 2) * x[0] ** 2
@@ -103,6 +105,7 @@ def structs(x: wp.array[float], system: System, out: wp.array[float]):
     out[i] = spring.stiffness * float(spring.count) * system.masses[i] + wp.length_sq(other.anchor)
 
 
+@pytest.mark.slow
 def test_structs():
     op = wl.kernel_op(structs)
 
@@ -135,6 +138,7 @@ def extremes(x: wp.array[float], low: wp.array[float], high: wp.array[wp.vec2], 
     wp.atomic_cas(slots, i, 2, -1.0, old)
 
 
+@pytest.mark.slow
 def test_atomic_sums(lowering):
     op, bins = wl.kernel_op(sums, outputs={"total": 3}), np.int32([1, 0, 1, 1])
     check(lambda x: op(x, bins), lambda x: jnp.zeros(3).at[bins].add(jnp.sin(x)).at[2].set(-x @ x), X)
@@ -163,6 +167,7 @@ def test_the_hessian_of_an_atomic_maximum():
     check(wl.kernel_op(largest_cube, inout="largest"), twin, X, X[:1], derivatives=[forward_over_reverse])
 
 
+@pytest.mark.slow
 def test_atomics_compile_for_cuda():
     op = wl.kernel_op(sums, outputs={"total": 3})
     compile_for_cuda(twice_forward(extremes_of), X, X[:1])
@@ -184,6 +189,7 @@ def widths(
     narrow[i] = wp.float16(gain) * wp.float16(single[i][0]) / half[i]
 
 
+@pytest.mark.slow
 def test_mixed_widths(x64):
     def twin(half, brain, single, gain):
         product = jnp.float32(jnp.sin(half)) * jnp.float32(jnp.exp(brain) * brain)
@@ -206,6 +212,7 @@ def singular(x: wp.array[float], zero: float, huge: float, out: wp.array2d[float
     out[i, 4] = wp.length(wp.vec2(zero)) * y + wp.atan2(zero, zero) + wp.asin(zero + 1.0) * y * y
 
 
+@pytest.mark.slow
 def test_constants_at_singular_points_give_no_nan():
     def twin(y):
         return jnp.stack([y * y, 0 * y, y * y, y**2 + y**3 + y, jnp.pi / 2 * y * y], axis=1) + offsets

@@ -42,6 +42,7 @@ def test_a_mesh_query_is_refused(derivative, mesh):
     refused(derivative, lambda p: op(p, WEIGHTS, mesh), POINTS, match=r"drop: .* the mesh query wp\.mesh_query_ray")
 
 
+@pytest.mark.slow
 def test_a_mesh_query_that_no_derivative_reaches_gives_constants(mesh):
     op = wl.kernel_op(drop, static="mesh")
     check(lambda w: op(POINTS, w, mesh), lambda w: (POINTS + CORNERS * POINTS[:, :1]) * w[:, None] ** 2, WEIGHTS)
@@ -88,6 +89,7 @@ def roundabout(weights: wp.array[float], mesh: wp.uint64, route: int, out: wp.ar
             point = point * weights[i]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", range(5))
 def test_a_derivative_is_followed_to_the_query(route, mesh):
     op = wl.kernel_op(roundabout, static=("mesh", "route"))
@@ -129,6 +131,7 @@ def density(points: wp.array[wp.vec3], grid: wp.uint64, out: wp.array[float]):
             out[i] += wp.exp(-distance_sq)
 
 
+@pytest.mark.slow
 def test_a_query_for_neighbours_needs_no_derivative():
     def twin(points):
         distance_sq = jnp.sum((points[:, None] - points) ** 2, axis=-1)

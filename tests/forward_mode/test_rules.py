@@ -42,6 +42,7 @@ def straight_through(x: wp.array[float], out: wp.array[float]):
     out[i] = square_of_rounded(x[i]) * x[i]
 
 
+@pytest.mark.slow
 def test_a_rule_that_calls_its_own_function():
     check(wl.kernel_op(straight_through), lambda x: rounded_twin(x) * rounded_twin(x * x) * x, X)
 
@@ -71,6 +72,7 @@ def several_results(v: wp.array[wp.vec2], gain: float, order: wp.array[int], out
     out[i] = w * s
 
 
+@pytest.mark.slow
 def test_a_rule_of_vectors_structs_and_several_results():
     @jax.custom_jvp
     def spread_twin(v, gain):

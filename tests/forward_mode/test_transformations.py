@@ -102,28 +102,33 @@ def compare(transform, kind, shape, dtype=np.float32, tolerance=3e-5):
     assert_close(found, expected, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPS)
 @pytest.mark.parametrize("name", DERIVATIVES)
 def test_under_jit(name, kind):
     compare(DERIVATIVES[name], kind, (3,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["jacfwd", "hessian", "grad of grad", "jacfwd of jacfwd"])
 def test_in_float64(name, x64):
     compare(DERIVATIVES[name], "handwritten" if name == "grad of grad" else "generated", (3,), np.float64, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), [("hessian", "generated"), ("grad of grad", "handwritten")])
 def test_a_batch_of_derivatives(name, kind, lowering):
     compare(lambda f: jax.vmap(DERIVATIVES[name](f), (0, None)), kind, (2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linearize", "hvp", "grad of grad", "jacfwd of jacfwd"])
 def test_derivatives_through_scan_and_shard_map(name, lowering):
     kind = "handwritten" if name == "hvp" else "generated"
     compare(lambda f: DERIVATIVES[name](sharded(scanned(f))), kind, (4, 3))
 
 
+@pytest.mark.slow
 def test_derivatives_inside_scan_and_shard_map():
     def newton_like(f):
         return lambda x, gain: jnp.tanh(jax.hessian(loss(f))(x, gain) @ jax.jacfwd(f, 1)(x, gain))
@@ -131,6 +136,7 @@ def test_derivatives_inside_scan_and_shard_map():
     compare(lambda f: sharded(scanned(newton_like(f))), "generated", (4, 3))
 
 
+@pytest.mark.slow
 def test_eagerly():
     args = jnp.float32([0.3, -0.6, 0.8]), jnp.float32(0.7), jnp.ones(1)
     assert_close(jax.hessian(loss(OPS["generated"]))(*args), jax.jit(jax.hessian(loss(wave_twin)))(*args))
@@ -146,6 +152,7 @@ def test_dual_programs_are_made_only_when_needed():
     assert depths(twice_forward(step)) == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPS)
 def test_second_derivatives_compile_for_cuda(kind):
     compile_for_cuda(DERIVATIVES["hessian"](as_step(OPS[kind])), jnp.ones(3), jnp.float32(0.5))

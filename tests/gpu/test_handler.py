@@ -36,6 +36,7 @@ def cube():
     return wp.kernel(cubed, module="unique")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients_in_a_nested_batch_with_shared_operands(name):
     case = CASES[name]
@@ -46,6 +47,7 @@ def test_values_and_gradients_in_a_nested_batch_with_shared_operands(name):
     assert_close(jax.jit(batched(case.op))(*args), batched(case.twin)(*args), 3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gather", "inout", "backward"])
 def test_second_derivatives(name):
     case = CASES[name]

@@ -23,6 +23,7 @@ def double(x: Floats, y: Floats):
     y[wp.tid()] = 2.0 * x[wp.tid()]
 
 
+@pytest.mark.slow
 def test_a_batch_of_4096_reaches_128_multiprocessors(stand_in):
     x = jnp.arange(4096.0)[:, None]
     assert_close(jax.vmap(wl.kernel_op(double))(x), 2 * x, 0)
@@ -106,6 +107,7 @@ def test_every_thread_of_every_example_runs_once(threads, batch):
     np.testing.assert_array_equal(jax.vmap(count)(numbers[:, 0, 0]), numbers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [64, 200], ids=["the default room", "more room"])
 def test_tiles_get_whole_blocks_and_their_shared_memory(rows):
     @wl.kernel_op(dim=3, outputs={"y": (3, 64)})
@@ -188,6 +190,7 @@ FILLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", FILLS, ids=lambda kernel: kernel.key)
 def test_an_output_is_zeroed_unless_the_kernel_is_proved_to_fill_it(kernel, stand_in, on_cpu):
     (is_proved, expected), op, x = FILLS[kernel], wl.kernel_op(kernel, check_bounds=False), np.arange(5.0)
@@ -214,6 +217,7 @@ def test_buffers_of_any_size_and_type_are_zeroed_together(stand_in):
     assert ".entry warplayers_clear(" in cuda.clearing_module().ptx(90, 256)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_no_launch_has_more_than_one_zeroing(name, stand_in):
     jax.block_until_ready(jax.jit(gradient_of(jax.vmap(CASES[name].op)))(*CASES[name].arguments(3)))
@@ -245,6 +249,7 @@ def widths(function, *args):
     return [{width for _, width in launch.program.way.interleaved} for launch in launches_of(function, *args)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("batch", "threads", "width"), [((70,), 1, 32), ((5, 9), 3, 8), ((3,), 16, 2), ((3,), 1, 1), ((40,), 17, 1)]
 )

@@ -12,6 +12,7 @@ BATCH = 37
 """More than a warp, and no multiple of one."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", shipped.WORKS, ids=lambda work: work.__name__)
 def test_values_and_gradients(work, on_cpu, x64):
     made = work(BATCH)
@@ -23,6 +24,7 @@ def test_values_and_gradients(work, on_cpu, x64):
     assert all(np.any(leaf) for leaf in jax.tree.leaves(expected[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", [shipped.kinematics, shipped.rigid_body_step], ids=lambda work: work.__name__)
 def test_a_usual_batch_fills_the_chip_and_has_all_its_scratch_interleaved(work):
     made = work(4096)
@@ -33,6 +35,7 @@ def test_a_usual_batch_fills_the_chip_and_has_all_its_scratch_interleaved(work):
     assert {buffer.interleaved for buffer in scratch if buffer.bytes} == {32}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", [shipped.ray_cast, shipped.ray_cast_in_a_scene], ids=lambda work: work.__name__)
 def test_the_ray_search_is_lean(work):
     pytest.importorskip("nvidia.cu13")
@@ -43,6 +46,7 @@ def test_the_ray_search_is_lean(work):
     assert 16 < needs.registers <= 96 and 0 < needs.stack_bytes <= 256 and needs.spilled_bytes == 0
 
 
+@pytest.mark.slow
 def test_the_report_has_a_row_for_a_kernel_and_for_its_adjoint():
     pytest.importorskip("nvidia.cu13")
     rows = {row[1]: row for row in cuda_report.rows(shipped.cloth)}

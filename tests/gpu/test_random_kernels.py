@@ -11,6 +11,7 @@ BATCH = 11
 """So that a warp holds several examples, and an example straddles two warps."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_equals_the_cpu(seed, tmp_path, x64, on_cpu):
     # A GPU keeps no order among threads.

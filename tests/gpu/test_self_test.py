@@ -72,6 +72,7 @@ def test_it_passes_in_a_deterministic_mode(unproved, monkeypatch):
     assert self_test.passes()
 
 
+@pytest.mark.slow
 def test_it_passes_in_a_thread_that_outlives_the_main_one():
     script = """
 import threading
@@ -122,6 +123,7 @@ def one_thread_short(*arguments):
         ctypes.c_int64.from_address(parameters[1]).value -= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
@@ -156,6 +158,7 @@ def test_the_callback_can_be_chosen_by_hand(unproved, monkeypatch):
     assert not unproved.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_callbacks_kernels_compile_for_cuda(name, monkeypatch):
     monkeypatch.setenv("WARPLAYERS_BACKEND", "portable")

@@ -44,6 +44,7 @@ def test_one_addition_for_each_warp_and_element(stand_in):
     assert stand_in.launches()[-1].atomics == 10 * (1 + 2 * 2 * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 3, 40, 256])
 @pytest.mark.parametrize("threads", [2, 45, 1000])
 def test_any_pattern_of_lanes_and_elements(threads, rows):
@@ -62,12 +63,14 @@ def test_examples_that_share_an_operand_and_those_that_do_not(threads, stand_in)
         assert (stand_in.launches()[-1].atomics > 0) == (axis is None or threads > 1)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     x, kind, shift = whole_numbers(70), RANDOM.integers(3, size=70, dtype=np.int32), whole_numbers(3, 2)
     hessian = lambda f: jax.hessian(lambda gain, shift: (f(x, kind, gain, shift) ** 2).sum(), (0, 1))(2.0, shift)
     assert_close(hessian(affine), hessian(affine_twin), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])
 def test_a_kernels_own_sum_in_each_precision(name, x64):
     real = getattr(wp, name)

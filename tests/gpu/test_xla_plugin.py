@@ -10,6 +10,7 @@ import pytest
 from tests.project.test_docs import ROOT
 
 
+@pytest.mark.slow
 def test_it_finds_the_handler_and_puts_every_launch_in_a_command_buffer(tmp_path):
     if not (plugin := os.environ.get("WARPLAYERS_TEST_CUDA_PLUGIN")):
         pytest.skip("needs JAX's CUDA plugin in WARPLAYERS_TEST_CUDA_PLUGIN, as .ci/run installs it")

@@ -22,6 +22,7 @@ def check(points, queries, cell_size, radius):
     return seen.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_every_neighbour_is_yielded_once(name):
     points = SETS[name].astype(np.float32)
@@ -32,6 +33,7 @@ def test_every_neighbour_is_yielded_once(name):
             check(points, nearby, cell_size, radius)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("of_grid", [np.float32, np.float64])
 @pytest.mark.parametrize("of_query", [np.float16, np.float32, np.float64])
 def test_the_query_may_have_another_precision(of_grid, of_query, x64):
@@ -65,6 +67,7 @@ def test_float64_points_far_from_the_origin_keep_their_cells(x64):
     assert check(points, points[:40], 1.0, 1.0) / 40 < 30
 
 
+@pytest.mark.slow
 def test_the_candidates_are_those_of_warps_grid():
     points, theirs = SETS["uniform"].astype(np.float32), wp.HashGrid(32, 32, 32)
     theirs.build(wp.array(points, wp.vec3), 0.3)

@@ -40,6 +40,7 @@ def product(fluid: Fluid, out: wp.array[float]):
     out[wp.tid()] = product_around(fluid, fluid.points[wp.tid()])
 
 
+@pytest.mark.slow
 def test_a_while_loop_in_a_function_over_a_field():
     ours = lambda x: product({"grid": wl.hash_grid(x, RADIUS), "points": x})
     theirs = lambda x: jnp.prod(1 + 0.1 * bumps(x), axis=1)
@@ -48,6 +49,7 @@ def test_a_while_loop_in_a_function_over_a_field():
     compile_for_cuda(gradient_of(ours), X)
 
 
+@pytest.mark.slow
 def test_a_backward_kernel():
     @wp.kernel
     def backward(grid: wp.uint64, points: wp.array[wp.vec3], adj_out: wp.array[float], adj_points: wp.array[wp.vec3]):
@@ -99,6 +101,7 @@ def test_a_snippet_may_query_it():
     assert sum_of_indices(wl.hash_grid(X, RADIUS)) == sum(range(len(X)))
 
 
+@pytest.mark.slow
 @on_the_cpu
 @pytest.mark.parametrize("of_threads", [True, False])
 def test_in_lanes(of_threads):

@@ -70,6 +70,7 @@ def either_grid(grid: wp.uint64, other: wp.uint64, x: wp.array[wp.vec3], radius:
     out[i] = digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "sweeps"), [(with_jumps, 1), (nested, 2), (resumed, 1), (either_grid, 0)])
 def test_each_lane_gets_its_own_candidates_in_its_own_order(kernel, sweeps):
     in_lanes, scalar = (jax.jit(wl.kernel_op(kernel, vectorize=flag)) for flag in (True, False))

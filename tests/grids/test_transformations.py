@@ -16,14 +16,17 @@ X = POINTS[0]
 needs_devices = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 
 
+@pytest.mark.slow
 def test_reverse_mode_with_a_traced_cell_size(lowering):
     assert_close(jax.jit(gradient_of(density))(X, RADIUS), gradient_of(twin)(X, RADIUS))
 
 
+@pytest.mark.slow
 def test_forward_mode_and_second_derivatives():
     checks.check(density, twin, X, jnp.float32(RADIUS), tolerance=5e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_of_grids_and_a_shared_one(lowering):
     radii = RADIUS * jnp.array([0.5, 1, 1.5, 3])
     assert_close(jax.vmap(gradient_of(density))(POINTS, radii), jax.vmap(gradient_of(twin))(POINTS, radii))
@@ -31,6 +34,7 @@ def test_a_batch_of_grids_and_a_shared_one(lowering):
     assert_close(gradient_of(shared)(X, radii), gradient_of(jax.vmap(twin, (None, 0)))(X, radii), 5e-5)
 
 
+@pytest.mark.slow
 def test_as_the_carry_of_a_scan_under_checkpoint():
     @jax.checkpoint
     def step(carry, _):
@@ -48,6 +52,7 @@ def test_pmap():
     assert_close(jax.pmap(gradient_of(density))(POINTS), jax.vmap(gradient_of(twin))(POINTS))
 
 
+@pytest.mark.slow
 @needs_devices
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_sharding(kind):
@@ -60,6 +65,7 @@ def test_sharding(kind):
         assert_close(jax.jit(gradient_of(mapped))(batch), batched)
 
 
+@pytest.mark.slow
 def test_on_cuda_nothing_is_left_to_one_thread():
     names = " ".join(compile_for_cuda(checks.forward_over_reverse(density), X))
     assert "histogram" in names and "density_kernel_adjoint_dual" in names and "counting_sort" not in names

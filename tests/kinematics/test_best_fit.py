@@ -20,6 +20,7 @@ def conflicting(robot, links, seed, spread=0.15):
     return q, position + rng.normal(0, spread, position.shape), quaternion + rng.normal(0, spread, quaternion.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_the_answer_is_scipys_optimum_within_the_limits(x64, seed):
     start, position, quaternion = conflicting(ARM, LINKS, seed, spread=0.3)
@@ -36,6 +37,7 @@ def test_the_answer_is_scipys_optimum_within_the_limits(x64, seed):
     np.testing.assert_allclose([found.position_error, found.rotation_error], np.linalg.norm(unweighted, axis=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_cost_is_stationary_for_every_kind_of_joint(x64, seed):
     robot, links = MENAGERIE, ["tip", "fork", "trunk"]
@@ -57,6 +59,7 @@ def test_the_cost_is_stationary_for_every_kind_of_joint(x64, seed):
     np.testing.assert_allclose(slope, 0, atol=2e-7)
 
 
+@pytest.mark.slow
 def test_derivatives_where_the_targets_conflict_and_a_limit_is_active(x64):
     target = wl.forward_kinematics(ARM, np.where(np.arange(7) == 5, 3.0, Q), LINKS)
     arguments = {
@@ -77,6 +80,7 @@ def test_derivatives_where_the_targets_conflict_and_a_limit_is_active(x64):
     assert_derivatives(solve, arguments)
 
 
+@pytest.mark.slow
 def test_derivatives_for_every_kind_of_joint(x64):
     robot, links = MENAGERIE, ["tip", "fork"]
     start, position, quaternion = conflicting(robot, links, 1)
@@ -86,6 +90,7 @@ def test_derivatives_for_every_kind_of_joint(x64):
     assert_derivatives(lambda given: wl.inverse_kinematics(robot, links, initial=start, restarts=0, **given), arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reach", [1.0, 2.0], ids=["reachable", "out of reach"])
 def test_a_tie_goes_to_the_optimum_nearest_to_initial(x64, reach):
     position = reach * reference.poses(ARM, Q, ["tool"])[0][0]
@@ -100,6 +105,7 @@ def test_a_tie_goes_to_the_optimum_nearest_to_initial(x64, reach):
     assert_derivatives(solve, arguments, step=1e-3)
 
 
+@pytest.mark.slow
 def test_a_floating_base_that_is_free_to_turn_about_conflicting_targets(x64):
     robot, links = MENAGERIE, ["finger", "fork"]
     start = robot.random_configuration(0)
@@ -109,6 +115,7 @@ def test_a_floating_base_that_is_free_to_turn_about_conflicting_targets(x64):
     assert_derivatives(solve, {"initial": start, "joint_origins": reference.nominal_origins(robot)}, step=1e-3)
 
 
+@pytest.mark.slow
 def test_float32_has_the_derivatives_of_float64_where_ties_meet_forces():
     """The elbow's swivel is free, while two points on the tool ask for more than its length."""
     robot = ARM.replace(
@@ -127,6 +134,7 @@ def test_float32_has_the_derivatives_of_float64_where_ties_meet_forces():
             np.testing.assert_allclose(ours, expected, atol=2e-4 * max(np.abs(expected).max(), 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rest_weight", [0.1, 0.0], ids=["one optimum", "a tie"])
 def test_a_warm_start_in_float32_ends_at_the_optimum_of_float64(rest_weight):
     """It is not refined if its last step was short, unless there is a tie, as in the elbow's swivel."""
@@ -145,6 +153,7 @@ def test_a_warm_start_in_float32_ends_at_the_optimum_of_float64(rest_weight):
         np.testing.assert_allclose(narrow.q, wide.q, atol=5e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [10.0, 100.0, 1000.0])
 def test_a_heavy_target_out_of_reach_leaves_another_arm_alone(weight):
     robot, links = ARM.attach(ARM, None, position=(0, 1, 0), prefix="other_"), ["tool", "other_tool"]
@@ -157,6 +166,7 @@ def test_a_heavy_target_out_of_reach_leaves_another_arm_alone(weight):
     np.testing.assert_allclose(follows[:, 1], np.eye(3), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_ties_that_a_files_rounded_angles_tilt(x64):
     """The arm stretches towards targets out of reach, and could then turn about its length at almost no cost."""
     robot, rng = xarm(), np.random.default_rng(0)
@@ -171,6 +181,7 @@ def test_ties_that_a_files_rounded_angles_tilt(x64):
     np.testing.assert_allclose(ours, expected, atol=2e-3, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_cold_start_reaches_what_can_be_reached():
     targets = jax.vmap(lambda q: wl.forward_kinematics(ARM, q, "tool"))(ARM.random_configuration(0, 200))
     solve = lambda **options: jax.vmap(lambda t: wl.inverse_kinematics(ARM, "tool", *t, rotation_weight=0.3, **options))
@@ -179,6 +190,7 @@ def test_a_cold_start_reaches_what_can_be_reached():
     assert found.converged.all() and found.position_error.max() < 1e-5 and found.rotation_error.max() < 1e-5
 
 
+@pytest.mark.slow
 def test_a_straight_arm_bends_for_a_target_on_its_line():
     height = reference.poses(ARM, ARM.neutral, ["tool"])[0][0]
     assert not height[:2].any()
@@ -186,6 +198,7 @@ def test_a_straight_arm_bends_for_a_target_on_its_line():
     assert found.converged and found.position_error < 1e-5
 
 
+@pytest.mark.slow
 def test_a_floating_base_goes_far_and_rest_does_not_hold_it(shared):
     robot = wl.Robot.from_urdf(shared / "robots" / "g1_29dof.urdf", floating_base=True)
     links = ["pelvis", "left_rubber_hand", "right_rubber_hand", "left_ankle_roll_link", "right_ankle_roll_link"]
@@ -196,6 +209,7 @@ def test_a_floating_base_goes_far_and_rest_does_not_hold_it(shared):
     np.testing.assert_allclose(found.q, moved, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_joints_that_move_no_target_go_to_rest_or_stay():
     position = reference.poses(ARM, Q, ["link4"])[0][0]
     solve = lambda **terms: wl.inverse_kinematics(ARM, "link4", position, initial=-Q, **terms).q[4:]
@@ -207,6 +221,7 @@ def test_joints_that_move_no_target_go_to_rest_or_stay():
     np.testing.assert_allclose(solve(rest=Q, rest_weight=weights), [*Q[4:6], -Q[6]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_link_that_nothing_moves():
     solve = lambda position: wl.inverse_kinematics(ARM, ARM.link_names[0], position, position_weight=1.0)
     found = solve(np.float32([0, 0, 1]))
@@ -214,6 +229,7 @@ def test_a_link_that_nothing_moves():
     assert not jax.grad(lambda position: solve(position).q.sum())(np.float32([0, 0, 1])).any()
 
 
+@pytest.mark.slow
 def test_a_missing_keypoint_has_no_weight():
     position = np.array([reference.poses(ARM, Q, ["tool"])[0][0], [np.nan] * 3], np.float32)
 
@@ -246,6 +262,7 @@ def with_gradients(arguments):
     return jax.grad(loss, has_aux=True)(arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("name", GOOD)
 def test_a_number_that_is_not_finite_does_not_converge(name, bad):
@@ -257,6 +274,7 @@ def test_a_number_that_is_not_finite_does_not_converge(name, bad):
     assert name == "joint_offsets" or all(np.isfinite(gradient).all() for gradient in gradients.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_only_the_ratios_of_the_weights_matter(scale):
     scaled = {name: value * np.float32(scale) for name, value in GOOD.items() if name.endswith("weight")}
@@ -265,6 +283,7 @@ def test_only_the_ratios_of_the_weights_matter(scale):
     np.testing.assert_allclose(found.q, with_gradients(GOOD)[1].q, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_result_follows_the_arguments(x64):
     position = np.float32([0.3, 0.2, 0.5])
     assert (
@@ -276,6 +295,7 @@ def test_the_result_follows_the_arguments(x64):
     assert wl.inverse_kinematics(ARM, "tool", position, rest=Q).q.dtype == np.float64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.checkpoint, lambda f: lambda x: jax.lax.map(f, x[None])[0]])
 def test_a_second_derivative_is_refused(wrap):
     loss = wrap(lambda position: wl.inverse_kinematics(ARM, "tool", position, rest=np.float32(Q)).q.sum())
@@ -286,6 +306,7 @@ def test_a_second_derivative_is_refused(wrap):
         jax.grad(lambda x: jax.grad(loss)(x).sum())(GOOD["position"])
 
 
+@pytest.mark.slow
 def test_strict_promotion():
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         arguments = {name: jnp.asarray(value) for name, value in GOOD.items()}

@@ -45,6 +45,7 @@ def test_a_batch_in_float32(lowering):
     np.testing.assert_allclose(found, np.float32([expected(q) for q in qs]), atol=2e-6, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_derivatives_for_q_and_the_geometry(x64, mode):
     point = [Q, ORIGINS, OFFSETS]
@@ -54,6 +55,7 @@ def test_derivatives_for_q_and_the_geometry(x64, mode):
         np.testing.assert_allclose(found, slopes, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_hessian(x64):
     slope = jax.jit(jax.grad(lambda q: center_of_mass(ROBOT, q)[2]))
     np.testing.assert_allclose(jax.jit(jax.jacfwd(slope))(Q), reference.differences(slope, Q), atol=1e-8)

@@ -25,6 +25,7 @@ def clearance(robot, q, scene, **changes):
     return min(wl.scene_distance(robot, q, scene, **changes).min(), wl.self_distance(robot, q).min())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spheres", [True, False], ids=["spheres", "meshes"])
 def test_motion_bench_makers_goals_are_solved_by_coals_verdict(shared, spheres):
     pytest.importorskip("coal")
@@ -48,6 +49,7 @@ def test_motion_bench_makers_goals_are_solved_by_coals_verdict(shared, spheres):
     assert np.abs(wl.pose_error(reached, targets)).max() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("margin", [0.0, 0.02])
 def test_the_elbow_moves_round_an_obstacle_and_no_farther(margin):
     scene, target = (
@@ -59,6 +61,7 @@ def test_the_elbow_moves_round_an_obstacle_and_no_farther(margin):
     assert margin <= found.clearance == clearance(ARM, found.q, scene) < margin + 1e-5
 
 
+@pytest.mark.slow
 def test_the_robot_keeps_clear_of_itself():
     goals = ARM.random_configuration(0, 300)
     distances = jax.vmap(lambda q: wl.self_distance(ARM, q).min())
@@ -70,6 +73,7 @@ def test_the_robot_keeps_clear_of_itself():
     np.testing.assert_array_equal(found.converged, (found.clearance >= 0.005) & (found.position_error <= 1e-4))
 
 
+@pytest.mark.slow
 def test_a_best_fit_against_an_obstacle_is_scipys_constrained_optimum(x64):
     scene, terms = wl.Scene([BOX]), {"rest": Q, "rest_weight": 0.1}
     found = wl.inverse_kinematics(ARM, "tool", INSIDE, scene=scene, margin=0.01, restarts=0, **terms)
@@ -80,6 +84,7 @@ def test_a_best_fit_against_an_obstacle_is_scipys_constrained_optimum(x64):
     np.testing.assert_allclose(found.q, expected.x, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_solution_that_touches(x64):
     scene = wl.Scene([wl.Collider("ellipsoid", (0.1, 0.15, 0.2), position=ELBOW + np.array([0.02, 0.08, 0.02]))])
     arguments = {"position": TOOL, "initial": Q, "poses": scene.poses, "sizes": scene.sizes, "margin": 0.01}
@@ -89,6 +94,7 @@ def test_derivatives_of_a_solution_that_touches(x64):
     assert_derivatives(solve, arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sphere", "capsule", "box", "cylinder", "ellipsoid", "mesh"])
 def test_derivatives_of_a_best_fit_that_presses_on_a_box(x64, kind):
     """Flat shapes come to rest on an edge or a face, where the distance has a kink."""
@@ -101,6 +107,7 @@ def test_derivatives_of_a_best_fit_that_presses_on_a_box(x64, kind):
     assert_derivatives(lambda given: solve(given | {"initial": found.q + 0.01}), arguments)
 
 
+@pytest.mark.slow
 def test_derivatives_against_the_robot_itself(x64):
     robot, links = with_shapes(reference.menagerie(), ["capsule", "ellipsoid"]), ["finger", "fork"]
     start = robot.random_configuration(0)
@@ -113,6 +120,7 @@ def test_derivatives_against_the_robot_itself(x64):
     assert_derivatives(solve, arguments)
 
 
+@pytest.mark.slow
 def test_a_ball_settles_in_a_groove_of_one_mesh(x64):
     """The mesh has one distance, and yet both walls hold the ball."""
     joints = [
@@ -133,6 +141,7 @@ def test_a_ball_settles_in_a_groove_of_one_mesh(x64):
     assert_derivatives(moved, {"shift": np.zeros((3, 3))})
 
 
+@pytest.mark.slow
 def test_the_result_says_what_was_missed():
     solve = jax.jit(lambda x, scene: wl.inverse_kinematics(ARM, "tool", x, scene=scene, margin=0.01))
     scene = wl.Scene([BOX]).arrays()
@@ -144,6 +153,7 @@ def test_the_result_says_what_was_missed():
     assert not buried.converged and buried.clearance < -1 and np.isfinite(buried.q).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["position", "margin", "poses", "sizes", "collider_sizes"])
 def test_nan_does_not_converge(name):
     scene = wl.Scene([BOX])
@@ -160,6 +170,7 @@ def test_nan_does_not_converge(name):
     np.testing.assert_array_equal(found.q, ARM.neutral)
 
 
+@pytest.mark.slow
 def test_a_base_on_the_floor_is_named_and_can_be_ignored():
     floor = wl.Scene([wl.Collider("plane")])
     solve = lambda **options: wl.inverse_kinematics(ARM, "tool", TOOL, scene=floor, margin=0.01, **options)
@@ -171,6 +182,7 @@ def test_a_base_on_the_floor_is_named_and_can_be_ignored():
     assert found.converged and found.clearance == wl.scene_distance(ARM, found.q, floor)[1:].min()
 
 
+@pytest.mark.slow
 def test_a_joint_that_moves_no_target_gives_way_only_if_it_must():
     wrist = reference.poses(ARM, Q, ["link5"])[0][0]
     solve = lambda scene: wl.inverse_kinematics(ARM, "link5", wrist, initial=Q, scene=scene)
@@ -183,6 +195,7 @@ def test_a_joint_that_moves_no_target_gives_way_only_if_it_must():
     assert found.converged and abs(found.q[0] - Q[5]) > 0.1
 
 
+@pytest.mark.slow
 def test_a_warm_start_slides_smoothly_over_an_obstacle():
     scene = wl.Scene([wl.Collider("sphere", 0.15, position=(0.5, 0, 0.3))])
     targets = np.float32([[0.5, y, 0.4] for y in np.linspace(-0.3, 0.3, 300)])
@@ -197,6 +210,7 @@ def test_a_warm_start_slides_smoothly_over_an_obstacle():
     assert np.abs(np.diff(found.q, axis=0)).max() < 0.05
 
 
+@pytest.mark.slow
 def test_a_best_fit_that_rests_on_a_box_stays_when_it_is_solved_again(x64):
     robot, scene = xarm(), wl.Scene([wl.Collider("box", (0.25, 0.4, 0.3), position=(0.45, 0, 0.3))])
     options = {"rest": robot.neutral, "scene": scene, "margin": 0.005, "restarts": 5}
@@ -208,6 +222,7 @@ def test_a_best_fit_that_rests_on_a_box_stays_when_it_is_solved_again(x64):
     np.testing.assert_allclose(solve(targets, first.q).q[is_resting], first.q[is_resting], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_each_example_has_its_own_scene_and_its_own_answer():
     scenes = [wl.Scene([wl.Collider("sphere", 0.05, position=ELBOW + 0.02)]), wl.Scene([BOX, BOX])]
     solve = lambda scene: wl.inverse_kinematics(ARM, "tool", TOOL, initial=Q, scene=scene)
@@ -216,6 +231,7 @@ def test_each_example_has_its_own_scene_and_its_own_answer():
     np.testing.assert_allclose(together.q, [solve(scene).q for scene in scenes], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_the_layer_learns_its_scene(framework):
     scene = wl.Scene([BOX])
@@ -236,6 +252,7 @@ def test_the_layer_learns_its_scene(framework):
     np.testing.assert_allclose(by_poses[:, :3], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_robot_without_colliders_is_warned_of():
     bare = ARM.replace(links=[dataclasses.replace(link, colliders=()) for link in ARM.links])
     with pytest.warns(UserWarning, match="has no colliders, so it avoids nothing"):
@@ -243,6 +260,7 @@ def test_a_robot_without_colliders_is_warned_of():
     assert found.converged and found.clearance == np.inf
 
 
+@pytest.mark.slow
 def test_a_missing_mesh_is_named(tmp_path):
     collision = '<collision><geometry><mesh filename="gone.stl"/></geometry></collision>'
     joint = '<joint name="j" type="continuous"><parent link="a"/><child link="b"/></joint>'
@@ -270,6 +288,7 @@ def test_bad_arguments(options, error, message):
         wl.inverse_kinematics(ARM, "tool", TOOL, **options)
 
 
+@pytest.mark.slow
 def test_cuda():
     box = wl.Mesh.box(0.1)
     loss = lambda x: wl.inverse_kinematics(ARM, "tool", TOOL, scene=box, vertices=x, ignore_base=True).q.sum()

@@ -17,6 +17,7 @@ def test_against_scipy_whatever_the_sign_and_length():
         np.testing.assert_allclose(error, np.concatenate([positions - target.position, turns], axis=1), atol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_loss_is_smooth_at_zero(sign):
     quaternion = jnp.array([0.5, -0.5, 0.5, 0.5])

@@ -28,6 +28,7 @@ def reference_score(q, origins):
     return score(*reference.poses(ROBOT, q, LINKS, origins))
 
 
+@pytest.mark.slow
 def test_a_batch_of_poses_and_gradients(lowering):
     qs = ROBOT.random_configuration(0, 3)
     poses = jax.vmap(lambda q: wl.forward_kinematics(ROBOT, q))(qs)
@@ -41,6 +42,7 @@ def test_a_batch_of_poses_and_gradients(lowering):
     np.testing.assert_allclose(by_origins, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd])
 def test_derivatives_in_float64(x64, mode):
     q = Q * 1.3  # Its quaternions are no longer of unit length.
@@ -129,6 +131,7 @@ def test_cuda():
     compile_for_cuda(jax.vmap(jax.value_and_grad(our_score, (0, 1)), (0, None)), jnp.stack([Q, Q]), ORIGINS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outer", "inner"),
     [(jax.jacfwd, jax.jacrev), (jax.jacrev, jax.jacrev), (jax.jacrev, jax.jacfwd), (jax.jacfwd, jax.jacfwd)],
@@ -142,6 +145,7 @@ def test_hessians(x64, outer, inner):
     np.testing.assert_allclose(jax.jit(outer(inner(of_both)))(x), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_forward_mode_and_hessians_in_float32(lowering):
     arm = wl.Robot.sample("arm")
     q = np.float32([0.0, 0.3, -3.5, 0.0, 1.0, 2.0, 7.0])

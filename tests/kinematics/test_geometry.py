@@ -31,6 +31,7 @@ def test_agrees_with_scipy(x64, vectors):
         np.testing.assert_allclose(ours, expected, atol=1e-14, rtol=0)
 
 
+@pytest.mark.slow
 def test_derivatives_at_the_identity():
     def round_trip(vector):
         return geometry.quaternion_to_rotation_vector(geometry.quaternion_from_rotation_vector(vector))
@@ -54,6 +55,7 @@ def matrix_of(pose):
     return matrix
 
 
+@pytest.mark.slow
 def test_poses_compose_invert_and_move_points_as_matrices_do(x64):
     (a, first), (b, second) = random_poses(0, 2, 1), random_poses(1, 5)
     with jax.numpy_rank_promotion("raise"):

@@ -22,6 +22,7 @@ def within_limits(robot, q):
     return np.isfinite(q).all() and (robot.lower_limits <= q).all() and (q <= robot.upper_limits).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "link"),
     [
@@ -44,6 +45,7 @@ def test_999_of_1000_reachable_poses(shared, name, link):
     np.testing.assert_allclose([result.position_error, result.rotation_error], [distances, angles], atol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_rotation", [False, True])
 def test_several_links_and_every_kind_of_joint(lowering, with_rotation):
     robot, links = reference.menagerie(), ("tip", "fork")
@@ -56,6 +58,7 @@ def test_several_links_and_every_kind_of_joint(lowering, with_rotation):
         assert np.allclose(reached[1], rotation, atol=1e-3) == with_rotation
 
 
+@pytest.mark.slow
 def test_four_limbs_of_a_humanoid(shared):
     robot = wl.Robot.from_urdf(shared / "robots" / "g1_29dof.urdf")
     links = ("left_rubber_hand", "right_rubber_hand", "left_ankle_roll_link", "right_ankle_roll_link")
@@ -64,6 +67,7 @@ def test_four_limbs_of_a_humanoid(shared):
     assert results.converged.mean() >= 0.98 and within_limits(robot, results.q)
 
 
+@pytest.mark.slow
 def test_a_warm_start_stays_near_and_a_batch_changes_nothing():
     target = wl.forward_kinematics(ARM, Q, "tool")
     solve = lambda initial: wl.inverse_kinematics(ARM, "tool", *target, initial)
@@ -93,6 +97,7 @@ def test_a_link_that_nothing_moves():
     np.testing.assert_array_equal(solve(np.float32([[0, 0, 0], [0, 0, 1]])).converged, [True, False])
 
 
+@pytest.mark.slow
 def test_bad_targets_give_finite_results_and_gradients():
     good = np.concatenate(wl.forward_kinematics(ARM, Q, "tool"))
     targets, starts = np.tile(good, (10, 1)), np.zeros((10, 7))
@@ -112,6 +117,7 @@ def test_bad_targets_give_finite_results_and_gradients():
     assert 3.9 < results.position_error[1] < 4.4 and np.isinf(results.position_error[3:9]).all()
 
 
+@pytest.mark.slow
 def test_first_and_second_derivatives_of_a_unique_solution(x64):
     arm = ARM.lock_joints({"joint3": 0.3})
     start = np.delete(Q, 2)
@@ -159,6 +165,7 @@ def test_the_derivative_keeps_quaternion_joints_on_target():
     np.testing.assert_allclose(derivative[:, 3:], 0, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["shard_map", "explicit"])
 def test_gradients_of_a_batch_split_over_devices(how):
     if jax.device_count() < 2:
@@ -197,11 +204,13 @@ def test_bad_arguments(options, message):
         wl.inverse_kinematics(ARM, "tool", **{"position": np.zeros(3)} | options)
 
 
+@pytest.mark.slow
 def test_cuda():
     solve = jax.vmap(jax.grad(lambda target: wl.inverse_kinematics(ARM, "tool", *target).q.sum()))
     compile_for_cuda(solve, reachable(ARM, "tool", 2))
 
 
+@pytest.mark.slow
 def test_a_hessian_through_a_scan_is_the_one_without(x64):
     arm, start = ARM.lock_joints(["joint3", "joint5", "joint6", "joint7"]), Q[[0, 1, 3]]
     position = wl.forward_kinematics(arm, start, "tool").position

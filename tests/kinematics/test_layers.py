@@ -74,6 +74,7 @@ def test_only_what_is_learned_is_a_parameter(build):
         assert not any(value.any() for value in params.values())
 
 
+@pytest.mark.slow
 def test_learned_geometry(build):
     _, apply = build("ForwardKinematics", ARM, "tool", learn=LEARN)
     np.testing.assert_allclose(apply(PARAMS, Q).position, tool_position(Q), atol=1e-6)
@@ -97,6 +98,7 @@ def test_the_solver_uses_the_learned_geometry(build):
     np.testing.assert_allclose(tool_position(result.q), tool_position(Q), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_hessians_in_the_parameters_at_zero():
     params, apply = in_equinox("ForwardKinematics", ARM, "tool", learn="joint_origins")
     hessian = jax.jit(jax.hessian(lambda x: jnp.sum(apply({"joint_origins": x}, Q).position ** 2)))

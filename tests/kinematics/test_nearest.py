@@ -11,6 +11,7 @@ SOLVERS = {"targets alone": {}, "best fit": {"position_weight": 1.0}}
 solvers = pytest.mark.parametrize("options", SOLVERS.values(), ids=SOLVERS)
 
 
+@pytest.mark.slow
 @solvers
 def test_no_answer_for_a_ur5_holds_a_needless_turn(shared, options):
     robot = wl.Robot.from_urdf(shared / "robots" / "ur5.urdf")
@@ -25,6 +26,7 @@ def test_no_answer_for_a_ur5_holds_a_needless_turn(shared, options):
         assert not (is_allowed & (np.abs(turned - starts) < np.abs(found.q - starts) - 1e-4)).any()
 
 
+@pytest.mark.slow
 def test_rest_does_not_spin_a_joint_that_passes_half_a_turn_from_it(shared):
     robot, rest = wl.Robot.from_urdf(shared / "robots" / "ur5.urdf"), np.float32([0, -1, 1.2, -1, -1.3, 0])
     last, goal = (np.float32([*rest[:5], wrist]) for wrist in (3.13, 3.15))
@@ -43,6 +45,7 @@ def geared(multiplier):
     return wl.Robot(links, joints, sites=[wl.Site("tip", "pointer", position=(1, 0, 0))])
 
 
+@pytest.mark.slow
 @solvers
 def test_a_turn_that_a_mimic_joint_would_show_is_not_taken_back(options):
     robot = geared(-0.75)
@@ -51,6 +54,7 @@ def test_a_turn_that_a_mimic_joint_would_show_is_not_taken_back(options):
     assert found.converged and abs(found.q[0] - 10) < 1e-3
 
 
+@pytest.mark.slow
 @solvers
 def test_a_warm_start_follows_a_smooth_path(shared, options):
     """The wrist turns more than once, and the arm is redundant."""
@@ -69,6 +73,7 @@ def test_a_warm_start_follows_a_smooth_path(shared, options):
     assert np.abs(np.diff(found.q, axis=0)).max() < 0.04 and np.abs(np.diff(found.q, 2, axis=0)).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_a_best_fit_stays_smooth_where_the_path_leaves_the_workspace():
     arm = wl.Robot.sample("arm")
     angles = np.linspace(0, 2 * np.pi, 600)

@@ -65,6 +65,7 @@ def solve(position, quaternion=None, initial=None, **options):
     return result.q, result.converged, result.iterations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"restarts": 0}, {"max_iterations": 0}, {"max_iterations": 5, "restarts": 700}]
 )
@@ -76,6 +77,7 @@ def test_good_and_bad_targets_and_starts(lowering, options):
     assert not converged[:5].any() and converged.any() == (options.get("max_iterations") != 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2, 7, 32])
 def test_any_number_of_threads(monkeypatch, threads):
     monkeypatch.setattr(restarts, "MOST_THREADS_OF_AN_EXAMPLE", threads)
@@ -83,6 +85,7 @@ def test_any_number_of_threads(monkeypatch, threads):
     assert (iterations[converged] > 5 * 64).any(), "no target was reached late enough for threads to run ahead"
 
 
+@pytest.mark.slow
 def test_the_first_of_equally_near_attempts_wins(monkeypatch):
     """From so far away, rounding leaves every configuration with the same error."""
     monkeypatch.setattr(restarts, "MOST_THREADS_OF_AN_EXAMPLE", 4)
@@ -92,6 +95,7 @@ def test_the_first_of_equally_near_attempts_wins(monkeypatch):
     np.testing.assert_array_equal(q, initial)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_rotation", [False, True])
 def test_every_kind_of_joint_in_float64(lowering, x64, with_rotation):
     robot, links = reference.menagerie(), ("tip", "fork")
@@ -100,6 +104,7 @@ def test_every_kind_of_joint_in_float64(lowering, x64, with_rotation):
     assert result.q.dtype == np.float64 and (result.iterations > 6).any()
 
 
+@pytest.mark.slow
 def test_a_link_that_nothing_moves():
     solve = jax.vmap(lambda position: wl.inverse_kinematics(ARM, ARM.link_names[0], position))
     np.testing.assert_array_equal(same_both_ways(solve, np.float32([[0, 0, 0], [0, 0, 1]])).converged, [True, False])
@@ -114,6 +119,7 @@ def test_the_most_restarts_take_little_memory_and_stop_at_the_first_success():
         assert starts[-1] == 2**30 + 1 and (np.diff(starts) > 0).all() and len(starts) <= 32 * threads
 
 
+@pytest.mark.slow
 def test_no_attempt_is_made_once_an_earlier_one_has_converged(monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("needs the native lowering, which runs threads in order")
@@ -159,6 +165,7 @@ TRANSFORMED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRANSFORMED)
 def test_transformations(request, name):
     expected = jax.jit(TRANSFORMED[name])(*targets(4))
@@ -166,6 +173,7 @@ def test_transformations(request, name):
     assert_same_bits(jax.jit(TRANSFORMED[name])(*targets(4)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["pmap", "shard_map", "Auto", "Explicit"])
 def test_a_batch_split_over_devices_stays_there(request, lowering, how):
     if jax.device_count() < 2:
@@ -193,6 +201,7 @@ def solver_launch(function, *args):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("batch", "threads"), [((), 101), ((100,), 101), ((1000,), 32), ((10, 10, 10), 32), ((4096,), 8), ((200, 200), 1)]
 )
@@ -233,6 +242,7 @@ def test_the_cpu_never_translates_the_kernel_of_other_platforms(monkeypatch):
     assert asked == {False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_cuda_after_x64_mode_has_ended(dtype):
     with jax.enable_x64(True):

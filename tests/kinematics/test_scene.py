@@ -49,6 +49,7 @@ def mujoco_view(model, q, origins, directions, groups):
     return distances, bodies
 
 
+@pytest.mark.slow
 def test_a_camera_sees_the_visuals_in_any_configuration():
     pose = CAMERA.look_at(*EYE)
 
@@ -65,6 +66,7 @@ def test_a_camera_sees_the_visuals_in_any_configuration():
         assert len(set(bodies)) == 4
 
 
+@pytest.mark.slow
 def test_a_real_robot_that_has_only_colliders(shared):
     path = shared / "scenes" / "panda" / "scene.xml"
     model = mujoco.MjModel.from_xml_path(str(path))
@@ -76,6 +78,7 @@ def test_a_real_robot_that_has_only_colliders(shared):
     assert np.isfinite(expected).sum() > 30
 
 
+@pytest.mark.slow
 def test_gradients_reach_q_and_the_surroundings(x64):
     floor, pose = wl.Scene([wl.Collider("plane")]), CAMERA.look_at(*EYE)
 

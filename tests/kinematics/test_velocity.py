@@ -69,6 +69,7 @@ def test_the_jacobian_at_zero(shared):
     np.testing.assert_allclose(by_gradient, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_first_and_second_derivatives(x64):
     np.testing.assert_allclose(both(Q, V, ORIGINS), np.tile(expected_jacobians(Q, ORIGINS) @ V, 2), atol=1e-7)
 

@@ -69,6 +69,7 @@ SLOW_RUNS += [(name, "float64", value) for name in list(TABLES)[:-1]]
 RUNS += SLOW_RUNS if os.environ.get("WARPLAYERS_ALL_KERNELS") else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "width", "run"), RUNS)
 def test_the_same_bits(name, width, run, x64):
     cases = TABLES[name]

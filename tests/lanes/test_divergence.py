@@ -30,6 +30,7 @@ def assert_close(first, second):
 
 
 # One count for each width of lanes, and a multiple of none.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"),
     [*((name, 45) for name in CASES), ("uneven loops", 13), ("branches", 141), ("wrapping stencil", 141)],
@@ -44,6 +45,7 @@ def test_threads(name, count):
     (assert_close if case.shares_sums else assert_same_bits)(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_examples(name):
     case, count = CASES[name], 5
@@ -73,6 +75,7 @@ def test_values_are_those_of_warps_own_launch(name):
         assert_close(case.op(count)(**inputs), out.numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["branches", "gather and scatter", "views, structs and local arrays"])
 def test_operands_that_some_examples_share(name):
     """Of two levels of `vmap`, each input is mapped along one, both or neither."""

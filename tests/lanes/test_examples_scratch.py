@@ -46,6 +46,7 @@ def by_warp(index, x):
     return out.numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uninitialized", [(), "work.last"])
 def test_lanes_that_want_different_elements_take_turns(uninitialized):
     def run(op):

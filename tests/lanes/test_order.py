@@ -33,6 +33,7 @@ def with_gradient(op):
     return run
 
 
+@pytest.mark.slow
 def test_a_threads_bits_are_the_same_in_any_lane_and_beside_any_others():
     x, run = floats(300), jax.jit(with_gradient(curve))
     x[::7] = RANDOM.choice([1e30, np.nan, 3e5, 0, -np.inf], 43)
@@ -93,6 +94,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_gradients_use_lanes_and_cores_and_have_the_same_bits_on_any_number_of_them(name, monkeypatch):
     op, twin, shape = LARGE[name]
@@ -111,6 +113,7 @@ def test_gradients_use_lanes_and_cores_and_have_the_same_bits_on_any_number_of_t
         np.testing.assert_allclose(ours, theirs, 0, 1e-6 * np.abs(theirs).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_an_examples_sums_have_the_same_bits_in_a_batch_on_any_number_of_cores(name, monkeypatch):
     op, _, shape = LARGE[name]
@@ -122,6 +125,7 @@ def test_an_examples_sums_have_the_same_bits_in_a_batch_on_any_number_of_cores(n
         assert_same_bits(jax.tree.map(lambda y: y[1], jax.jit(jax.vmap(with_gradient(op)))(x[:batch])), alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [5, 12, 24, 33])
 def test_the_gradient_of_a_stencil_with_few_rows_is_split_too(rows, monkeypatch):
     monkeypatch.setattr(schedule, "_cores", lambda: 2)

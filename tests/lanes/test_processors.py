@@ -39,6 +39,7 @@ def binary_of(program, flags):
     return module._built(wp.get_device("cpu"), 1)[0]
 
 
+@pytest.mark.slow
 @on_x86
 @pytest.mark.parametrize("name", NAMES)
 def test_with_avx2_alone_the_bits_are_the_same(name, monkeypatch):
@@ -51,6 +52,7 @@ def test_with_avx2_alone_the_bits_are_the_same(name, monkeypatch):
     assert_same_bits(found, native)
 
 
+@pytest.mark.slow
 @on_x86
 def test_with_no_more_than_sse2(monkeypatch):
     native, _ = run(NAMES[2])
@@ -59,6 +61,7 @@ def test_with_no_more_than_sse2(monkeypatch):
     assert_close(run(NAMES[2])[0], native)
 
 
+@pytest.mark.slow
 @on_x86
 def test_it_compiles_for_avx512_and_takes_whole_registers():
     if not shutil.which("objdump"):
@@ -78,6 +81,7 @@ def other_clang():
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_compiles_for_neon(name):
     clang = other_clang()
@@ -90,6 +94,7 @@ def test_it_compiles_for_neon(name):
         assert re.search(r"fmul\s+v\d+\.4s", result.stdout)
 
 
+@pytest.mark.slow
 def test_a_shared_cache_never_serves_the_code_of_another_processor(monkeypatch):
     program = run(NAMES[1])[1][0]
     own = binary_of(program, "-march=native")

@@ -73,6 +73,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_set", [True, False], ids=["set_mesh", "no set_mesh"])
 @pytest.mark.parametrize("name", CALLS)
 def test_the_gradients_are_split_as_the_batch_is(name, is_set):

@@ -168,6 +168,7 @@ def checkpoint(framework, values):
     return file.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_released_checkpoint_opens_and_means_the_same(framework, name):

@@ -75,6 +75,7 @@ def check(ours, params, expected, grad=jax.grad):
     assert_close(weights(gradient), jax.grad(lambda w: jnp.sum(expected(w) ** 2))(weights(params)))
 
 
+@pytest.mark.slow
 @in_equinox
 def test_equinox_sequential(kind, args):
     stack = [kind(*args, key=jax.random.key(seed)) for seed in range(3)]

@@ -46,6 +46,7 @@ def named(scene, name):
     return next(launch for launch in launches_of(scene) if launch.kernel.key.startswith(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "name"), [(scene, name) for scene, names in QUICK.items() for name in names])
 def test_values_equal_warps_and_both_modes_agree(scene, name):
     launch = named(scene, name)
@@ -54,6 +55,7 @@ def test_values_equal_warps_and_both_modes_agree(scene, name):
     assert recording.check_derivatives(launch)
 
 
+@pytest.mark.slow
 def test_newtons_factorisation_and_solve_together():
     (factorise, first), (solve, second) = (recording.as_function(named("featherstone", name)) for name in IN_A_PAIR)
     size = len(second["b"])

@@ -62,11 +62,13 @@ def test_the_scenes_take_both_layouts():
     assert layout.spring_layout(wl.ParticleSystem.cloth(9, 7)).spring.shape == (1, 6, 63)
 
 
+@pytest.mark.slow
 @each_scene
 def test_values_and_gradients_equal_the_twin_in_float64(x64, scene):
     check_against_the_twin(scene, np.float64, 1e-11)
 
 
+@pytest.mark.slow
 @each_scene
 def test_values_and_gradients_equal_the_twin_in_float32(lowering, scene):
     check_against_the_twin(scene, np.float32, 1e-4)
@@ -83,6 +85,7 @@ def test_gradients_equal_finite_differences(x64):
         np.testing.assert_allclose(dot(gradient[name], direction), (ahead - behind) / 2e-6, rtol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 @each_scene
 def test_forward_mode_equals_the_twin(x64, scene):
     ours, _, inputs = problem(scene)
@@ -90,6 +93,7 @@ def test_forward_mode_equals_the_twin(x64, scene):
     assert_close(jax.jit(lambda p: jax.jvp(ours, (p,), (direction,))[1])(inputs), dot(gradient, direction), 1e-11)
 
 
+@pytest.mark.slow
 def test_second_derivatives_equal_the_twin(x64):
     ours, expected, inputs = problem("banded", substeps=1)
     u, w = random_like(inputs, 4), random_like(inputs, 5)
@@ -103,6 +107,7 @@ def test_second_derivatives_equal_the_twin(x64):
     assert_close(jax.jit(along(w, along(u, ours)))(inputs), dot(product, w), 1e-11)
 
 
+@pytest.mark.slow
 def test_batches_in_both_orders_and_over_devices(x64):
     ours, _, shared = problem("banded")
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("batch",))
@@ -124,6 +129,7 @@ def test_batches_in_both_orders_and_over_devices(x64):
         assert_close(jax.jit(jax.grad(summed))(shared, forces), jax.tree.map(lambda leaf: leaf.sum(0), each), 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("banded", [False, True])
 def test_a_system_large_enough_for_several_threads(banded):
     cloth = wl.ParticleSystem.cloth(185, 181, bend=0.0, damping=0.1)
@@ -175,6 +181,7 @@ def test_a_spring_of_zero_length_is_linear_where_its_ends_meet():
     np.testing.assert_allclose(jax.jacrev(velocity)(jnp.zeros((2, 3)))[:, 1], 1.5 * np.eye(3))
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     ours, _, inputs = problem("banded")
     compile_for_cuda(jax.value_and_grad(ours), inputs)

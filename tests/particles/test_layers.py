@@ -19,6 +19,7 @@ def loss(state):
     return jnp.sum(jnp.sin(7.0 * state.x)) + jnp.sum(jnp.cos(state.v))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", NAMES)
 def test_a_layer_and_its_gradient_are_those_of_the_plain_function(framework):
     layer = split(layers(framework).ParticleStep(SYSTEM, 0.03, 2, learn=LEARN), method="physical")
@@ -40,6 +41,7 @@ def plain_function(values):
     return loss(wl.particle_step(SYSTEM, *ARGUMENTS, dt=0.03, substeps=2, **values))
 
 
+@pytest.mark.slow
 def test_the_hessian_of_a_layer_equals_differences_of_its_gradient(x64):
     layer = split(ParticleStep(SYSTEM, 0.01, learn=LEARN))
 
@@ -52,6 +54,7 @@ def test_the_hessian_of_a_layer_equals_differences_of_its_gradient(x64):
     np.testing.assert_allclose(jax.jit(jax.hessian(of_factors))(jnp.zeros(5)), differences, rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sets_mesh", [False, True])
 def test_a_batch_of_rollouts_on_an_explicit_mesh_may_share_its_first_state(sets_mesh):
     step = ParticleStep(SYSTEM, 0.01, 2, learn="stiffness")

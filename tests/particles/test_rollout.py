@@ -19,6 +19,7 @@ def assert_trees_close(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12, strict=True), actual, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "checkpoint"), [(0, True), (1, True), (12, True), (23, True), (12, False)])
 def test_values_and_gradients_equal_one_scan(x64, length, checkpoint):
     controls = jnp.asarray(np.random.default_rng(0).normal(size=(length, 2)))
@@ -88,6 +89,7 @@ def gradient_memory(length, **options):
     return jax.jit(jax.grad(loss)).lower(0.1).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.slow
 def test_gradient_memory_grows_with_the_square_root_of_the_length():
     short, long, prime = gradient_memory(100), gradient_memory(10_000), gradient_memory(10_007)
     assert long < 11 * short

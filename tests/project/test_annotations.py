@@ -20,6 +20,7 @@ RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_result_fits_its_annotations(name):
     result = RESULTS[name]()

@@ -15,6 +15,7 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_the_code_runs_and_prints_the_ir_that_is_shown(page, tmp_path, monkeypatch, capsys):
     # Warp reads a kernel's source from its file.

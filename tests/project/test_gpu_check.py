@@ -57,6 +57,7 @@ def test_make_installs_the_plugin_that_suits_the_gpu_in_an_environment_of_its_ow
     assert install.startswith(".venv-gpu/") and f'"jax[{extra}]"' in install
 
 
+@pytest.mark.slow
 def test_nothing_runs_and_no_old_report_stays_if_jax_sees_no_gpu(tmp_path):
     path = tmp_path / "report.md"
     path.write_text("An earlier run.")
@@ -80,6 +81,7 @@ def test_an_interrupted_run_does_not_claim_to_have_passed(findings):
     assert "Still to run: steps, rays." in text and "Passed" not in text
 
 
+@pytest.mark.slow
 def test_the_report_counts_the_tests_and_names_the_first_failures(findings, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "1")
     (tmp_path / "test_some.py").write_text(
@@ -95,6 +97,7 @@ def test_the_report_counts_the_tests_and_names_the_first_failures(findings, tmp_
     assert "test_small[2]" in text and "test_broken" not in text and "and 3 more" in text
 
 
+@pytest.mark.slow
 def test_a_suite_that_runs_no_test_fails(findings, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "1")
     suite.run(tmp_path, findings)
@@ -140,6 +143,7 @@ def test_a_warning_is_in_the_report_once(findings):
     assert "- UserWarning: using a callback" in report.markdown(findings, False)
 
 
+@pytest.mark.slow
 def test_a_rehearsal_with_no_data_measures_the_stand_ins(tmp_path):
     path = tmp_path / "report.md"
     result = run_check("--rehearse", "--report", path, "kinematics", "rays", WARPLAYERS_TEST_DATA=str(tmp_path))

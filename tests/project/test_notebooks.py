@@ -28,6 +28,7 @@ def ends_in_a_view(cell):
     return cell.source.splitlines()[-1].startswith("wl.view(")
 
 
+@pytest.mark.slow
 @NOTEBOOKS
 def test_it_runs_and_learns(path):
     cells = code_cells(execute(path, quick=True))
@@ -79,6 +80,7 @@ wl.view(robot, [[0.0], [0.7]], dt=1000, scene=wl.Collider("sphere", 0.01))
 """
 
 
+@pytest.mark.slow
 def test_a_view_is_saved_as_a_still_of_the_chosen_moment(tmp_path):
     if (chromium := find_chromium()) is None:
         pytest.skip("no browser: install chromium, or set WARPLAYERS_TEST_CHROMIUM")

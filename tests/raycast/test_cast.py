@@ -21,6 +21,7 @@ def expected_hits(mesh, origins, directions, *limits):
     return twin.in_float64(twin.cast, mesh.vertices, mesh.faces, origins, directions, *limits)
 
 
+@pytest.mark.slow
 def test_a_hit_and_a_miss_by_hand():
     hits = wl.ray_cast(TRIANGLE, [0.25, 0.5, 2], [[0, 0, -7], [0, 0, 1]], far=9.0)
     expected = wl.RayHits(
@@ -36,6 +37,7 @@ def test_a_hit_and_a_miss_by_hand():
     assert [field.dtype.name for field in hits] == ["bool", *["float32"] * 3, "int32", "float32", "int32"]
 
 
+@pytest.mark.slow
 def test_every_field_matches_the_twin():
     origins, directions = twin.rays()
     hits = wl.ray_cast(BLOB, origins, directions)
@@ -43,6 +45,7 @@ def test_every_field_matches_the_twin():
     twin.assert_close(hits, expected_hits(BLOB, origins, directions), 1e-6)
 
 
+@pytest.mark.slow
 def test_float64(x64):
     origins, directions = twin.rays(dtype=np.float64)
     hits = wl.ray_cast(BLOB, origins, directions)
@@ -95,6 +98,7 @@ def hard_rays(mesh, origin):
     return np.concatenate([np.concatenate([mesh.vertices, *edges]) - origin, np.eye(3), -np.eye(3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-6, 1e-3, 1.0, 1e3, 1e6])
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 @pytest.mark.filterwarnings("ignore:.*from the origin")

@@ -117,6 +117,7 @@ def test_rays_that_bounce_off_the_surface(near):
     assert 0.1 < np.mean(hits.face == first.face) < 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("apart", "spread"), [(1.5, 2.0), (1.5, 1e4), (1e3, 2.0)])
 def test_rays_at_the_edges_of_posed_meshes(apart, spread):
     rng = np.random.default_rng(5)
@@ -135,6 +136,7 @@ def test_coincident_and_nearly_coincident_meshes(jitter, winners):
     assert len(set(hits.mesh[hits.hit])) >= winners and (jitter or hits.mesh.max() == 0)
 
 
+@pytest.mark.slow
 def test_float64(x64):
     rng = np.random.default_rng(8)
     poses = random_poses(19, rng, dtype=np.float64)
@@ -223,6 +225,7 @@ def float64_share(mesh, origins, directions, **options):
     return np.mean(hits.distance > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subdivisions", "spread", "scale"), [(2, 2, 1), (6, 2, 1), (2, 300, 1), (2, 2, 1e-6), (2, 2, 1e6)]
 )
@@ -242,6 +245,7 @@ def test_few_rays_need_float64_in_a_scene(is_turned):
     assert float64_share(wl.Scene([BLOB] * 19), *twin.rays(count=RAYS), poses=poses) < 1e-3
 
 
+@pytest.mark.slow
 def test_few_of_a_cameras_rays_need_float64(shared):
     camera = wl.DepthCamera(200, 100, fov=0.7)
     rays = camera.rays(camera.look_at([2.0, 1.0, 1.5], [0.0, 0.0, 0.2]))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import warplayers as wl
 from tests.raycast import twin
@@ -28,6 +29,7 @@ def test_reverse_mode():
     twin.assert_close(value_and_gradient(INPUTS), twin.in_float64(twins_value_and_gradient, INPUTS), 1e-5)
 
 
+@pytest.mark.slow
 def test_reverse_mode_matches_finite_differences_in_float64(x64):
     inputs = [x.astype(np.float64) for x in INPUTS]
     for index, gradient in enumerate(value_and_gradient(inputs)[1]):
@@ -76,6 +78,7 @@ def test_an_empty_mesh_has_zero_gradients():
 TANGENTS = tuple(np.random.default_rng(4).normal(size=x.shape).astype(np.float32) for x in INPUTS)
 
 
+@pytest.mark.slow
 def test_forward_mode():
     def tangents(cast, inputs, along):
         fields = lambda x: [getattr(cast(*x), name) for name in ("distance", "position", "normal", "barycentric")]

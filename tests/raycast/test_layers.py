@@ -46,6 +46,7 @@ def test_by_default_nothing_is_learned(build):
     np.testing.assert_array_equal(physical(params)["vertices"], BLOB.vertices)
 
 
+@pytest.mark.slow
 def test_learned_vertices_are_offsets(build):
     params, apply, physical = build(learn=("vertices",))
     ((path, start),) = jax.tree.leaves_with_path(params)

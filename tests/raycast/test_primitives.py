@@ -82,6 +82,7 @@ def test_a_small_sphere_far_away_and_a_tangent():
     assert all(np.isfinite(x).all() for x in _gradients(scene.arrays(), origins, directions, jnp.asarray(scene.sizes)))
 
 
+@pytest.mark.slow
 def test_bad_rays_and_shapes_are_misses_with_no_gradient():
     origins = np.float32([[np.nan, 0, 3], [np.inf, 0, 3], [0, 0, 3], [0, 0, 3], [0, 0, 3]])
     directions = np.float32([[0, 0, -1], [0, 0, -1], [0, 0, 0], [0, np.nan, -1], [0, 0, -np.inf]])
@@ -110,6 +111,7 @@ def test_a_mixed_scene_gives_the_first_hit_of_its_shapes():
         assert len(np.unique(hits.mesh)) == 8
 
 
+@pytest.mark.slow
 def test_both_modes_to_second_order_equal_finite_differences(x64):
     origins, directions = twin.rays(4, count=500, dtype=np.float64)
     hits = wl.ray_cast(SCENE, origins, directions)
@@ -126,6 +128,7 @@ def test_both_modes_to_second_order_equal_finite_differences(x64):
     check_grads(gradient, inputs, order=1, modes=["fwd"], eps=1e-7, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_scenes_of_as_many_primitives_share_one_trace_and_make_a_batch():
     scenes = [
         wl.Scene([primitives.posed(a), primitives.posed(b, seed=1)]) for a, b in itertools.pairwise(primitives.SIZES)
@@ -143,6 +146,7 @@ def test_scenes_of_as_many_primitives_share_one_trace_and_make_a_batch():
     twin.assert_close(jax.vmap(distances)(batch), each, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_sensor_takes_sizes():
     camera, scene = wl.DepthCamera(3, 3), wl.Scene([wl.Collider("sphere", 1)])
     depth = lambda sizes: camera.depth(scene, camera.look_at([4, 0, 0], [0, 0, 0]), sizes=sizes)[1, 1]
@@ -150,6 +154,7 @@ def test_a_sensor_takes_sizes():
     twin.assert_close((value, gradient), (2.5, np.array([[-1.0, 0, 0]])), 1e-6)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     score = lambda origins, directions, sizes: twin.score(wl.ray_cast(SCENE, origins, directions, sizes=sizes))
     text = " ".join(compile_for_cuda(jax.value_and_grad(score, (0, 1, 2)), *twin.rays(), np.float32(SCENE.sizes)))

@@ -32,6 +32,7 @@ def gradients(inputs):
     return twin.score(wl.ray_cast(SCENE, *rays, vertices, poses=poses))
 
 
+@pytest.mark.slow
 def test_gradients_match_the_twin():
     theirs = lambda x: twin.score(twin.cast_scene(SCENE, *x))
     inputs = (VERTICES, POSES, *RAYS)

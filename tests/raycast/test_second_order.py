@@ -39,6 +39,7 @@ def expected():
     return (gradients[:3] - gradients[3:]) / 2e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outer", "inner"), [(jax.jacfwd, jax.jacrev), (jax.jacrev, jax.jacrev), (jax.jacfwd, jax.jacfwd)]
 )
@@ -46,6 +47,7 @@ def test_hessian_of_a_layer(outer, inner, expected):
     twin.assert_close(twin.quick_jit(outer(inner(ours)))(jnp.zeros(3)), expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_hessian_through_a_scan_is_the_one_without():
     """The ray goes down to the top of a box, so the square of its distance is `(z - 0.5) ** 2`."""
     square = lambda z: wl.ray_cast(wl.Mesh.box(), z * np.float32([0, 0, 1]) + 0.1, np.float32([0, 0, -1])).distance ** 2

@@ -76,6 +76,7 @@ def height_twin(position, rotation):
     return 0.25 * x - 0.125 * y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "twin"),
     [
@@ -117,6 +118,7 @@ def test_bad_arguments(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_looking_at_ones_own_position():
     for target in ([1.0, 2, 3], [[0, 0, 0], [1, 2, 3 + 1e-12]]):
         with pytest.raises(ValueError, match="'target' is at 'position'"):

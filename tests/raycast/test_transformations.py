@@ -94,6 +94,7 @@ SPLITS = {
 SCENE = wl.Scene([BLOB, wl.Collider("box", (1, 2, 3), position=(1, 0, 0))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("geometry", [BLOB, SCENE], ids=["mesh", "scene"])
 def test_any_explicit_split_of_one_call(split, geometry):
@@ -111,6 +112,7 @@ def test_any_explicit_split_of_one_call(split, geometry):
     twin.assert_close(found, whole, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mapped", ["vertices", "positions", "origins", "directions"])
 @pytest.mark.parametrize("geometry", [BLOB, SCENE], ids=["mesh", "scene"])
 def test_vmap_of_grad_along_an_explicit_axis_with_all_else_shared(mapped, geometry):
@@ -169,11 +171,13 @@ def test_triangles_with_a_non_finite_corner_are_left_out():
     twin.assert_close(found._replace(face=None), expected._replace(face=None), 1e-6)
 
 
+@pytest.mark.slow
 def test_vmap_over_vertices(lowering):
     found = twin.quick_jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))(VERTICES, ORIGINS[0], DIRECTIONS[0])
     twin.assert_close(found, expected(rays=(0, 0)), 1e-5)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_cuda():
     scene = wl.Scene([BLOB])
 

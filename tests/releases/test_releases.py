@@ -13,6 +13,7 @@ from tests.layers.frameworks import NAMES, load
 from tests.releases import record
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/signatures.json"))
+SLOW = ("mjcf robot", "RigidBodyStep in a world")
 
 
 def results(release):
@@ -22,7 +23,10 @@ def results(release):
 def recorded(prefix, names):
     """Each release, with those of the names that it had."""
     pairs = [(release, name) for release in FOLDERS for name in names if prefix + name in results(release)]
-    return [pytest.param(release, name, id=f"{release.name}-{name}") for release, name in pairs]
+    return [
+        pytest.param(release, name, id=f"{release.name}-{name}", marks=[pytest.mark.slow] if name in SLOW else [])
+        for release, name in pairs
+    ]
 
 
 def saved(release, name):

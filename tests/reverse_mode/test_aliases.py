@@ -83,6 +83,7 @@ def results_among_arguments(x: Rows, flags: wp.array[bool], gain: float, y: Floa
     y[0] = wp.transform_point(pose, r[0])[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [loaded_after_a_write, branch_on_an_element, rebound_arrays, arrays_in_a_local_struct, results_among_arguments],

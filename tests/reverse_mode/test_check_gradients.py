@@ -24,6 +24,7 @@ def slightly_wrong(x: Floats, gain: float, repeats: int, adj_y: Floats, adj_x: F
     wp.atomic_add(adj_gain, 0, slope * x[i] * 1.05)
 
 
+@pytest.mark.slow
 def test_right_gradients_pass():
     wl.check_gradients(wl.kernel_op(wave), numbers(50), 3.0, 2)
 
@@ -79,6 +80,7 @@ def test_nothing_to_check_is_an_error():
         wl.check_gradients(jnp.log, -1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "x"),
     [

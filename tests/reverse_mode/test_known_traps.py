@@ -177,6 +177,7 @@ def reduce(x: Floats, total: Floats, largest: Floats):
     wp.atomic_max(largest, 0, x[i])
 
 
+@pytest.mark.slow
 def test_atomics_as_statements(lowering):
     jacobian = jax.jacrev(lambda x: jnp.concatenate(reduce(x)))
     np.testing.assert_array_equal(jacobian(X), [[4, 8, 6], [0, 1, 0]])

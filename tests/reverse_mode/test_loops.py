@@ -29,6 +29,7 @@ def recurrence_twin(x, gain):
 
 
 # The loop's last test counts as a trip, so these lie on both sides of each step in the number of repeats.
+@pytest.mark.slow
 @pytest.mark.parametrize("trips", [1, 63, 64, 65, 2144, 2145])
 def test_checkpoints_serve_any_number_of_trips(trips):
     assert_same_gradient(recurrence, recurrence_twin, numbers(2, trips), 0.05, tolerance=2e-4)
@@ -49,12 +50,14 @@ def test_a_million_trips_do_not_take_quadratic_time():
             np.testing.assert_allclose(gradient, trips * (1 - 1e-6) ** (trips - 1), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_loop_on_both_lowerings_and_for_cuda(lowering):
     x = numbers(3, 2, 70)
     assert_same_gradient(jax.vmap(recurrence, (0, None)), jax.vmap(recurrence_twin, (0, None)), x, 0.5)
     compile_for_cuda(jax.grad(lambda *args: recurrence(*args).sum(), (0, 1)), x[0], 0.5)
 
 
+@pytest.mark.slow
 def test_hessian_through_checkpoints():
     x = numbers(2, 70)
     got, expected = (jax.hessian(lambda gain, f=f: f(x, gain).sum())(0.5) for f in (recurrence, recurrence_twin))
@@ -93,6 +96,7 @@ def jumps(x: Rows, y: Floats):
     y[i] = a * x[i, 0]
 
 
+@pytest.mark.slow
 def test_break_continue_and_return():
     x = numbers(7, 5)
 
@@ -168,6 +172,7 @@ def test_random_numbers_are_drawn_again():
     np.testing.assert_allclose(jax.jacrev(noisy)(x), jax.jacfwd(noisy)(x), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_neighbour_queries():
     points = numbers(30, 3) * 2
     grid, tree = wp.HashGrid(4, 4, 4, device=None), wp.Bvh(*(wp.array(points + d, dtype=wp.vec3) for d in (-0.4, 0.4)))

@@ -177,6 +177,7 @@ def tuples_twin(x):
     return x[0] * x[1] * x[2] + (x[0] + x[1]) ** 2 * x[3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [components, fields, local_arrays, copied_array, references, tuples])
 def test_gradient(body):
     op, twin = wl.kernel_op(wp.kernel(body), dim=1), globals()[f"{body.__name__}_twin"]

@@ -103,6 +103,7 @@ def compositions(seed, has_tiles):
         yield choose.sample(names, len(names))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_equals_its_twin(seed, tmp_path, x64, counts):
     # A GPU keeps no order among threads.

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import warp as wp
 
 import warplayers as wl
@@ -25,6 +26,7 @@ def test_scan_along_a_row(lowering):
     assert_same_gradient(running_product, lambda x: jnp.cumprod(x, 1), numbers(3, 5))
 
 
+@pytest.mark.slow
 def test_sum_in_an_output_that_is_then_replaced():
     @wl.kernel_op(outputs={"y": lambda a, b: (a.shape[0], b.shape[1])}, dim=lambda a: a.shape[0])
     @wp.kernel

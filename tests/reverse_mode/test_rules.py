@@ -149,6 +149,7 @@ def test_replay_rule_recovers_an_atomic_result():
     np.testing.assert_array_equal(pull_back(result)[0], [16, 0, 54])
 
 
+@pytest.mark.slow
 def test_mesh_queries():
     corners = np.float32([[-9, -9, 2], [9, -9, 3], [0, 9, 4]])
     mesh = wp.Mesh(wp.array(corners, dtype=wp.vec3), wp.array([0, 1, 2], dtype=int))
@@ -268,6 +269,7 @@ def test_product_with_a_constant_transform():
     assert_same_gradient(tip, twin, numbers(2, 7))
 
 
+@pytest.mark.slow
 def test_volume_sampling():
     @wl.kernel_op(static="volume")
     @wp.kernel

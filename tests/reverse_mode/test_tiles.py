@@ -125,6 +125,7 @@ def solves_twin(a, b, shift):
     return jnp.concatenate([solve(b) + jnp.linalg.solve(factor.T, b), solve(solve(b))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block_dim", [1, 32])
 def test_factorisations_and_solves(block_dim):
     op, args = (

@@ -193,6 +193,7 @@ def indirect(x: Floats, at: Ints):
     x[at[i]] = x[at[i]] * x[at[i]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_values_gradients_and_hessians(name, lowering):
     op, twin, (x, *rest) = CASES[name]
@@ -205,6 +206,7 @@ def test_values_gradients_and_hessians(name, lowering):
     assert_close(*(jax.jit(forward_over_reverse(f))(x) for f in (ours, theirs)), tolerance=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tree_sweep", "scratch_of_all_threads", "compact"])
 def test_examples_have_logs_and_copies_of_their_own(name, lowering):
     op, twin, (x, *rest) = CASES[name]
@@ -212,6 +214,7 @@ def test_examples_have_logs_and_copies_of_their_own(name, lowering):
     assert_same_gradient(ours, theirs, numbers(3000, *x.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cholesky_solve", "compact"])
 def test_compiles_for_cuda(name):
     op, _, (x, *rest) = CASES[name]
@@ -250,6 +253,7 @@ def test_the_log_grows_on_the_cpu(lowering):
     assert_same_gradient(lambda x: op(x, 3000), lambda x: relax_twin(x, 3000), numbers(2, 3), tolerance=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lowering", ["portable"], indirect=True)
 def test_a_full_log_gives_nan_for_its_example_alone_and_an_option_enlarges_it(lowering):
     x, sweeps = numbers(2, 2, 3), np.int32([20, 400])
@@ -303,6 +307,7 @@ def sum_up_rule(x: Floats, room: Floats, y: Floats):
         wp.adjoint[y][j] = 0.0
 
 
+@pytest.mark.slow
 def test_a_rule_sees_what_its_function_wrote_and_may_overwrite_an_input(lowering):
     @wl.kernel_op(dim=1, outputs={"y": lambda x: x.shape})
     @wp.kernel

@@ -92,6 +92,7 @@ def test_the_mass_matrix_matches_pinocchios_appended_model(x64):
     np.testing.assert_allclose(wl.mass_matrix(both, q), expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_free_body_falls_alike_from_a_fixed_or_a_moving_mount(x64):
     ball = wl.Robot([wl.Link("ball", mass=1, inertia=(1, 1, 1))], [wl.Joint("free", "floating", None, "ball")])
     for parent in (None, "flange"):

@@ -102,6 +102,7 @@ def test_configuration_takes_traced_values():
         jax.jit(lambda x: ROBOT.configuration({"tray": x}))(1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_key", [int, np.random.default_rng, jax.random.key, jax.random.PRNGKey])
 def test_random_configurations_fill_the_limits(make_key):
     q = ROBOT.random_configuration(make_key(0), (40, 100))

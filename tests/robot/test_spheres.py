@@ -108,6 +108,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 7])
 @pytest.mark.parametrize("name", SHAPES)
 def test_spheres_cover_a_shape_and_overshoot_as_reported(name, count):
@@ -185,6 +186,7 @@ def test_a_link_s_colliders_are_covered_together(name, count):
     assert measured <= robot.sphere_overshoot <= 1.1 * measured
 
 
+@pytest.mark.slow
 def test_the_panda(shared):
     panda = wl.Robot.from_urdf(shared / "planning/panda/panda.urdf", srdf=shared / "planning/panda/panda.srdf")
     with warnings.catch_warnings(action="error"):
@@ -261,6 +263,7 @@ def test_links_that_always_touched_or_never_do_get_no_warning(gap):
         assert link_pairs(sandwich(gap, 0.01).with_spheres(2)) == {"a-c"}
 
 
+@pytest.mark.slow
 def test_the_g1_can_be_free_of_collision(shared):
     pytest.importorskip("mujoco")
     with pytest.warns(UserWarning, match="no longer checked.*left_three_link"):

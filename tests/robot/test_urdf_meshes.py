@@ -313,6 +313,7 @@ def examples():
     return example_share()
 
 
+@pytest.mark.slow
 def test_every_example_robot_finds_its_meshes_with_no_warning(examples):
     # These have no links, mimic a joint that they lack, and name files in /usr.
     broken = ("ur3.urdf", "alex_psyonic_hands.urdf", "romeo_laas_small.urdf")

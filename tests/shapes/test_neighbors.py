@@ -51,6 +51,7 @@ def test_the_neighbours_are_exact_and_ties_go_to_the_lower_index(name, dtype):
             check(points, queries_for(points), k, radius)
 
 
+@pytest.mark.slow
 def test_the_tree_for_a_gpu_gives_the_same_neighbours():
     build = jax.jit(tree.build_by_sorting, static_argnums=1)
     for points in (points.astype(np.float32) for points in SETS.values()):
@@ -115,16 +116,19 @@ def twin(points, queries):
     return jnp.sort(jnp.linalg.norm(queries[:, None] - points, axis=-1), axis=1)[:, :3]
 
 
+@pytest.mark.slow
 def test_every_derivative_equals_the_twins(lowering):
     assert_close(gradient_of(ours)(POINTS[0], QUERIES[0]), gradient_of(twin)(POINTS[0], QUERIES[0]))
     if lowering == "native":
         checks.check(ours, twin, POINTS[0], QUERIES[0])
 
 
+@pytest.mark.slow
 def test_finite_differences_in_a_plane(x64):
     wl.check_gradients(jax.jit(ours), np.float64(POINTS[0, :, :2]), np.float64(QUERIES[0, :, :2]))
 
 
+@pytest.mark.slow
 def test_a_distance_that_is_zero_or_missing_has_no_gradient():
     points = np.float32([[0, 0, 0], [3, 4, 0], [np.nan, 0, 0], [90, 0, 0]])
     queries = np.float32([[0, 0, 0], [np.inf, 0, 0]])
@@ -141,6 +145,7 @@ def test_vmap(axes):
     assert_close(gradient_of(jax.vmap(ours, axes))(*args), gradient_of(jax.vmap(twin, axes))(*args))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_sharding(kind):
@@ -159,6 +164,7 @@ def test_sharding(kind):
         assert_close(jax.jit(gradient_of(mapped))(POINTS[0], jax.device_put(QUERIES, P("data"))), expected[1])
 
 
+@pytest.mark.slow
 def test_on_cuda_nothing_is_left_to_one_thread():
     names = " ".join(compile_for_cuda(gradient_of(ours), POINTS[0], QUERIES[0]))
     assert "search_point_tree" in names and "neighbor_distances_adjoint" in names and "build" not in names

@@ -34,6 +34,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_it_names_the_loss_and_both_fixes(name):
     with pytest.warns(UserWarning, match=r"(?s)5.4e\+06 m from the origin.* 0.2\d* m.*Subtract.*5400.*jax_enable_x64"):

@@ -66,6 +66,7 @@ def click_track(tab, share):
     tab.page.mouse.click(track["x"] + share * track["width"], track["y"] + track["height"] / 2)
 
 
+@pytest.mark.slow
 def test_a_live_trajectory_follows_its_slider_and_its_button(visit, lift):
     with wl.view(lift, RISE, 1000, POST, port=0, block=False) as viewer:
         tab = visit(viewer.url)
@@ -82,6 +83,7 @@ def test_a_live_trajectory_follows_its_slider_and_its_button(visit, lift):
         tab.page.close()
 
 
+@pytest.mark.slow
 def test_a_live_trajectory_plays_and_pauses(visit, lift):
     with wl.view(lift, np.linspace(*RISE, 100), 0.1, POST, port=0, block=False) as viewer:
         tab = visit(viewer.url)
@@ -110,6 +112,7 @@ def assert_no_markup_ran(tab):
     assert tab.page.evaluate("window.ran") is None and tab.page.locator("img[src=x], b").count() == 0
 
 
+@pytest.mark.slow
 def test_a_joints_slider_moves_it_and_names_stay_text(visit):
     with wl.view(robot_named(MARKUP), scene=POST, port=0, block=False) as viewer:
         tab = visit(viewer.url)
@@ -158,6 +161,7 @@ wl.view(robot, [[0.0], [0.5]], scene=wl.Collider("sphere", 0.01))
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_holds_a_trajectory_and_links_to_sliders(visit, tmp_path):
     cells = [nbformat.v4.new_code_cell(code) for code in (NOTEBOOK, "wl.view(robot, port=0)")]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "view.ipynb")

@@ -91,6 +91,7 @@ def test_a_host_that_cannot_be_had_is_an_error(lift, monkeypatch):
         wl.view(lift, host="127.0.0.2", port=0, block=False)
 
 
+@pytest.mark.slow
 def test_a_script_waits_for_ctrl_c_and_then_goes_on():
     program = """
 import signal, sys

@@ -185,6 +185,7 @@ def test_an_arrow_lies_on_its_forces_line_and_grows_with_it(saved, lift):
     assert downwards[1, 2] == pytest.approx(1) and downwards[0, 2] < 0.9
 
 
+@pytest.mark.slow
 def test_a_lidars_misses_are_left_out_of_each_frame(saved, lift):
     floor, lidar, heights = wl.Scene([wl.Collider("plane")]), wl.Lidar([-np.pi / 4, 0.3], 8), jnp.array([1.0, 2.0, 3.0])
     hits = jax.vmap(lambda height: lidar.cast(floor, wl.Pose(height * UP, jnp.eye(4)[3])))(heights)
