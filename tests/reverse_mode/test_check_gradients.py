@@ -118,7 +118,7 @@ def test_the_function_is_not_traced_for_each_step():
         return jax.lax.scan(lambda x, _: (op(x, 0.5, 2), None), x, length=3)[0]
 
     wl.check_gradients(rolled_out, numbers(5))
-    assert len(traces) == 1
+    assert len(traces) == 2  # For reverse mode, and for all the rest.
 
 
 def test_a_function_may_branch_on_values():
@@ -128,3 +128,13 @@ def test_a_function_may_branch_on_values():
     wl.check_gradients(branching(wl.kernel_op(wave)), numbers(50), 3.0)
     with pytest.raises(AssertionError, match="gain: along a random direction"):
         wl.check_gradients(branching(wl.kernel_op(wave, backward=slightly_wrong)), numbers(50), 3.0)
+
+
+def test_a_function_may_build_static_config():
+    def cast(origins):
+        mesh = wl.Mesh(2 * jnp.eye(3), [(0, 1, 2)])
+        return wl.ray_cast(mesh, origins, jnp.ones((1, 3))).distance
+
+    with pytest.raises(TypeError, match="traced"):
+        jax.jit(cast)(jnp.zeros((1, 3)))
+    wl.check_gradients(cast, jnp.full((1, 3), 0.1))

@@ -52,13 +52,12 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
         return [jnp.asarray(leaf) for leaf in jax.tree.leaves(returned) if _is_float(leaf)]
 
     point = [jnp.asarray(leaves[i]) for i in positions]
-    function = _jitted_if_possible(results, point)
-    values, pull_back = jax.vjp(function, point)
+    values, pull_back = jax.vjp(results, point)
     if not any(x.size for x in point) or not any(y.size for y in values):
         raise ValueError(f"check_gradients: {name} must take and return floating-point values, or it has no gradient.")
     if not all(np.isfinite(_float64(y)).all() for y in values):
         raise ValueError(f"check_gradients: {name} is not finite at these arguments. Check it at others.")
-    probe = _Probe(function, point, values, np.random.default_rng(seed), tolerance)
+    probe = _Probe(_jitted_if_possible(results, point), point, values, np.random.default_rng(seed), tolerance)
     (gradients,) = pull_back(probe.weights)
     findings = []
     for number, position in enumerate(positions):
@@ -77,11 +76,14 @@ def check_gradients(fn: Callable[..., Any], *args: Any, tolerance: float | None 
 
 
 def _jitted_if_possible(function: _Function, point: Sequence[jax.Array]) -> _Function:
-    """It is called hundreds of times, and a `lax.scan` outside `jit` compiles at each. But it may branch on values."""
+    """It is called hundreds of times, and a `lax.scan` outside `jit` compiles at each.
+
+    It has already run without `jit`, so any error here only means that it needs concrete values.
+    """
     jitted = jax.jit(function)
     try:
         jitted.trace(point)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+    except Exception:
         return function
     return jitted
 
